@@ -1,0 +1,102 @@
+"""Oarlock runs distributed training jobs. This module is its whole public API.
+
+Names load on first use, so that a surplus driver or a plugin pays only for what it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from oarlock._client.client import Client as Client
+    from oarlock._client.info import JobInfo as JobInfo
+    from oarlock._client.logs import LogChunk as LogChunk
+    from oarlock._contracts.gang import Gang as Gang
+    from oarlock._contracts.gang import GangScheduler as GangScheduler
+    from oarlock._contracts.job import JobInterface as JobInterface
+    from oarlock._contracts.plugin import Check as Check
+    from oarlock._contracts.plugin import Listener as Listener
+    from oarlock._contracts.plugin import ListenerType as ListenerType
+    from oarlock._contracts.policy import JobView as JobView
+    from oarlock._contracts.policy import Policy as Policy
+    from oarlock._contracts.policy import Refusal as Refusal
+    from oarlock._contracts.policy import Session as Session
+    from oarlock._contracts.policy import TaskView as TaskView
+    from oarlock._contracts.queue import QueueInterface as QueueInterface
+    from oarlock._contracts.reader import JobReader as JobReader
+    from oarlock._contracts.replicated import ReplicatedJob as ReplicatedJob
+    from oarlock._contracts.replicated import Role as Role
+    from oarlock._contracts.runtime import JobType as JobType
+    from oarlock._contracts.runtime import Manifest as Manifest
+    from oarlock._contracts.runtime import RuntimeClient as RuntimeClient
+    from oarlock._contracts.runtime import RuntimeContext as RuntimeContext
+    from oarlock._files.documents import Source as Source
+    from oarlock._model.errors import InputError as InputError
+    from oarlock._model.errors import NotFoundError as NotFoundError
+    from oarlock._model.errors import OarlockError as OarlockError
+    from oarlock._model.errors import UnavailableError as UnavailableError
+    from oarlock._model.job import AttemptStatus as AttemptStatus
+    from oarlock._model.job import Event as Event
+    from oarlock._model.job import Failure as Failure
+    from oarlock._model.job import FrameworkVersion as FrameworkVersion
+    from oarlock._model.job import Job as Job
+    from oarlock._model.job import JobStatus as JobStatus
+    from oarlock._model.job import ReplicaState as ReplicaState
+    from oarlock._model.job import RetryBudget as RetryBudget
+    from oarlock._model.log import LogPage as LogPage
+    from oarlock._model.log import LogRequest as LogRequest
+    from oarlock._model.options import Duration as Duration
+    from oarlock._model.options import Options as Options
+    from oarlock._model.options import Size as Size
+    from oarlock._model.pod import Address as Address
+    from oarlock._model.pod import Endpoint as Endpoint
+    from oarlock._model.pod import Peers as Peers
+    from oarlock._model.pod import Pod as Pod
+    from oarlock._model.pod import Replica as Replica
+    from oarlock._model.queue import NodeQuota as NodeQuota
+    from oarlock._model.queue import QueueInfo as QueueInfo
+    from oarlock._model.queue import QueueState as QueueState
+    from oarlock._model.queue import QuotaSummary as QuotaSummary
+    from oarlock._model.resources import Resources as Resources
+    from oarlock._model.spec import JobSpec as JobSpec
+    from oarlock._model.spec import RoleSpec as RoleSpec
+    from oarlock._plugins.hookspecs import hookimpl as hookimpl
+    from oarlock._plugins.registry import PluginInfo as PluginInfo
+
+_EXPORTS = {
+    "_client.client": "Client",
+    "_client.info": "JobInfo",
+    "_client.logs": "LogChunk",
+    "_contracts.gang": "Gang GangScheduler",
+    "_contracts.job": "JobInterface",
+    "_contracts.plugin": "Check Listener ListenerType",
+    "_contracts.policy": "JobView Policy Refusal Session TaskView",
+    "_contracts.queue": "QueueInterface",
+    "_contracts.reader": "JobReader",
+    "_contracts.replicated": "ReplicatedJob Role",
+    "_contracts.runtime": "JobType Manifest RuntimeClient RuntimeContext",
+    "_files.documents": "Source",
+    "_model.errors": "InputError NotFoundError OarlockError UnavailableError",
+    "_model.job": (
+        "AttemptStatus Event Failure FrameworkVersion Job JobStatus ReplicaState RetryBudget"
+    ),
+    "_model.log": "LogPage LogRequest",
+    "_model.options": "Duration Options Size",
+    "_model.pod": "Address Endpoint Peers Pod Replica",
+    "_model.queue": "NodeQuota QueueInfo QueueState QuotaSummary",
+    "_model.resources": "Resources",
+    "_model.spec": "JobSpec RoleSpec",
+    "_plugins.hookspecs": "hookimpl",
+    "_plugins.registry": "PluginInfo",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = list(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"oarlock.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,106 @@
+"""A replica's folder, as the host reads and acts on it. Liveness is the lock, never a PID."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from oarlock._builtin.local import keeper
+from oarlock._model.job import Job, ReplicaState
+
+MARKER = "OARLOCK_REPLICA_ID"
+_LOST = "was lost: its keeper was killed, or the machine restarted"
+
+
+def replica_folder(job: Job, name: str) -> Path:
+    return job.folder / f"attempt-{job.attempt}" / name
+
+
+class LocalReplica:
+    def __init__(self, job: Job, role: str, index: int) -> None:
+        self._blank = ReplicaState(role=role, index=index)
+        self.folder = str(replica_folder(job, self._blank.name))
+        self.marker = f"{job.id}/{job.attempt}/{self._blank.name}"
+
+    def observe(self) -> ReplicaState | None:
+        """Its state, or None if it was never started."""
+        record = self._read("exit")
+        if not _gone(record) and not os.path.exists(f"{self.folder}/claim"):
+            return None
+        kept = not _gone(record) and self._locked()
+        if not kept and not _gone(record):
+            record = self._read("exit")  # the keeper may have finished since the first read
+        process = self._read("process")
+        state = replace(
+            self._blank, live=not _gone(record), started_at=float(process[1]) if process else None
+        )
+        if record:
+            return _finished(state, record)
+        if not kept:
+            return replace(state, status="failed", disrupted=True, reason=_LOST)
+        if process:
+            return replace(state, status="running")
+        return replace(state, reason=" ".join(self._read("waiting")))
+
+    def stop(self, *, force: bool) -> bool:
+        """Ask its keeper to stop it. False if it has none and may have survivors."""
+        if _gone(self._read("exit")):
+            return True
+        os.makedirs(self.folder, exist_ok=True)
+        if keeper.take_claim(self.folder):
+            keeper.write_record(f"{self.folder}/exit", "-", "stopped", time.time(), 1)
+            return True
+        keeper.send(f"{self.folder}/control", b"K" if force else b"T")
+        return self._locked() or _gone(self._read("exit"))
+
+    def started(self) -> tuple[int, float] | None:
+        """The pid and start time of its command."""
+        process = self._read("process")
+        return (int(process[0]), float(process[1])) if process else None
+
+    def record_gone(self) -> None:
+        """Write the record that a lost keeper could not."""
+        status, cause, when, _ = self._read("exit") or ("-", "lost", time.time(), 0)
+        keeper.write_record(f"{self.folder}/exit", status, cause, when, 1)
+
+    def _read(self, name: str) -> list[str]:
+        try:
+            with open(f"{self.folder}/{name}", "rb", buffering=0) as file:
+                return file.read(4096).decode().split()
+        except FileNotFoundError:
+            return []
+
+    def _locked(self) -> bool:
+        try:
+            with open(f"{self.folder}/lock", "rb", buffering=0) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_UN)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+
+def _gone(record: list[str]) -> bool:
+    return bool(record) and record[3] == "1"
+
+
+def _finished(state: ReplicaState, record: list[str]) -> ReplicaState:
+    status, cause, when, _ = record
+    state = replace(state, finished_at=float(when))
+    if status != "-":
+        code = os.waitstatus_to_exitcode(int(status))
+        state = replace(state, exit_code=code if code >= 0 else 128 - code)
+        with contextlib.suppress(ValueError):
+            state = replace(state, signal=signal.Signals(-code).name)
+    if cause == "stopped":
+        return replace(state, status="terminated")
+    if cause == "lost":
+        return replace(state, status="failed", disrupted=True, reason=_LOST)
+    if cause == "deadline":
+        return replace(state, status="failed", reason="at the job's timeout")
+    return replace(state, status="succeeded" if state.exit_code == 0 else "failed")

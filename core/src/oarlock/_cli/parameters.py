@@ -1,0 +1,62 @@
+"""Arguments and options that several commands share."""
+
+import contextlib
+from collections.abc import Sequence
+
+import click
+
+from oarlock._client.client import Client
+from oarlock._host.home import Home
+from oarlock._model.errors import OarlockError
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _complete_job(_context: click.Context, _parameter: object, start: str) -> list[str]:
+    from oarlock._host.store import Store
+
+    path = Home().database
+    if not path.exists():
+        return []
+    with contextlib.suppress(OarlockError), contextlib.closing(Store(path)) as store:
+        words = [word for job in store.page(limit=200) for word in (job.id, job.spec.name)]
+        return [word for word in dict.fromkeys(words) if word.startswith(start)]
+    return []
+
+
+job_argument = click.argument("job", shell_complete=_complete_job)
+jobs_argument = click.argument(
+    "jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=_complete_job
+)
+
+
+def pairs(_context: object, _parameter: object, values: Sequence[str]) -> dict[str, str]:
+    """A callback for a repeated KEY=VALUE option."""
+    for value in values:
+        if not value.partition("=")[0] or "=" not in value:
+            raise click.BadParameter(f"{value!r} is not KEY=VALUE")
+    return {key: value for key, _, value in (pair.partition("=") for pair in values)}
+
+
+def config_option() -> click.Option:
+    """Accepted before or after the command's name."""
+
+    def remember(context: click.Context, _parameter: object, path: str | None) -> None:
+        client = context.find_object(Client)
+        if path and client:
+            client._connection.config = path
+
+    return click.Option(
+        ["--config"],
+        metavar="FILE",
+        type=click.Path(),
+        expose_value=False,
+        is_eager=True,
+        callback=remember,
+        help="The TOML configuration (default: $OARLOCK_CONFIG, else the home's).",
+    )
+
+
+def examples(*lines: str) -> str:
+    """The end of a command's help."""
+    return "\b\nExamples:\n" + "\n".join(f"  oarlock {line}" for line in lines)

@@ -1,0 +1,141 @@
+"""`queue` and `nodes`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from oarlock._cli import output
+from oarlock._cli.parameters import examples, json_option, pairs
+from oarlock._client.client import Client
+
+
+def _amounts(context: object, parameter: object, values: Sequence[str]) -> dict[str, str | None]:
+    amounts = pairs(context, parameter, [pair for value in values for pair in value.split(",")])
+    return {name.strip(): amount or None for name, amount in amounts.items()}
+
+
+_name = click.argument("name")
+_runtime = click.option("--runtime", help="The queue's runtime (default: the default one).")
+
+
+def _settings(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--preemption/--no-preemption", default=None, help="May its jobs evict others?"
+        ),
+        click.option("--weight", metavar="N", help="Its fair share, relative to other queues."),
+        click.option(
+            "--min",
+            multiple=True,
+            metavar="RESOURCE=AMOUNT",
+            callback=_amounts,
+            help="Guaranteed; lent out while idle.",
+        ),
+        click.option(
+            "--max",
+            multiple=True,
+            metavar="RESOURCE=AMOUNT",
+            callback=_amounts,
+            help="The ceiling.",
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value not in (None, {})}
+
+
+@click.group(epilog=examples("queue list", "queue create research --max gpu=4 --min gpu=2"))
+def queue() -> None:
+    """Show and manage queues."""
+
+
+@queue.command("list", epilog=examples("queue list --json"))
+@json_option
+@click.pass_obj
+def list_queues(client: Client, as_json: bool) -> None:
+    """Show each queue's use against its min and max."""
+    queues = client.queues.list()
+    if as_json:
+        output.print_json(queues)
+        return
+    rows = [
+        (q.name, q.runtime, q.state, q.running, q.waiting, q.used, q.min, q.max) for q in queues
+    ]
+    output.print_table(
+        ("NAME", "RUNTIME", "STATE", "RUNNING", "WAITING", "USED", "MIN", "MAX"), rows
+    )
+
+
+@queue.command(
+    epilog=examples("queue create research --max gpu=4,memory=64Gi --min gpu=2 --preemption")
+)
+@_name
+@_runtime
+@_settings
+@click.pass_obj
+def create(client: Client, /, name: str, **settings: Any) -> None:
+    """Create a queue."""
+    created = client.queues.create(name, **_given(settings))
+    output.say(f"queue {name} created on runtime {created.runtime}")
+
+
+@queue.command(
+    epilog=examples("queue update research --max gpu=8", "queue update research --min gpu=")
+)
+@_name
+@_runtime
+@_settings
+@click.pass_obj
+def update(client: Client, /, name: str, runtime: str | None, **settings: Any) -> None:
+    """Change a queue. RESOURCE= removes that limit."""
+    if not _given(settings):
+        raise click.UsageError("give --max, --min, --weight or --preemption")
+    client.queues.update(name, runtime=runtime, **_given(settings))
+    output.say(f"queue {name} updated")
+
+
+@queue.command("open", epilog=examples("queue open research"))
+@_name
+@_runtime
+@click.pass_obj
+def open_queue(client: Client, name: str, runtime: str | None) -> None:
+    """Let a queue take jobs again."""
+    output.say(f"queue {name} is {client.queues.open(name, runtime=runtime).state}")
+
+
+@queue.command(epilog=examples("queue close research"))
+@_name
+@_runtime
+@click.pass_obj
+def close(client: Client, name: str, runtime: str | None) -> None:
+    """Refuse new jobs, and let the queue's own drain."""
+    output.say(f"queue {name} is {client.queues.close(name, runtime=runtime).state}")
+
+
+@queue.command(epilog=examples("queue delete research"))
+@_name
+@click.pass_obj
+def delete(client: Client, name: str) -> None:
+    """Delete a queue that has no live job."""
+    client.queues.delete(name)
+    output.say(f"queue {name} deleted")
+
+
+@click.command(epilog=examples("nodes", "nodes --runtime prod --json"))
+@click.option("--runtime", help="Whose nodes (default: the default runtime's).")
+@json_option
+@click.pass_obj
+def nodes(client: Client, runtime: str | None, as_json: bool) -> None:
+    """Show each node's total and idle resources."""
+    quota = client.nodes(runtime)
+    if as_json:
+        output.print_json(quota.nodes)
+        return
+    rows = [(node.name, node.total, node.idle) for node in quota.nodes]
+    if len(rows) > 1:
+        rows.append(("(all)", quota.total, quota.idle))
+    output.print_table(("NODE", "TOTAL", "IDLE"), rows)

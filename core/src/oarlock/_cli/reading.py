@@ -1,0 +1,279 @@
+"""`list`, `status`, `events`, `logs` and `wait`."""
+
+import codecs
+import json
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import click
+
+from oarlock._cli import output
+from oarlock._cli.log_printer import LogPrinter
+from oarlock._cli.parameters import examples, job_argument, jobs_argument, json_option, pairs
+from oarlock._client.client import Client
+from oarlock._client.info import JobInfo
+from oarlock._client.logs import LogChunk
+from oarlock._model.duration import parse_duration
+from oarlock._model.errors import InputError
+from oarlock._model.job import Event, JobStatus
+
+_PAGE = 100
+_ANNOUNCED = ("waiting", "problem", "pending", "running", "restarting", "scaling", "suspended")
+_LINES = click.IntRange(0, 1 << 40)
+
+
+def verdict(job: JobInfo) -> str:
+    took = output.span(job.started_at, job.finished_at)
+    text = f"job {job.id} {job.status}{f' after {took}' if took else ''}"
+    return f"{text}: {job.reason}" if job.reason else text
+
+
+def print_stream(printer: LogPrinter, stream: Iterable[LogChunk | Event]) -> None:
+    """Logs as results; what the job waits for, and its restarts, as messages."""
+    for item in stream:
+        if isinstance(item, LogChunk):
+            printer.write(item)
+        elif item.type in _ANNOUNCED and item.message:
+            if item.type in ("restarting", "scaling"):
+                printer.finish()
+            printer.say(
+                item.message
+                if item.message.startswith(item.type)
+                else f"{item.type}: {item.message}"
+            )
+    printer.finish()
+
+
+@click.command(
+    "list", epilog=examples("list", "list --status failed --label sweep=lr", "list --all --json")
+)
+@click.option(
+    "--status",
+    "statuses",
+    multiple=True,
+    type=click.Choice([s.value for s in JobStatus]),
+    metavar="STATUS",
+    help="Only jobs with this status.",
+)
+@click.option("--queue", help="Only jobs of this queue.")
+@click.option(
+    "-l",
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs,
+    help="Only jobs with this label.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 1 << 40),
+    metavar="N",
+    default=_PAGE,
+    help=f"How many finished jobs (default: {_PAGE}).",
+)
+@click.option("-a", "--all", "everything", is_flag=True, help="Every finished job.")
+@json_option
+@click.pass_obj
+def list_jobs(
+    client: Client,
+    statuses: Sequence[str],
+    queue: str | None,
+    labels: dict[str, str],
+    limit: int,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """List every live job and the newest finished ones."""
+    wanted = [JobStatus(status) for status in statuses] or [*JobStatus]
+    found: dict[str, JobInfo] = {}
+    # Live ones first: a job that finishes between the two readings then appears in the second.
+    for final, most in ((False, None), (True, None if everything else limit + 1)):
+        if group := [status for status in wanted if status.final == final]:
+            page = client.list(statuses=group, queue=queue, labels=labels, limit=most)
+            if len(page) == most:
+                page.pop()
+                output.say(f"showing the newest {limit} finished jobs; --all shows the rest")
+            found |= {job.id: job for job in page}
+    jobs = sorted(found.values(), key=lambda job: job.submitted_at, reverse=True)
+    if as_json:
+        output.print_json(jobs)
+    elif not jobs:
+        output.say("no jobs")
+    else:
+        rows = [
+            (
+                j.id,
+                j.name,
+                j.status,
+                j.queue,
+                len(j.replicas),
+                output.span(j.submitted_at),
+                _short(j.reason),
+            )
+            for j in jobs
+        ]
+        output.print_table(("ID", "NAME", "STATUS", "QUEUE", "SIZE", "AGE", "REASON"), rows)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 100 else f"{text[:97]}..."
+
+
+@click.command(epilog=examples("status mnist", "status mnist --json"))
+@job_argument
+@json_option
+@click.pass_obj
+def status(client: Client, job: str, as_json: bool) -> None:
+    """Show a job: what it waits for, or why it failed.
+
+    JOB is an id, or a name for the newest job with it.
+    """
+    info = client.status(job)
+    if as_json:
+        output.print_json(info)
+        return
+    facts = {
+        "Job": f"{info.name} ({info.id})",
+        "Status": info.status,
+        "Reason": info.reason,
+        "Framework": info.framework,
+        "Runtime": f"{info.runtime} (gang scheduler: {info.gang_scheduler})",
+        "Queue": f"{info.queue} (priority {info.priority})",
+        "Resources": info.resources,
+        "Attempt": info.attempt and f"{info.attempt} (restarts used: {info.restarts})",
+        "Target": info.target,
+        "Submitted": f"{output.moment(info.submitted_at)} by {info.user}",
+        "Duration": output.span(info.started_at, info.finished_at),
+        "Folder": info.working_dir,
+        "Commit": info.git_commit,
+        "Output": info.output_dir,
+        "Labels": ", ".join(f"{key}={value}" for key, value in info.labels.items()),
+        "Annotations": ", ".join(f"{key}={value}" for key, value in info.annotations.items()),
+    }
+    output.print_table((), [fact for fact in facts.items() if fact[1]])
+    if info.attempt:
+        print()
+        rows = [
+            (
+                r.name,
+                r.status,
+                r.signal or r.exit_code,
+                output.span(r.started_at, r.finished_at or info.finished_at),
+                r.reason or r.node,
+            )
+            for r in info.replicas
+        ]
+        output.print_table(("REPLICA", "STATUS", "EXIT", "TIME", "DETAIL"), rows)
+
+
+@click.command(epilog=examples("events mnist", "events --json"))
+@click.argument("job", required=False)
+@json_option
+@click.pass_obj
+def events(client: Client, job: str | None, as_json: bool) -> None:
+    """Show a job's history, or that of all jobs and queues."""
+    found = client.events(job)
+    if as_json:
+        output.print_json(found)
+        return
+    rows = [
+        (output.moment(e.time), e.attempt if job else e.job or e.queue, e.type, e.actor, e.message)
+        for e in found
+    ]
+    output.print_table(("TIME", "ATTEMPT" if job else "OF", "EVENT", "BY", "MESSAGE"), rows)
+
+
+@click.command(
+    epilog=examples(
+        "logs mnist -f",
+        "logs mnist --replica worker-0 --attempt 1",
+        "logs mnist --tail 100 --page 2",
+    )
+)
+@job_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
+@click.option("--replica", metavar="NAME", help="Only this replica, such as worker-0, unlabelled.")
+@click.option("--attempt", type=int, metavar="N", help="This attempt (default: the latest).")
+@click.option("--tail", type=_LINES, metavar="N", help="Each replica's last N lines.")
+@click.option("--head", type=_LINES, metavar="N", help="Each replica's first N lines.")
+@click.option(
+    "--page", type=click.IntRange(1, 1 << 20), default=1, metavar="P", help="The Pth such page."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON; with -f, one object a line.")
+@click.pass_obj
+def logs(
+    client: Client,
+    job: str,
+    follow: bool,
+    replica: str | None,
+    attempt: int | None,
+    tail: int | None,
+    head: int | None,
+    page: int,
+    as_json: bool,
+) -> None:
+    """Print what a job's replicas wrote."""
+    if head is not None and (follow or tail is not None):
+        raise click.UsageError("--head goes with neither --tail nor --follow")
+    if page > 1 and (follow or (head is None and tail is None)):
+        raise click.UsageError("--page needs --head or --tail, and does not go with --follow")
+    info = client.status(job)
+    stream: Iterable[LogChunk | Event]
+    if follow:
+        stream = client.follow(info.id, replica=replica, attempt=attempt, tail=tail)
+    else:
+        stream = client.logs(
+            info.id, replica=replica, attempt=attempt, head=head, tail=tail, page=page
+        )
+        if not info.attempt:
+            output.say(f"job {info.id} has no logs: it is {info.status}, and has never started")
+    if as_json:
+        _print_chunks(stream, as_array=not follow)
+    else:
+        labelled = replica is None and (len(info.replicas) > 1 or info.elastic)
+        print_stream(LogPrinter(sys.stdout, labelled=labelled), stream)
+
+
+def _print_chunks(stream: Iterable[LogChunk | Event], *, as_array: bool) -> None:
+    decoders: defaultdict[object, codecs.IncrementalDecoder]
+    decoders = defaultdict(lambda: codecs.getincrementaldecoder("utf-8")("replace"))
+    separator = "["
+    for chunk in stream:
+        if isinstance(chunk, LogChunk):
+            text = decoders[chunk.replica, chunk.attempt].decode(chunk.data)
+            keys = {"replica": chunk.replica, "attempt": chunk.attempt, "dropped": chunk.dropped}
+            print(separator * as_array + json.dumps({**keys, "text": text}), flush=True)
+            separator = ","
+    if as_array:
+        print("]" if separator == "," else "[]")
+
+
+@click.command(epilog=examples("wait mnist", "wait $(oarlock submit runs/*.toml) --timeout 3600"))
+@jobs_argument
+@click.option("--timeout", metavar="SECONDS", help="Give up after this long, with status 124.")
+@json_option
+@click.pass_obj
+def wait(client: Client, jobs: Sequence[str], timeout: str | None, as_json: bool) -> None:
+    """Wait for jobs to end. Exits 0 only if all succeeded."""
+    try:
+        deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
+    except InputError as error:
+        raise InputError(error.message, field="--timeout") from None
+    ids = [client.status(job).id for job in jobs]
+    ended, timed_out = [], False
+    with client._kept(*ids):
+        for job_id in ids:
+            try:
+                left = None if deadline is None else deadline - time.monotonic()
+                ended.append(client.wait(job_id, left))
+                output.say(verdict(ended[-1]))
+            except TimeoutError as error:
+                ended.append(client.status(job_id))
+                output.say(f"timed out: {error}")
+                timed_out = True
+    if as_json:
+        output.print_json(ended)
+    sys.exit(124 if timed_out else int(any(job.status != JobStatus.SUCCEEDED for job in ended)))

@@ -1,0 +1,1 @@
+"""The Python client. The command line is a thin layer on it."""

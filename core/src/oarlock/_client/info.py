@@ -1,0 +1,95 @@
+"""A job as users see it. It never holds the job's environment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from oarlock._host.host import Host
+from oarlock._host.record import JobRecord
+from oarlock._host.shortfall import Shortfalls
+from oarlock._model.job import JobStatus, ReplicaState
+from oarlock._model.resources import Resources
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobInfo:
+    """`reason` says what a waiting job lacks, or why a job failed.
+
+    `attempt` is 0 until it is first admitted. `restarts` counts only those after a failure.
+    `place` is its turn in its queue. `target` is the size that `scale` asked for.
+    """
+
+    id: str
+    name: str
+    status: JobStatus
+    reason: str
+    attempt: int
+    replicas: tuple[ReplicaState, ...]
+    framework: str
+    runtime: str
+    queue: str
+    priority: int
+    gang_scheduler: str
+    user: str
+    restarts: int
+    place: int | None
+    elastic: bool
+    target: int | None
+    resources: Resources
+    working_dir: str | None
+    output_dir: str | None
+    git_commit: str | None
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+
+
+def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -> JobInfo:
+    shortfalls = shortfalls or Shortfalls(host)
+    spec, queued = job.spec, job.status == JobStatus.QUEUED
+    sizes = job.sizes or job.sizes_with()
+    replicas = job.replicas or tuple(
+        ReplicaState(role=role, index=index) for role in sizes for index in range(sizes[role])
+    )
+    if job.status.final and not job.attempt:
+        replicas = tuple(replace(replica, status="terminated") for replica in replicas)
+    reason = shortfalls.explain(job) if queued else job.reason or _scaling(job, shortfalls)
+    return JobInfo(
+        id=job.id,
+        name=spec.name,
+        status=job.status,
+        reason="; ".join(filter(None, [job.problem, reason])),
+        attempt=job.attempt,
+        replicas=replicas,
+        framework=spec.framework,
+        runtime=job.runtime,
+        queue=job.queue,
+        priority=spec.priority,
+        gang_scheduler=job.binding.gang_scheduler,
+        user=job.user,
+        restarts=sum(job.retries.values()),
+        place=shortfalls.place(job) if queued else None,
+        elastic=spec.elastic_role is not None,
+        target=job.target,
+        resources=job.demand(job.sizes_with() if queued else sizes),
+        working_dir=spec.working_dir,
+        output_dir=host.attempt(job).output_dir,
+        git_commit=job.git_commit,
+        labels=spec.labels,
+        annotations=spec.annotations,
+        submitted_at=job.submitted_at,
+        started_at=job.first_started_at,
+        finished_at=job.finished_at,
+    )
+
+
+def _scaling(job: JobRecord, shortfalls: Shortfalls) -> str:
+    role = job.spec.elastic_role
+    if not (role and job.target and job.status == JobStatus.RUNNING):
+        return ""
+    missing = job.target - job.sizes[role]
+    if missing <= 0:
+        return ""
+    lack = shortfalls.lack(job, job.demand({role: missing}))
+    return f"at {job.sizes[role]} of its target of {job.target}{': ' if lack else ''}{lack}"

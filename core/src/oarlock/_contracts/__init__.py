@@ -1,0 +1,1 @@
+"""What plugins implement. Each contract reads top to bottom in its own file."""

@@ -1,0 +1,68 @@
+"""The contract for starting a job's replicas all together or not at all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel
+
+from oarlock._contracts.plugin import Plugin
+from oarlock._contracts.runtime import RuntimeClient
+from oarlock._model.job import Job
+from oarlock._model.pod import Pod
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gang:
+    """A gang scheduler's record of one attempt.
+
+    While it is `waiting` no pod is created; a `withdrawn` one goes back to its queue.
+    `reason` is shown while the job is pending. `details` is the scheduler's own.
+    """
+
+    name: str
+    state: Literal["waiting", "ready", "withdrawn"] = "ready"
+    reason: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+class GangScheduler(Plugin, ABC):
+    """Chosen by a runtime's `gang_scheduler`. Every method can be repeated."""
+
+    queue_plugin: ClassVar[str | None] = None
+    """The `QueueInterface` that mirrors queues for this scheduler, if it needs one."""
+
+    def __init__(self, runtime: RuntimeClient, options: BaseModel | None = None) -> None:
+        super().__init__(options)
+        self.runtime = runtime
+
+    def plugin_name(self) -> str:
+        return self.name
+
+    def scheduler_name(self) -> str | None:
+        """The cluster scheduler that bound pods are sent to; None for the default one."""
+        return None
+
+    def check(self) -> None:
+        """At submission: raise `InputError` with the cause if it cannot work on this runtime."""
+
+    @abstractmethod
+    def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
+        """Create the attempt's gang, or bring the existing one up to date. No pod exists yet."""
+
+    @abstractmethod
+    def bind_pod_to_gang(self, job: Job, pod: Pod, gang: Gang) -> Pod:
+        """A copy of `pod` that belongs to `gang`. Pure."""
+
+    @abstractmethod
+    def get_gang(self, job: Job) -> Gang | None:
+        """The gang as it is now, or None."""
+
+    @abstractmethod
+    def delete_gang(self, job: Job) -> None:
+        """Remove the gang, however the attempt ended. One that is gone is no error."""
+
+    def preview_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
+        """Offline: the gang that `--dry-run` binds pods to. It shows `details["manifest"]`."""
+        return Gang(name=job.id)

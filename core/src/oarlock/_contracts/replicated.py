@@ -1,0 +1,364 @@
+"""Every job verb, on any runtime, from a framework's pure description of its replicas."""
+
+import graphlib
+import re
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from oarlock._contracts.error_lines import last_exception, last_lines, readable_lines
+from oarlock._contracts.gang import Gang
+from oarlock._contracts.job import JobInterface
+from oarlock._contracts.runtime import Manifest
+from oarlock._model.errors import InputError, UnavailableError, suggest
+from oarlock._model.job import AttemptStatus, Failure, Job, ReplicaState, RetryBudget
+from oarlock._model.log import LogPage, LogRequest
+from oarlock._model.pod import Endpoint, Peers, Pod, Replica
+from oarlock._model.spec import JobSpec
+
+_BROKEN_CONNECTION = re.compile(
+    r"(?i)connection (reset|closed|refused|was likely closed)|broken ?pipe|connection\w*error"
+)
+_TAIL_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Role:
+    """A role that a framework knows.
+
+    Others wait for the `ports` of a `service`; it does not count towards success, and is
+    stopped at the end. `spare_ports` are allotted too, but never waited for.
+    `multiprocess` allows `processes` above 1; the framework's `command` must start them.
+    """
+
+    ports: Sequence[str] = ()
+    service: bool = False
+    spare_ports: Sequence[str] = ()
+    start_after: Sequence[str] = ()
+    max_replicas: int | None = None
+    multiprocess: bool = False
+
+
+class ReplicatedJob(JobInterface):
+    """A framework. Set `framework` and `roles`, and override `environment`.
+
+    The methods to override are pure: no I/O, no hosts or ports of their own, and the same
+    answer every time. With no `roles`, a job may name any.
+    """
+
+    roles: ClassVar[Mapping[str, Role]] = {}
+
+    # What a framework supplies
+
+    def configure(self, spec: JobSpec) -> JobSpec:
+        """Add the framework's defaults, or raise `InputError`. Its roles are already checked."""
+        return spec
+
+    def environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
+        """The variables that join this replica to the others. A job may not set them."""
+        return {}
+
+    def default_environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
+        """Variables that the job, or the submitting shell, may override."""
+        return {}
+
+    def command(self, replica: Replica) -> Sequence[str]:
+        """The program and its arguments; empty for the image's own."""
+        command = replica.spec.command or ()
+        return ("/bin/sh", "-c", command) if isinstance(command, str) else command
+
+    def labels(self, replica: Replica) -> Mapping[str, str]:
+        """Labels for the replica's pod."""
+        return {}
+
+    def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
+        """The success rule, over the replicas that are not services."""
+        return all(replica.status == "succeeded" for replica in replicas)
+
+    def tolerates(self, job: Job, failed: ReplicaState, replicas: Sequence[ReplicaState]) -> bool:
+        """Whether the attempt goes on without this replica."""
+        return False
+
+    def retry_budget(self, job: Job, failed: ReplicaState) -> RetryBudget | None:
+        """What a restart after this failure counts against; None for `max_restarts`."""
+        return None
+
+    def find_error(self, lines: Sequence[str]) -> str | None:
+        """The exception in the last lines of a replica's log, if there is one."""
+        return last_exception(lines)
+
+    def is_collateral(self, error: str) -> bool:
+        """Whether this is what a replica says when a peer has died."""
+        return bool(_BROKEN_CONNECTION.search(error))
+
+    # The job verbs
+
+    def prepare(self, spec: JobSpec) -> JobSpec:
+        self._check_roles(spec)
+        # Stored with the job, so that it can still be judged if this plugin is uninstalled.
+        roles = {
+            name: role.model_copy(update={"service": role.service or self._role(name).service})
+            for name, role in spec.roles.items()
+        }
+        spec = self.configure(spec.model_copy(update={"roles": roles}))
+        if all(role.service for role in spec.roles.values()):
+            message = "every role is a service, so the job could never end; add one that works"
+            raise InputError(message, field="roles")
+        try:
+            order = {name: self._awaited_roles(spec, name) for name in spec.roles}
+            graphlib.TopologicalSorter(order).prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            message = f"{' -> '.join(cycle)} wait for each other; remove one start_after"
+            raise InputError(message, field=f"roles.{cycle[0]}.start_after") from None
+        return spec
+
+    def render(self, job: Job) -> Sequence[Manifest]:
+        pods = self._pods(job, dry_run=True)
+        gang = self.gang.preview_gang(job, pods)
+        rendered = self.runtime.render_pods(job, self._bind(job, pods, gang))
+        return [gang.details["manifest"], *rendered] if "manifest" in gang.details else rendered
+
+    def submit(self, job: Job) -> None:
+        pods = self._pods(job, dry_run=False)
+        gang = self.gang.create_gang(job, pods)
+        if gang.state == "waiting":
+            raise UnavailableError(gang.reason)
+        self.runtime.create_pods(job, self._bind(job, pods, gang))
+
+    def get_status(self, job: Job) -> AttemptStatus:
+        seen = {(state.role, state.index): state for state in self.runtime.list_pods(job)}
+        replicas = tuple(seen.get(member) or _absent(job, *member) for member in job.members())
+        status = AttemptStatus(
+            phase="running", live=any(state.live for state in seen.values()), replicas=replicas
+        )
+        if self.succeeded(job, [r for r in replicas if not job.spec.roles[r.role].service]):
+            return replace(status, phase="succeeded")
+        failed = [replica for replica in replicas if replica.status == "failed"]
+        fatal = [replica for replica in failed if not self.tolerates(job, replica, replicas)]
+        pending = [replica for replica in replicas if replica.status == "pending"]
+        if fatal:
+            return replace(status, phase="failed", failure=self._blame(job, fatal, replicas))
+        if pending:
+            return self._while_pending(job, status, pending)
+        if failed:
+            status = replace(status, reason=f"going on without {', '.join(r.name for r in failed)}")
+        if job.spec.stall_timeout:
+            status = replace(status, last_output_at=self.runtime.last_output_at(job))
+        return status
+
+    def update(self, job: Job) -> None:
+        self.runtime.update_pods(job)
+
+    def stop(self, job: Job, *, force: bool = False) -> None:
+        self.runtime.stop_pods(job, force=force)
+
+    def delete(self, job: Job) -> None:
+        self.gang.delete_gang(job)
+        self.runtime.release(job)
+
+    def get_log(self, job: Job, request: LogRequest) -> LogPage:
+        return self.runtime.read_log(job, request)
+
+    # Roles
+
+    def _role(self, name: str) -> Role:
+        return self.roles.get(name) or Role()
+
+    def _check_roles(self, spec: JobSpec) -> None:
+        for name, role in spec.roles.items():
+            known, where = self._role(name), f"roles.{name}"
+            if self.roles and name not in self.roles:
+                hint = suggest(name, self.roles, "its roles")
+                raise InputError(f"{self.framework} has no such role; {hint}", field=where)
+            if known.max_replicas is not None and role.bounds[1] > known.max_replicas:
+                message = f"{self.framework} allows at most {known.max_replicas} of this role"
+                raise InputError(message, field=f"{where}.replicas")
+            if role.processes > 1 and not known.multiprocess:
+                message = f"{self.framework} runs one process per replica; use more replicas"
+                raise InputError(message, field=f"{where}.processes")
+            for other in role.start_after:
+                if other not in spec.roles:
+                    message = f"no role is named {other}; {suggest(other, spec.roles, 'roles')}"
+                elif not self._open_ports(spec, other):
+                    message = f'{other} has no port to wait for; give it ports = ["main"]'
+                else:
+                    continue
+                raise InputError(message, field=f"{where}.start_after")
+
+    def _open_ports(self, spec: JobSpec, role: str) -> list[str]:
+        return list(dict.fromkeys([*self._role(role).ports, *spec.roles[role].ports]))
+
+    def _awaited_roles(self, spec: JobSpec, name: str) -> list[str]:
+        role = spec.roles[name]
+        named = {*role.start_after, *self._role(name).start_after}
+        return [
+            other
+            for other, candidate in spec.roles.items()
+            if other in named or (candidate.service and not role.service)
+        ]
+
+    # Pods
+
+    def _peers(self, job: Job, *, dry_run: bool) -> Peers:
+        ports = {
+            role: [*self._open_ports(job.spec, role), *self._role(role).spare_ports] or ["main"]
+            for role in job.sizes
+        }
+        addresses = self.runtime.allot(job, ports, dry_run=dry_run)
+        peers: dict[str, list[Replica]] = {role: [] for role in (*self.roles, *job.sizes)}
+        members = [(role, index) for role in peers for index in range(job.sizes.get(role, 0))]
+        for rank, (role, index) in enumerate(members):
+            host, numbers = addresses[f"{role}-{index}"]
+            ordered = {port: numbers[port] for port in ports[role]}
+            peers[role].append(
+                Replica(role=role, index=index, rank=rank, host=host, ports=ordered, job=job)
+            )
+        return peers
+
+    def _pods(self, job: Job, *, dry_run: bool) -> list[Pod]:
+        peers = self._peers(job, dry_run=dry_run)
+        shared = _job_environment(job, peers)
+        pods = []
+        for role in filter(peers.get, peers):
+            wait_for = tuple(
+                Endpoint(peer.name, peer.host, peer.ports[port])
+                for other in self._awaited_roles(job.spec, role)
+                for peer in peers[other]
+                for port in self._open_ports(job.spec, other)
+            )
+            pods += [self._pod(replica, peers, shared, wait_for) for replica in peers[role]]
+        return pods
+
+    def _pod(
+        self,
+        replica: Replica,
+        peers: Peers,
+        shared: Mapping[str, str],
+        wait_for: tuple[Endpoint, ...],
+    ) -> Pod:
+        spec, role = replica.job.spec, replica.spec
+        given = {**self.environment(replica, peers), **shared, **_replica_environment(replica)}
+        for name, value in given.items():
+            if not isinstance(value, str):
+                raise TypeError(f"{self.framework} gave {name} the value {value!r}, not a string")
+        for where, env in (("env", spec.env), (f"roles.{replica.role}.env", role.env)):
+            for name in env.keys() & given.keys():
+                message = f"is set for each replica of a {self.framework} job; remove it"
+                raise InputError(message, field=f"{where}.{name}")
+        return Pod(
+            role=replica.role,
+            index=replica.index,
+            command=tuple(self.command(replica)),
+            env={**spec.env, **role.env, **given},
+            default_env={"PYTHONUNBUFFERED": "1", **self.default_environment(replica, peers)},
+            resources=role.resources,
+            image=role.image or spec.image,
+            ports=replica.ports,
+            wait_for=wait_for,
+            labels={**spec.labels, **self.labels(replica)},
+            annotations=spec.annotations,
+        )
+
+    def _bind(self, job: Job, pods: Sequence[Pod], gang: Gang) -> list[Pod]:
+        return [self.gang.bind_pod_to_gang(job, pod, gang) for pod in pods]
+
+    # Verdicts
+
+    def _while_pending(
+        self, job: Job, status: AttemptStatus, pending: Sequence[ReplicaState]
+    ) -> AttemptStatus:
+        waiting = {replica.role for replica in pending}
+        awaited = {other for role in waiting for other in self._awaited_roles(job.spec, role)}
+        for peer in status.replicas:
+            if peer.status == "succeeded" and peer.role in awaited:
+                failure = Failure(
+                    message=f"{peer.name} exited while {pending[0].name} waited for its ports",
+                    collateral=True,  # the waiting replica may just be about to start
+                )
+                return replace(status, phase="failed", failure=failure)
+        gang = self.gang.get_gang(job) if job.launched else None
+        if gang and gang.state == "withdrawn":
+            failure = Failure(message=gang.reason, requeue=True)
+            return replace(status, phase="failed", failure=failure)
+        own = next((f"{r.name}: {r.reason}" for r in pending if r.reason), "")
+        reason = "; ".join(filter(None, [own, gang.reason if gang else ""]))
+        return replace(status, phase="pending", reason=reason)
+
+    def _tail(self, job: Job, replica: ReplicaState) -> list[str]:
+        request = LogRequest(replica=replica.name, position="end", max_bytes=_TAIL_BYTES)
+        return readable_lines(self.get_log(job, request).data)
+
+    def _blame(
+        self, job: Job, failed: Sequence[ReplicaState], replicas: Sequence[ReplicaState]
+    ) -> Failure:
+        """The earliest failure that is not the echo of another."""
+        echo = None
+        for replica in sorted(failed, key=lambda r: (not r.disrupted, r.finished_at or 0)):
+            if replica.disrupted:
+                budget = RetryBudget("max_disruptions", job.spec.max_disruptions)
+                return Failure(message=f"{replica.name} {replica.reason}", budget=budget)
+            lines = self._tail(job, replica)
+            error = self.find_error(lines) or last_lines(lines)
+            failure = Failure(
+                message=": ".join(filter(None, [f"{replica.name} {_ending(replica)}", error])),
+                fatal=replica.exit_code in job.spec.fatal_exit_codes,
+                budget=self.retry_budget(job, replica),
+            )
+            if failure.fatal or replica.reason or not self.is_collateral(error):
+                return failure
+            echo = echo or replace(failure, collateral=True)
+        assert echo is not None
+        # The culprit may have closed its sockets and printed its error, but not yet exited.
+        for replica in replicas:
+            if replica.status == "running":
+                cause = self.find_error(self._tail(job, replica))
+                if cause and not self.is_collateral(cause):
+                    return replace(echo, message=f"{replica.name} raised {cause}")
+        return echo
+
+
+def _absent(job: Job, role: str, index: int) -> ReplicaState:
+    if not job.launched:
+        return ReplicaState(role=role, index=index)
+    return ReplicaState(role=role, index=index, status="failed", disrupted=True, reason="vanished")
+
+
+def _ending(replica: ReplicaState) -> str:
+    code = replica.exit_code
+    if code is None:
+        return replica.reason or "failed"
+    text = f"exited with code {code}"
+    if replica.signal:
+        text = f"was killed by {replica.signal} (exit code {code})"
+    elif code - 128 in range(1, 16):  # how a shell reports its child's signal
+        text += f" ({signal.Signals(code - 128).name})"
+    return f"{text}, {replica.reason}" if replica.reason else text
+
+
+def _variable(*words: str) -> str:
+    return "_".join(("OARLOCK", *words)).upper().replace("-", "_")
+
+
+def _job_environment(job: Job, peers: Peers) -> dict[str, str]:
+    env = {"OARLOCK_JOB_ID": job.id, "OARLOCK_ATTEMPT": str(job.attempt)}
+    if job.output_dir:
+        env["OARLOCK_OUTPUT_DIR"] = job.output_dir
+    for role in job.sizes:
+        members = peers[role]
+        env[_variable("PEERS", role)] = ",".join(peer.address() for peer in members)
+        for port in list(members[0].ports)[1:]:
+            env[_variable("PEERS", role, port)] = ",".join(peer.address(port) for peer in members)
+    return env
+
+
+def _replica_environment(replica: Replica) -> dict[str, str]:
+    return {
+        "OARLOCK_ROLE": replica.role,
+        "OARLOCK_INDEX": str(replica.index),
+        "OARLOCK_REPLICAS": str(replica.job.sizes[replica.role]),
+        "OARLOCK_HOST": replica.host,
+        "OARLOCK_PORT": str(next(iter(replica.ports.values()))),
+        **{_variable("PORT", name): str(number) for name, number in replica.ports.items()},
+    }

@@ -1,0 +1,216 @@
+"""The driver's loop. It only says where to look; workers read the state afresh.
+
+Each runtime and framework has its own workers, and so has each runtime's admission. A slow
+cluster or a hung plugin therefore stalls only its own jobs.
+"""
+
+import contextlib
+import importlib
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from oarlock._builtin.local.keeper import open_fifo
+from oarlock._driver import process
+from oarlock._driver.controllers import Controllers
+from oarlock._driver.workqueue import WorkQueue, log
+from oarlock._host.home import Home
+from oarlock._host.opening import config_path, open_host
+from oarlock._host.removal import remove_expired
+from oarlock._host.store import Store
+from oarlock._host.submission import launch_request
+from oarlock._model.errors import UnavailableError, describe
+
+if TYPE_CHECKING:
+    from oarlock._plugins.registry import Registry
+
+_TICK_SECONDS = 1.0
+_JOB_WORKERS = 4
+_HUNG_SECONDS = 60.0
+_LINGER_SECONDS = 10.0
+
+
+class Driver:
+    def __init__(self, home: Home, store: Store, registry: "Registry | None" = None) -> None:
+        self._home = home
+        self._store = store
+        self._lock = threading.Lock()
+        self._lanes: dict[tuple[str, str], WorkQueue] = {}
+        self._lane_of: dict[str, WorkQueue] = {}
+        self._config_stamp = self._stamp()
+        self._controllers = self._open(registry)
+        self._cursor = 0
+        self._resync_at = 0.0
+
+    def run(self) -> None:
+        """Returns when no job needs a driver, or the home has been removed."""
+        fifo = open_fifo(str(self._home.driver_fifo))
+        poll = select.poll()
+        poll.register(fifo, select.POLLIN)
+        started, idle_since = False, None
+        try:
+            while self._home.database.exists():
+                pause = _TICK_SECONDS
+                try:
+                    self._tick(first=not started)
+                    started = True
+                    if self._store.any_active():
+                        idle_since = None
+                    else:
+                        # Observers and queue plugins get a moment to finish.
+                        idle_since = idle_since or time.monotonic()
+                        busy = any(lane.busy() for lane in [*self._lanes.values()])
+                        if not busy or time.monotonic() - idle_since > _LINGER_SECONDS:
+                            return
+                        pause = 0.01
+                except UnavailableError as error:
+                    log(str(error))
+                if poll.poll(pause * 1000):
+                    os.read(fifo, 1 << 16)
+        finally:
+            os.close(fifo)
+
+    def close(self) -> None:
+        for lane in [*self._lanes.values()]:
+            lane.close()
+        self._controllers.close()
+
+    def _tick(self, *, first: bool) -> None:
+        reloaded = self._reload()
+        self._hand_over()
+        previous = self._cursor
+        if first or reloaded:
+            self._cursor = self._store.last_event_id()
+            self._resync(queued=True)
+        # Clients leave an event with each wish, so none is missed even if its wake-up was.
+        for event in self._store.events(after=self._cursor):
+            self._cursor = event.id
+            if event.actor:
+                if event.job:
+                    self._look_at(event.job)
+                self._admit(event.runtime)
+        if time.monotonic() >= self._resync_at:
+            self._resync(queued=False)
+        if self._cursor != previous:
+            for name in self._controllers.host.registry.observers:
+                self._lane("observer", name, self._deliver, 1).add(name)
+
+    def _resync(self, *, queued: bool) -> None:
+        jobs = self._store.active_ids(queued=queued)
+        # The period grows with the work, so an idle driver stays idle however many jobs it has.
+        self._resync_at = time.monotonic() + min(2 + 0.25 * len(jobs), 120)
+        for job_id in jobs:
+            self._look_at(job_id)
+        for runtime in self._store.active_runtimes():
+            self._admit(runtime)
+        for (kind, _), lane in [*self._lanes.items()]:
+            for job_id in lane.slower_than(_HUNG_SECONDS) if kind.startswith("jobs") else ():
+                problem = "its framework or runtime plugin has not answered for over a minute"
+                self._controllers.reconciler.report(job_id, problem)
+        self._lane("expiry", "", lambda _: self._expire(), 1).add("")
+        process.trim_log()
+
+    # Work
+
+    def _lane(
+        self, kind: str, name: str, handle: Callable[[str], float | None], workers: int
+    ) -> WorkQueue:
+        with self._lock:
+            if (kind, name) not in self._lanes:
+                self._lanes[kind, name] = WorkQueue(handle, workers)
+            return self._lanes[kind, name]
+
+    def _look_at(self, job_id: str) -> None:
+        lane = self._lane_of.get(job_id)
+        if lane is None:
+            job = self._store.get(job_id)
+            if job is None or not job.active:
+                return
+            lane = self._lane(
+                f"jobs/{job.runtime}", job.spec.framework, self._reconcile, _JOB_WORKERS
+            )
+            self._lane_of[job_id] = lane
+        lane.add(job_id)
+
+    def _notified(self, job_id: str) -> None:
+        if lane := self._lane_of.get(job_id):
+            lane.add(job_id)
+
+    def _admit(self, runtime: str) -> None:
+        self._lane("admission", runtime, self._run_admission, 1).add(runtime)
+
+    def _reconcile(self, job_id: str) -> float | None:
+        pause = self._controllers.reconciler.reconcile(job_id)
+        if not self._store.is_active(job_id):
+            self._lane_of.pop(job_id, None)
+            process.wake(self._home)
+        return pause
+
+    def _run_admission(self, runtime: str) -> float | None:
+        changed, pause = self._controllers.admitter(runtime).admit()
+        for job_id in changed:
+            self._look_at(job_id)
+        return pause
+
+    def _expire(self) -> None:
+        remove_expired(self._controllers.host)
+
+    def _deliver(self, name: str) -> None:
+        observe = self._controllers.host.registry.observers.get(name)
+        key = f"observed:{name}"
+        cursor = self._store.get_meta(key) or 0
+        while observe and (events := self._store.events(after=cursor, limit=100)):
+            for event in events:
+                try:
+                    if event.job:
+                        observe(event)
+                except (Exception, SystemExit) as error:
+                    log(f"observer {name}: {describe(error)}")
+            cursor = events[-1].id
+            self._store.set_meta(key, cursor)
+
+    # Configuration and plugins
+
+    def _open(self, registry: "Registry | None") -> Controllers:
+        host, error = open_host(self._home, self._store, registry=registry)
+        if error:
+            log(f"keeping the last good configuration: {error}")
+        for name in host.registry.observers:
+            # A new observer starts with the live jobs, not with all history.
+            if self._store.get_meta(f"observed:{name}") is None:
+                self._store.set_meta(f"observed:{name}", self._store.first_active_event_id() - 1)
+        return Controllers(host, self._notified, self._admit)
+
+    def _stamp(self) -> object:
+        path = config_path(self._home, self._store)
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            return path, status.st_mtime_ns, status.st_size, status.st_ino
+        return path
+
+    def _reload(self) -> bool:
+        stamp = self._stamp()
+        if stamp == self._config_stamp:
+            return False
+        importlib.invalidate_caches()
+        old, self._controllers = self._controllers, self._open(None)
+        self._config_stamp = stamp
+        old.close()
+        return True
+
+    def _hand_over(self) -> None:
+        """Restart in the last submitter's installation, if that has plugins that this lacks."""
+        request = self._store.get_meta("launch")
+        if not request:
+            return
+        with self._store.transaction():
+            request = self._store.get_meta("launch")
+            self._store.set_meta("launch", None)
+        own = launch_request(self._controllers.host)["plugins"]
+        if request and not set(request["plugins"]) <= set(own):
+            env = {**os.environ, "PYTHONPATH": request["python_path"]}
+            with contextlib.suppress(OSError):
+                os.execve(request["python"], self._home.driver_command(request["python"]), env)

@@ -1,0 +1,120 @@
+"""Starts, wakes and guards the driver. Light, so a surplus driver exits before any import."""
+
+import fcntl
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+from oarlock._builtin.local.keeper import send
+from oarlock._host.home import Home
+
+if TYPE_CHECKING:
+    from oarlock._plugins.registry import Registry
+
+_LOG_LIMIT = 1 << 20
+
+
+def wake(home: Home) -> bool:
+    """Have the driver look at the store. False if none is listening."""
+    return send(str(home.driver_fifo), b"\n")
+
+
+def listening(home: Home) -> bool:
+    return send(str(home.driver_fifo), b"")
+
+
+def spawn(home: Home) -> None:
+    """Start a detached driver from any program."""
+    import subprocess
+
+    # The shell exits at once, so the driver is nobody's child and leaves no zombie.
+    subprocess.run(
+        ["/bin/sh", "-c", '"$@" >>"$0" 2>&1 &', home.driver_log, *home.driver_command()],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        check=False,
+    )
+
+
+def fork(home: Home, registry: "Registry | None") -> None:
+    """Start a driver that skips the imports. Only with one thread and no SQLite connection."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    child = os.fork()
+    if child:
+        os.waitpid(child, 0)
+        return
+    try:
+        os.setsid()
+        if not os.fork():
+            import gc
+
+            gc.freeze()  # the collector would otherwise copy, and close, what is the parent's
+            os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
+            become_driver(home, registry)
+    finally:
+        os._exit(0)
+
+
+def become_driver(home: Home, registry: "Registry | None" = None) -> NoReturn:
+    """Drive the home until no job is live, unless another process already does."""
+    try:
+        if home.database.exists():
+            _detach(home)
+            _drive(home, registry)
+    except BaseException:
+        import traceback
+
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(0)
+
+
+def _detach(home: Home) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.chdir("/")
+    null = os.open(os.devnull, os.O_RDONLY)
+    log = os.open(home.driver_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    for source, target in ((null, 0), (log, 1), (log, 2)):
+        os.dup2(source, target)
+    trim_log()
+
+
+def trim_log() -> None:
+    if os.fstat(2).st_size > _LOG_LIMIT:
+        os.ftruncate(2, 0)
+
+
+def _drive(home: Home, registry: "Registry | None") -> None:
+    lock = os.open(home.driver_lock, os.O_RDWR | os.O_CREAT, 0o600)
+    if not _try_lock(lock):
+        return
+    from oarlock._driver.driver import Driver
+    from oarlock._host.store import Store
+
+    store = Store(home.database, durable=False)
+    driver = Driver(home, store, registry)
+    while True:
+        os.ftruncate(lock, 0)
+        os.pwrite(lock, f"{os.getpid()}\n".encode(), 0)  # for people; liveness is the lock
+        driver.run()
+        # A submission that found the lock held is in the store by now.
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        if not (home.database.exists() and store.any_active() and _try_lock(lock)):
+            break
+    driver.close()
+    store.close()
+
+
+def _try_lock(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

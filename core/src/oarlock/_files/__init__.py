@@ -1,0 +1,1 @@
+"""File formats: documents that people write, logs and snapshots."""

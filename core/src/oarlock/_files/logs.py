@@ -1,0 +1,99 @@
+"""Reads a rotated log from either end, touching only the bytes of the page.
+
+A log is a folder of files `log.N`, where N is the offset of the file's first byte.
+"""
+
+import os
+from pathlib import Path
+
+from oarlock._model.log import LogPage, LogRequest
+
+_BLOCK = 1 << 16
+
+
+def _segments(folder: Path) -> list[int]:
+    try:
+        return sorted(int(name[4:]) for name in os.listdir(folder) if name.startswith("log."))
+    except FileNotFoundError:
+        return []
+
+
+def last_written(folder: Path) -> float | None:
+    """When the log last grew."""
+    offsets = _segments(folder)
+    try:
+        return (folder / f"log.{offsets[-1]}").stat().st_mtime if offsets else None
+    except FileNotFoundError:
+        return None
+
+
+def read_page(folder: Path, request: LogRequest) -> LogPage:
+    """One page of the log in `folder`. A log that does not exist yet is empty."""
+    for _ in range(100):
+        offsets = _segments(folder)
+        if not offsets:
+            break
+        try:
+            return _Log(folder, offsets).page(request)
+        except FileNotFoundError:
+            continue  # rotated away between the listing and the read
+    return LogPage(start=request.cursor or 0)
+
+
+class _Log:
+    def __init__(self, folder: Path, offsets: list[int]) -> None:
+        self._folder = folder
+        self._first = offsets[0]
+        self._size = offsets[-1] + (folder / f"log.{offsets[-1]}").stat().st_size
+        self._spans = list(zip(offsets, [*offsets[1:], self._size], strict=True))
+
+    def page(self, request: LogRequest) -> LogPage:
+        forwards = request.position == "begin"
+        wanted = request.cursor if request.cursor is not None else 0 if forwards else self._size
+        cursor = max(self._first, min(wanted, self._size))
+        if forwards:
+            start, end = cursor, min(self._size, cursor + request.max_bytes)
+            if request.lines is not None:
+                end = self._after_lines(start, end, request.lines)
+        else:
+            start, end = max(self._first, cursor - request.max_bytes), cursor
+            if request.lines is not None:
+                start = self._before_lines(start, end, request.lines)
+        return LogPage(
+            data=self._read(start, end),
+            start=start,
+            has_next_page=end < self._size if forwards else start > self._first,
+            truncated=wanted < start if forwards else start == self._first > 0,
+        )
+
+    def _read(self, start: int, end: int) -> bytes:
+        parts = []
+        for first, last in self._spans:
+            low, high = max(start, first), min(end, last)
+            if low < high:
+                with (self._folder / f"log.{first}").open("rb", buffering=0) as segment:
+                    parts.append(os.pread(segment.fileno(), high - low, low - first))
+        return b"".join(parts)
+
+    def _after_lines(self, start: int, end: int, lines: int) -> int:
+        while lines and start < end:
+            block = self._read(start, min(end, start + _BLOCK))
+            pieces = block.split(b"\n", lines)
+            lines -= len(pieces) - 1
+            if not lines:
+                return start + len(block) - len(pieces[-1])
+            start = min(end, start + _BLOCK)
+        return start
+
+    def _before_lines(self, start: int, end: int, lines: int) -> int:
+        if not lines:
+            return end
+        end -= 1  # a final newline ends the last line; it does not begin another
+        while end > start:
+            low = max(start, end - _BLOCK)
+            pieces = self._read(low, end).rsplit(b"\n", lines)
+            lines -= len(pieces) - 1
+            if not lines:
+                return low + len(pieces[0]) + 1
+            end = low
+        return start

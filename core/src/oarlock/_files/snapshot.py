@@ -1,0 +1,151 @@
+"""A working directory, frozen as a gzipped tar."""
+
+import gzip
+import heapq
+import os
+import shutil
+import stat
+import tarfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from pathspec import GitIgnoreSpec
+
+from oarlock._model.errors import InputError
+from oarlock._model.quantity import format_size
+
+_Rules: TypeAlias = Sequence[tuple[Path, GitIgnoreSpec]]
+
+
+def pack(root: Path, archive: Path, limit: int, exclude: Path) -> None:
+    """Write `root`, less what is ignored and `exclude`, unless it compresses to over `limit`."""
+    root = root.resolve()
+    try:
+        paths = list(_walk(root, _inherited_rules(root), exclude.resolve()))
+        with (
+            archive.open("wb") as raw,
+            gzip.GzipFile(filename="", mode="wb", fileobj=_Capped(raw, limit), mtime=0) as zipped,
+            tarfile.open(fileobj=zipped, mode="w|") as tar,
+        ):
+            for path in paths:
+                _add(tar, root, path)
+    except _TooLargeError:
+        sizes = heapq.nlargest(5, ((path.lstat().st_size, path) for path in paths))
+        largest = ", ".join(f"{path.relative_to(root)} ({format_size(n)})" for n, path in sizes)
+        raise InputError(
+            f"{root} compresses to more than the limit of {format_size(limit)}. List what the job "
+            f"does not need in .oarlockignore, or set snapshot = false. Largest: {largest}",
+            field="snapshot",
+        ) from None
+    except PermissionError as error:
+        message = f"cannot read {error.filename}; list it in .oarlockignore"
+        raise InputError(message, field="snapshot") from None
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Make `folder` from an archive that `pack` wrote: whole, or not at all."""
+    partial = folder.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    with tarfile.open(archive) as tar:
+        # Links to data outside the folder are wanted, so the stricter "data" filter won't do.
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+        tar.extractall(partial)
+    partial.rename(folder)
+
+
+def changed_since(archive: Path, folder: Path) -> bool:
+    """Whether the unpacked `folder` holds a file that the job wrote."""
+    with tarfile.open(archive) as tar:
+        packed = {member.name: member.mtime for member in tar}
+    return any(
+        packed.get(str(path.relative_to(folder))) != int(path.stat().st_mtime)
+        for path in folder.rglob("*")
+        if path.is_file() and not path.is_symlink() and path.parent.name != "__pycache__"
+    )
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+class _Capped:
+    """Stops at the limit, so a stray data set is refused without being read to its end."""
+
+    def __init__(self, file: "gzip._WritableFileobj", limit: int) -> None:
+        self._file = file
+        self._left = limit
+
+    def write(self, data: bytes) -> object:
+        self._left -= len(data)
+        if self._left < 0:
+            raise _TooLargeError
+        return self._file.write(data)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+
+def _add(tar: tarfile.TarFile, root: Path, path: Path) -> None:
+    status = path.lstat()
+    member = tarfile.TarInfo(str(path.relative_to(root)))
+    member.mtime = int(status.st_mtime)
+    member.mode = 0o755 if status.st_mode & 0o100 else 0o644
+    if stat.S_ISREG(status.st_mode):
+        member.size = status.st_size
+        with path.open("rb") as file:
+            tar.addfile(member, file)
+    elif stat.S_ISLNK(status.st_mode):
+        # A link into the folder must follow the copy; one out of it must keep its target.
+        target = Path(os.path.realpath(path))
+        inside = target.is_relative_to(root)
+        member.type = tarfile.SYMTYPE
+        member.linkname = os.path.relpath(target, path.parent) if inside else str(target)
+        tar.addfile(member)
+    elif stat.S_ISDIR(status.st_mode):
+        member.type = tarfile.DIRTYPE
+        tar.addfile(member)
+
+
+def _rules_in(folder: Path) -> _Rules:
+    # .oarlockignore comes last, so its `!pattern` can bring back what git ignores.
+    files = [folder / ".gitignore", folder / ".oarlockignore"]
+    texts = [file.read_text("utf-8-sig", "replace") for file in files if file.is_file()]
+    try:
+        return [(folder, GitIgnoreSpec.from_lines(text.splitlines())) for text in texts]
+    except ValueError as error:
+        raise InputError(f"an ignore file in {folder}: {error}", field="snapshot") from None
+
+
+def _inherited_rules(root: Path) -> _Rules:
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
+    rules = [rule for folder in above for rule in _rules_in(folder)]
+    # Someone who runs a job from an ignored folder still wants its files.
+    return [] if _ignored(root, "/", rules) else rules
+
+
+def _ignored(path: Path, slash: str, rules: _Rules) -> bool:
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(f"{path.relative_to(folder)}{slash}").include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _walk(folder: Path, inherited: _Rules, exclude: Path) -> Iterator[Path]:
+    rules = [*inherited, *_rules_in(folder)]
+    for path in sorted(folder.iterdir()):
+        is_folder = path.is_dir() and not path.is_symlink()
+        if path.name in (".git", "__pycache__") or _ignored(path, "/" * is_folder, rules):
+            continue
+        if not is_folder:
+            yield path
+        elif not (path == exclude or _is_environment(path)):
+            yield path
+            yield from _walk(path, rules, exclude)
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()

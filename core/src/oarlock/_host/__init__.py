@@ -1,0 +1,1 @@
+"""The host: its state, and the decisions that it makes."""

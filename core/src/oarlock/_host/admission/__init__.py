@@ -1,0 +1,1 @@
+"""Who runs next. Pure: no store, no clock and no I/O of its own."""

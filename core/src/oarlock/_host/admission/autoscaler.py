@@ -1,0 +1,52 @@
+"""Sizes elastic jobs.
+
+It cannot oscillate: a job shrinks only for a waiting job that this lets in, and grows only
+into resources that no waiting job lacks.
+"""
+
+import heapq
+from collections.abc import Collection, Mapping, Sequence
+
+from oarlock._host.admission.claims import Claim
+from oarlock._host.admission.ledger import Charge, Key, Ledger, relieve
+
+
+def shrink(jobs: Sequence[Claim], deficit: Charge, ledger: Ledger) -> tuple[dict[str, int], Charge]:
+    """Take replicas from the most fulfilled jobs. Returns their sizes and what is still missing."""
+    sizes = {job.id: job.size or 0 for job in jobs}
+    units = {job.id: ledger.charge(job.queue, job.unit) for job in jobs}
+    heap = [(-job.fulfilment(sizes[job.id]), job.priority, -job.seq, job) for job in jobs]
+    heapq.heapify(heap)
+    taken, left = [], deficit
+    while heap and left:
+        job = heapq.heappop(heap)[-1]
+        if sizes[job.id] > job.low and units[job.id].keys() & left.keys():
+            sizes[job.id] -= 1
+            taken.append(job.id)
+            left = relieve(left, units[job.id])
+            heapq.heappush(heap, (-job.fulfilment(sizes[job.id]), job.priority, -job.seq, job))
+    # A large replica taken late can make earlier ones needless; they would only grow back.
+    spare = {k: sum(units[name].get(k, 0) for name in taken) - n for k, n in deficit.items()}
+    for name in reversed(taken):
+        if all(units[name].get(key, 0) <= max(0, amount) for key, amount in spare.items()):
+            sizes[name] += 1
+            spare = {key: amount - units[name].get(key, 0) for key, amount in spare.items()}
+    return {job.id: sizes[job.id] for job in jobs if sizes[job.id] != job.size}, left
+
+
+def grow(
+    jobs: Sequence[tuple[Claim, int, int]], ledger: Ledger, contested: Collection[Key]
+) -> Mapping[str, int]:
+    """Give each (job, size, ceiling) replicas, least fulfilled first. Returns the new sizes."""
+    heap = [(job.fulfilment(size), job.order, size, ceiling, job) for job, size, ceiling in jobs]
+    heapq.heapify(heap)
+    sizes = {}
+    while heap:
+        _, _, size, ceiling, job = heapq.heappop(heap)
+        charge = ledger.charge(job.queue, job.unit)
+        if size >= ceiling or ledger.lacking(charge) or any(key in contested for key in charge):
+            continue
+        ledger.take(job.queue, job.unit)
+        sizes[job.id] = size + 1
+        heapq.heappush(heap, (job.fulfilment(size + 1), job.order, size + 1, ceiling, job))
+    return sizes

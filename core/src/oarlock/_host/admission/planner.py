@@ -1,0 +1,218 @@
+"""One admission pass over one runtime.
+
+Queues take turns by fair share; within a queue, priority and then age decide. A job that fits
+may overtake a blocked one only `backfill` times. After that, every resource that the blocked
+job has ever lacked is kept for it, so it cannot starve; other resources still flow.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from oarlock._host.admission import autoscaler
+from oarlock._host.admission.claims import Advisor, Amounts, Claim, Plan
+from oarlock._host.admission.ledger import RUNTIME, Charge, Key, Ledger
+from oarlock._host.admission.preemption import Preemption
+from oarlock._host.record import Wait
+from oarlock._model.queue import QueueInfo
+
+# Making room searches the running jobs, so only this many per queue try it in one pass.
+_MOST_SEARCHES = 16
+
+
+def plan(
+    capacity: Amounts | None,
+    queues: Iterable[QueueInfo],
+    claims: Sequence[Claim],
+    *,
+    backfill: int,
+    advisor: Advisor | None = None,
+) -> Plan:
+    """Decide for a runtime with `capacity`, or with no fixed capacity if that is None."""
+    return _Pass(capacity, queues, backfill, advisor or Advisor()).run(claims)
+
+
+@dataclass
+class _Blocked:
+    claim: Claim
+    charge: Charge
+    wait: Wait
+
+
+class _Pass:
+    def __init__(
+        self, capacity: Amounts | None, queues: Iterable[QueueInfo], backfill: int, advisor: Advisor
+    ) -> None:
+        self._queues = {queue.name: queue for queue in queues}
+        self._ledger = Ledger(capacity, self._queues)
+        self._backfill = backfill
+        self._advisor = advisor
+        self._plan = Plan()
+        self._staying: dict[str, Claim] = {}
+        self._admitted: list[Claim] = []
+        self._overtakable: list[_Blocked] = []
+        self._first_to_lack: defaultdict[str, set[Key]] = defaultdict(set)
+        self._contested: set[Key] = set()
+        self._searches = Counter[str]()
+
+    def run(self, claims: Sequence[Claim]) -> Plan:
+        lines: defaultdict[str, list[Claim]] = defaultdict(list)
+        claimants = []
+        for claim in claims:
+            if claim.size is not None:
+                self._hold(claim)
+            elif claim.wait.claiming:
+                claimants.append(claim)
+            else:
+                lines[claim.queue].append(claim)
+        self._elastic = [job for job in self._staying.values() if job.unit or job.high]
+        for job in self._elastic:
+            if (job.size or 0) > job.high:
+                self._resize(job, job.high, "as asked")
+        # Room that was made for a job must not go to another, least of all to its victims.
+        for claim in sorted(claimants, key=lambda claim: claim.order):
+            self._consider(claim)
+        self._take_turns(lines)
+        self._grow()
+        return self._plan
+
+    def _hold(self, claim: Claim) -> None:
+        self._ledger.take(claim.queue, claim.demand(claim.size))
+        if claim.ending:
+            self._release(claim, claim.keeps)
+        else:
+            self._staying[claim.id] = claim
+
+    def _release(self, claim: Claim, keeps: int | None) -> None:
+        self._staying.pop(claim.id, None)
+        self._ledger.releasing.update(self._ledger.charge(claim.queue, claim.demand(claim.size)))
+        self._ledger.releasing.subtract(self._ledger.charge(claim.queue, claim.demand(keeps)))
+
+    def _resize(self, claim: Claim, size: int, why: str) -> None:
+        self._plan.resized[claim.id] = (size, why)
+        self._release(claim, size)
+
+    def _take_turns(self, lines: dict[str, list[Claim]]) -> None:
+        turns = []
+        for name, line in lines.items():
+            line.sort(key=lambda claim: claim.order, reverse=True)
+            turns.append((self._ledger.turn(name), line[-1].order, name))
+        heapq.heapify(turns)
+        while turns:
+            turn, _, name = heapq.heappop(turns)
+            line = lines[name]
+            if self._consider(line.pop()):
+                turn = self._ledger.turn(name)
+            if line:
+                heapq.heappush(turns, (turn, line[-1].order, name))
+
+    def _consider(self, claim: Claim) -> bool:
+        """True if it is admitted."""
+        queue, ledger = self._queues[claim.queue], self._ledger
+        if queue.state == "unavailable":
+            return self._note(
+                claim, Wait(note=f"queue {queue.name} is unavailable: {queue.reason}")
+            )
+        charge = ledger.charge(claim.queue, claim.need)
+        lacking = ledger.lacking(charge)
+        if lacking:
+            if ledger.possible(charge):
+                self._block(claim, charge, lacking)
+            return False
+        if note := self._advisor.bars(claim, queue, ledger.used[claim.queue]):
+            return self._note(claim, Wait(note=note))
+        if note := self._advisor.unready(claim):
+            return self._note(claim, Wait(note=note, unready=True))
+        ledger.take(claim.queue, claim.need)
+        self._plan.admitted[claim.id] = claim.low
+        self._admitted.append(claim)
+        for blocked in self._overtakable.copy():
+            if not blocked.wait.lacked.isdisjoint(charge):
+                blocked.wait = replace(blocked.wait, overtaken=blocked.wait.overtaken + 1)
+                self._overtakable.remove(blocked)
+                self._track(blocked)
+        return True
+
+    def _note(self, claim: Claim, wait: Wait) -> bool:
+        if wait == claim.wait:
+            self._plan.waits.pop(claim.id, None)
+        else:
+            self._plan.waits[claim.id] = wait
+        return False
+
+    def _block(self, claim: Claim, charge: Charge, lacking: list[Key]) -> None:
+        # Until its own queue has room, a job has no say over the runtime's resources.
+        wanted = {key for key in lacking if key[0] != RUNTIME} or set(lacking)
+        seen = self._first_to_lack[claim.queue]
+        tracked = bool(claim.wait.lacked) or not wanted <= seen
+        searches = self._searches[claim.queue] < _MOST_SEARCHES or claim.wait.claiming
+        if not (tracked or searches or claim.wait.note) or claim.wait.unready:
+            return
+        queue = self._queues[claim.queue]
+        if note := self._advisor.bars(claim, queue, self._ledger.used[claim.queue]):
+            self._note(claim, Wait(note=note))
+            return
+        self._contested |= wanted
+        wait = replace(claim.wait, claiming=False, note="")
+        if searches and self._make_room(claim, charge):
+            self._note(claim, replace(wait, claiming=True))
+            self._ledger.reserve(charge, charge)
+            self._plan.reserved.append(claim.id)
+        elif tracked:
+            seen |= wanted
+            self._track(_Blocked(claim, charge, replace(wait, lacked=wait.lacked | wanted)))
+        else:
+            self._note(claim, wait)
+
+    def _track(self, blocked: _Blocked) -> None:
+        self._note(blocked.claim, blocked.wait)
+        if blocked.wait.overtaken < self._backfill:
+            self._overtakable.append(blocked)
+        else:
+            self._ledger.reserve(blocked.charge, blocked.wait.lacked)
+            self._plan.reserved.append(blocked.claim.id)
+
+    def _make_room(self, claim: Claim, charge: Charge) -> bool:
+        """Shrink elastic jobs, else evict, else both; but only if the job will then fit."""
+        self._searches[claim.queue] += 1
+        ledger, preempts = self._ledger, self._queues[claim.queue].preemption
+        deficit = ledger.deficit(charge)
+        if not deficit:
+            # Jobs that are ending anyway suffice. One that could have evicted gets their room.
+            return claim.wait.claiming or preempts
+        elastic = [job for job in self._elastic if job.settled and job.id in self._staying]
+        sizes, missing = autoscaler.shrink(elastic, deficit, ledger)
+        victims: list[Claim] = []
+        if missing and preempts:
+            search = Preemption(claim, deficit, [*self._staying.values()], ledger, self._queues)
+            candidates = search.candidates()
+            candidates = list(self._advisor.evictable(claim, candidates)) if candidates else []
+            sizes, victims = {}, search.choose(candidates, deficit)
+            if candidates and not victims:
+                spared = [job for job in elastic if job not in candidates]
+                sizes, missing = autoscaler.shrink(spared, deficit, ledger)
+                victims = search.choose(candidates, missing)
+        if missing and not victims:
+            return False
+        for job_id, size in sizes.items():
+            self._resize(self._staying[job_id], size, f"to make room for {claim.id}")
+        for victim in victims:
+            self._plan.evicted[victim.id] = claim.id
+            self._release(victim, None)
+        return True
+
+    def _grow(self) -> None:
+        # Starting larger costs no restart, so new jobs come before running ones.
+        starting = [(job, job.low, job.start) for job in self._admitted if job.start > job.low]
+        self._plan.admitted.update(autoscaler.grow(starting, self._ledger, ()))
+        running = [
+            (job, job.size or 0, job.high)
+            for job in self._elastic
+            if job.id in self._staying
+            # A job that no limit applies to has no idle capacity to grow into.
+            and (job.asked or (job.settled and self._ledger.charge(job.queue, job.unit)))
+        ]
+        for job_id, size in autoscaler.grow(running, self._ledger, self._contested).items():
+            why = "as asked" if self._staying[job_id].asked else "into idle capacity"
+            self._plan.resized[job_id] = (size, why)

@@ -1,0 +1,224 @@
+"""Every transition of a job, as pure functions from a record to the next one."""
+
+from dataclasses import replace
+
+from oarlock._host.record import Ending, JobRecord, Wait
+from oarlock._model.duration import format_duration
+from oarlock._model.job import AttemptStatus, Failure, JobStatus, ReplicaState, RetryBudget
+
+# How long an error that looks like an echo waits for the real one.
+SETTLE_SECONDS = 3.0
+_LONGEST_BACKOFF = 300.0
+_STOPPED = "stopped on request"
+
+
+def admit(job: JobRecord, elastic_size: int) -> JobRecord:
+    return _open_attempt(replace(job, wait=Wait()), job.sizes_with(elastic_size))
+
+
+def evict(job: JobRecord, reason: str, now: float) -> JobRecord:
+    """Back to the queue, at no cost in restarts."""
+    return _leave(job, Ending(JobStatus.QUEUED, reason), now)
+
+
+def resize(job: JobRecord, elastic_size: int, reason: str, now: float) -> JobRecord:
+    """A graceful whole-gang restart, at no cost in restarts."""
+    job = replace(job, next_sizes=job.sizes_with(elastic_size), rescale=False)
+    return _end(job, Ending(JobStatus.SCALING, reason), now)
+
+
+def resume(job: JobRecord, now: float) -> JobRecord:
+    if job.ending and job.ending.then == JobStatus.SUSPENDED:
+        return replace(job, ending=Ending(JobStatus.QUEUED, "resumed"), reason="resumed")
+    if job.status == JobStatus.SUSPENDED:
+        return _arrive(job, Ending(JobStatus.QUEUED), now)
+    return replace(job, wish=None)
+
+
+def advance(job: JobRecord, now: float) -> JobRecord:
+    """What follows from wishes and the clock alone."""
+    if job.status.final or (job.ending and job.ending.then.final):
+        return job
+    if job.wish == "suspend":
+        return _leave(replace(job, wish=None), Ending(JobStatus.SUSPENDED, "suspended"), now)
+    if job.wish:
+        return _leave(job, Ending(JobStatus.TERMINATED, _STOPPED), now)
+    if job.status == JobStatus.RESTARTING and not job.open and now >= job.not_before:
+        return _open_attempt(replace(job, waiting_since=now), job.sizes)
+    if job.status == JobStatus.QUEUED:
+        return _time_out_pending(job, now)
+    return job
+
+
+def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
+    """What follows from the state of the open attempt."""
+    job = replace(job, replicas=_merged(job, seen), problem="")
+    if job.ending:
+        return job
+    if job.started_at is None:
+        starts = [replica.started_at for replica in seen.replicas if replica.started_at]
+        if starts or seen.phase != "pending":
+            started = min(now, *starts) if starts else now
+            job = replace(job, started_at=started, first_started_at=job.first_started_at or started)
+    if seen.phase == "succeeded":
+        return _end(job, Ending(JobStatus.SUCCEEDED), now)
+    # A driver that returns late must not call a timely failure a timeout.
+    failed_at = [r.finished_at for r in seen.replicas if r.status == "failed" and r.finished_at]
+    when = min(failed_at) if failed_at and seen.phase == "failed" else now
+    if (deadline := _deadline(job)) is not None and when >= deadline:
+        reason = f"timed out: it ran for its timeout of {format_duration(job.spec.timeout or 0)}"
+        return _end(job, Ending(JobStatus.FAILED, reason), now)
+    if seen.phase == "failed":
+        failure = seen.failure or Failure(message=seen.reason or "failed")
+        since = now if job.failing_since is None else job.failing_since
+        if failure.collateral and seen.live and now < since + SETTLE_SECONDS:
+            return replace(job, failing_since=since)
+        return fail(job, failure, now)
+    job = replace(job, failing_since=None, reason=seen.reason)
+    if seen.phase == "pending":
+        return job if job.running_at is not None else _time_out_pending(job, now)
+    running_at = now if job.running_at is None else job.running_at
+    job = replace(job, status=JobStatus.RUNNING, running_at=running_at)
+    if (stall := _stall_deadline(job, seen)) is not None and now >= stall:
+        limit = format_duration(job.spec.stall_timeout or 0)
+        return fail(job, Failure(message=f"stalled: no replica printed anything for {limit}"), now)
+    return job
+
+
+def fail(job: JobRecord, failure: Failure, now: float) -> JobRecord:
+    """End the attempt, and restart the gang if its budget allows."""
+    if failure.requeue:
+        return evict(job, failure.message, now)
+    name, limit = failure.budget or RetryBudget("max_restarts", job.spec.max_restarts)
+    used = job.retries.get(name, 0)
+    if failure.fatal or used >= limit:
+        why = "not retried: a fatal error" if failure.fatal else f"{name} ({limit}) used up"
+        reason = f"{failure.message} [{why}]" if limit else failure.message
+        return _end(job, Ending(JobStatus.FAILED, reason), now)
+    pause = job.spec.restart_backoff
+    pause = min(pause * 2 ** min(used, 20), max(pause, _LONGEST_BACKOFF))
+    job = replace(job, retries={**job.retries, name: used + 1}, not_before=now + pause)
+    reason = f"{failure.message} [{name}: {used + 1} of {limit}]"
+    return _end(job, Ending(JobStatus.RESTARTING, reason), now)
+
+
+def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
+    """The attempt has been seen gone."""
+    ending = job.ending
+    assert ending is not None
+    if seen.phase == "succeeded" and ending.then not in (JobStatus.FAILED, JobStatus.RESTARTING):
+        ending = Ending(JobStatus.SUCCEEDED)  # it finished before it could be interrupted
+    replicas = tuple(
+        replace(replica, live=False)
+        if _finished(replica)
+        else replace(replica, status="terminated", reason="", live=False)
+        for replica in _merged(job, seen)
+    )
+    job = replace(job, open=False, ending=None, problem="", replicas=replicas)
+    if ending.then == JobStatus.SCALING:
+        return _open_attempt(replace(job, waiting_since=now), job.next_sizes or job.sizes)
+    return _arrive(job, ending, now)
+
+
+def next_deadline(job: JobRecord, seen: AttemptStatus | None) -> float | None:
+    """When the clock alone could change the job."""
+    if job.ending or job.status.final or job.status == JobStatus.SUSPENDED:
+        return None
+    if job.status == JobStatus.RESTARTING:
+        return job.not_before
+    times = [_pending_deadline(job) if job.running_at is None or not job.open else None]
+    if job.open:
+        settle = None if job.failing_since is None else job.failing_since + SETTLE_SECONDS
+        times += [_deadline(job), settle, _stall_deadline(job, seen) if seen else None]
+    return min((time for time in times if time is not None), default=None)
+
+
+def _open_attempt(job: JobRecord, sizes: dict[str, int]) -> JobRecord:
+    return replace(
+        job,
+        status=JobStatus.PENDING,
+        reason="",
+        attempt=job.attempt + 1,
+        open=True,
+        launched=False,
+        sizes=sizes,
+        next_sizes=None,
+        replicas=tuple(
+            ReplicaState(role=role, index=index)
+            for role, size in sizes.items()
+            for index in range(size)
+        ),
+        started_at=None,
+        running_at=None,
+        failing_since=None,
+    )
+
+
+def _leave(job: JobRecord, ending: Ending, now: float) -> JobRecord:
+    return _end(job, ending, now) if job.open else _arrive(job, ending, now)
+
+
+def _end(job: JobRecord, ending: Ending, now: float) -> JobRecord:
+    if job.ending is None and job.started_at is not None:
+        ends = [replica.finished_at or now for replica in job.replicas]
+        ran = min(now, max(ends, default=now)) - job.started_at
+        job = replace(job, ran_for=job.ran_for + max(0.0, ran))
+    status = JobStatus.TERMINATING
+    if ending.then in (JobStatus.RESTARTING, JobStatus.SCALING):
+        status = ending.then
+    elif ending.then == JobStatus.SUCCEEDED and not any(r.live for r in job.replicas):
+        status = job.status  # there is nothing to terminate
+    return replace(job, ending=ending, status=status, reason=ending.reason)
+
+
+def _arrive(job: JobRecord, ending: Ending, now: float) -> JobRecord:
+    job = replace(job, status=ending.then, reason=ending.reason, next_sizes=None, wait=Wait())
+    if ending.then.final:
+        ttl = job.spec.ttl
+        return replace(
+            job, wish=None, finished_at=now, expires_at=None if ttl is None else now + ttl
+        )
+    return replace(job, waiting_since=now) if ending.then == JobStatus.QUEUED else job
+
+
+def _finished(replica: ReplicaState) -> bool:
+    return replica.status not in ("pending", "running")
+
+
+def _merged(job: JobRecord, seen: AttemptStatus) -> tuple[ReplicaState, ...]:
+    """Once the host ends an attempt, a replica that disappears keeps its last known state."""
+    if not job.ending:
+        return seen.replicas
+    known = {replica.name: replica for replica in job.replicas}
+    for replica in seen.replicas:
+        old = known.get(replica.name)
+        vanished = replica.disrupted and replica.exit_code is None
+        known[replica.name] = replace(old, live=replica.live) if old and vanished else replica
+    return tuple(known.values())
+
+
+def _deadline(job: JobRecord) -> float | None:
+    if job.spec.timeout is None or job.started_at is None:
+        return None
+    return job.started_at + job.spec.timeout - job.ran_for
+
+
+def _stall_deadline(job: JobRecord, seen: AttemptStatus) -> float | None:
+    if job.spec.stall_timeout is None or job.running_at is None:
+        return None
+    return max(job.running_at, seen.last_output_at or 0) + job.spec.stall_timeout
+
+
+def _pending_deadline(job: JobRecord) -> float | None:
+    limit = job.spec.pending_timeout
+    return None if limit is None else job.waiting_since + limit
+
+
+def _time_out_pending(job: JobRecord, now: float) -> JobRecord:
+    deadline = _pending_deadline(job)
+    if deadline is None or now < deadline:
+        return job
+    limit = format_duration(job.spec.pending_timeout or 0)
+    reason = f"did not start within its pending_timeout of {limit}"
+    cause = job.wait.note or job.reason
+    return _leave(job, Ending(JobStatus.FAILED, f"{reason}: {cause}" if cause else reason), now)

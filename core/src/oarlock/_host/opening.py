@@ -1,0 +1,68 @@
+"""Finds a home's configuration, and opens a host on it.
+
+The store keeps the last text that was valid, so a bad edit stops new jobs but not running ones.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from oarlock._files.documents import Source
+from oarlock._host.config import parse_config
+from oarlock._host.home import Home
+from oarlock._host.host import Host
+from oarlock._host.store import Store
+from oarlock._model.errors import InputError
+
+if TYPE_CHECKING:
+    from oarlock._plugins.registry import Registry
+
+
+def config_path(home: Home, store: Store) -> Path:
+    """The file that this home remembers."""
+    stored = store.get_meta("config")
+    return home.root / str(stored["path"]) if stored else home.default_config
+
+
+def open_host(
+    home: Home,
+    store: Store,
+    named: str | Path | None = None,
+    *,
+    actor: str = "",
+    registry: "Registry | None" = None,
+    clock: Callable[[], float] = time.time,
+) -> tuple[Host, InputError | None]:
+    """The host, and what is wrong with its file if it had to use the last good text."""
+    stored = store.get_meta("config")
+    remembered = config_path(home, store)
+    path = Path(named).expanduser().absolute() if named else remembered
+    same = os.path.realpath(path) == os.path.realpath(remembered)
+    if not same and store.any_active():
+        raise InputError(
+            f"this home has live jobs under {remembered}; wait for them, "
+            "or give the other configuration its own OARLOCK_HOME",
+            source=str(path),
+        )
+
+    def build(text: str) -> Host:
+        config = parse_config(Source(str(path), text, path))
+        return Host(home, store, config, path, actor=actor, registry=registry, clock=clock)
+
+    try:
+        optional = not named and path == home.default_config and not path.exists()
+        text = "" if optional else Source.read(path).text
+        host = build(text)
+        if not (stored and same and stored["text"] == text):
+            host.check_config()
+            inside = path.parent == home.root
+            with store.transaction():
+                store.set_meta("config", {"path": path.name if inside else str(path), "text": text})
+                host.queues.apply_config(host.config)
+    except InputError as error:
+        if not (stored and same):
+            raise
+        return build(stored["text"]), error
+    return host, None

@@ -1,0 +1,139 @@
+"""Moves one job towards its stored intent: observe, decide, commit, act."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from oarlock._contracts.job import JobInterface
+from oarlock._host import lifecycle
+from oarlock._host.host import Host
+from oarlock._host.record import AttemptRecord, JobRecord
+from oarlock._host.removal import remove_job
+from oarlock._host.store import StaleError
+from oarlock._model.errors import UnavailableError, describe
+from oarlock._model.job import AttemptStatus, Failure, JobStatus
+
+_RETRY_SECONDS = 1.0
+
+
+def commit(host: Host, old: JobRecord, new: JobRecord) -> JobRecord:
+    """Store a decision with its event. Raises `StaleError` if the job has changed meanwhile."""
+    if new == old:
+        return old
+    now = host.clock()
+    if new.status.final and not old.status.final and new.expires_at is None:
+        ttl = host.config.ttl
+        new = replace(new, expires_at=None if ttl is None else now + ttl)
+    with host.store.transaction():
+        new = host.store.save(new)
+        if old.open and (not new.open or new.attempt != old.attempt):
+            replicas = new.replicas if new.attempt == old.attempt else old.replicas
+            attempt = AttemptRecord(
+                number=old.attempt, sizes=old.sizes, reason=old.reason, replicas=replicas
+            )
+            host.store.add_attempt(old.id, attempt)
+        if new.status != old.status or (new.reason and new.reason != old.reason):
+            host.store.add_job_event(new, now, new.status, new.reason, host.actor)
+        if new.problem and not old.problem:
+            host.store.add_job_event(new, now, "problem", new.problem, host.actor)
+    return new
+
+
+class Reconciler:
+    """`watch` is given each handler before it is used, and `changed` each runtime whose
+    admission may now decide differently."""
+
+    def __init__(
+        self, host: Host, watch: Callable[[JobInterface], None], changed: Callable[[str], None]
+    ) -> None:
+        self._host = host
+        self._watch = watch
+        self._changed = changed
+
+    def reconcile(self, job_id: str) -> float | None:
+        """Act until the job is at rest. Returns the seconds after which to look again.
+
+        An exception means that a plugin or the store failed, and the job says so.
+        """
+        job = self._host.store.get(job_id)
+        while job:
+            try:
+                after, seen = self._step(job)
+            except StaleError:
+                job = self._host.store.get(job_id)
+                continue
+            except Exception as error:
+                self.report(job_id, describe(error))
+                raise
+            if after is None:
+                break
+            if (after.status, after.holding) != (job.status, job.holding):
+                self._changed(job.runtime)
+            if _stage(after) == _stage(job):
+                return self._pause(after, seen)
+            job = after
+        return None
+
+    def report(self, job_id: str, problem: str) -> None:
+        with self._host.store.transaction():
+            if job := self._host.store.get(job_id):
+                commit(self._host, job, replace(job, problem=problem))
+
+    def _pause(self, job: JobRecord, seen: AttemptStatus | None) -> float | None:
+        deadline = lifecycle.next_deadline(job, seen)
+        pause = None if deadline is None else max(0.01, deadline - self._host.clock())
+        if job.open and (job.ending or not job.launched):
+            return min(pause or _RETRY_SECONDS, _RETRY_SECONDS)
+        return pause
+
+    def _step(self, job: JobRecord) -> tuple[JobRecord | None, AttemptStatus | None]:
+        host = self._host
+        if job.status.final and job.deleting:
+            remove_job(host, job, keep_output=job.deleting == "keep-output")
+            return None, None
+        advanced = lifecycle.advance(job, host.clock())
+        if advanced is not job or not job.open:
+            return commit(host, job, self._with_shortfall(job, advanced)), None
+        handler = host.handler(job)
+        self._watch(handler)
+        if job.ending:
+            return self._wind_down(job, handler)
+        new, obstacle = job, ""
+        if not job.launched:
+            try:
+                handler.submit(host.attempt(job, host.store.environment(job.id)))
+                new = replace(job, launched=True)
+            except UnavailableError as error:
+                obstacle = str(error)
+            except (Exception, SystemExit) as error:
+                failure = Failure(message=f"could not start: {describe(error)}", fatal=True)
+                return commit(host, job, lifecycle.fail(job, failure, host.clock())), None
+        if new.relabel and new.launched:
+            handler.update(host.attempt(new))
+            new = replace(new, relabel=False)
+        seen = handler.get_status(host.attempt(new))
+        if obstacle and seen.phase == "pending":
+            seen = replace(seen, reason=obstacle)
+        return commit(host, job, lifecycle.observe(new, seen, host.clock())), seen
+
+    def _wind_down(self, job: JobRecord, handler: JobInterface) -> tuple[JobRecord, AttemptStatus]:
+        host = self._host
+        attempt = host.attempt(job)
+        handler.stop(attempt, force=job.wish == "kill")
+        seen = handler.get_status(attempt)
+        if seen.live:
+            return commit(host, job, lifecycle.observe(job, seen, host.clock())), seen
+        handler.delete(attempt)
+        return commit(host, job, lifecycle.close_attempt(job, seen, host.clock())), seen
+
+    def _with_shortfall(self, old: JobRecord, new: JobRecord) -> JobRecord:
+        """A job that timed out in its queue keeps a note of what it lacked."""
+        if old.status != JobStatus.QUEUED or new.status != JobStatus.FAILED or old.wait.note:
+            return new
+        from oarlock._host.shortfall import Shortfalls
+
+        return replace(new, reason=f"{new.reason}; {Shortfalls(self._host).explain(old)}")
+
+
+def _stage(job: JobRecord) -> tuple[object, ...]:
+    """When this changes, there is more to do at once."""
+    return job.attempt, job.open, job.ending, job.wish, job.status.final

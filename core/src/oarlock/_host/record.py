@@ -1,0 +1,143 @@
+"""What the store keeps about a job. A new field needs a default, so that old records load."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from oarlock._model.job import FrameworkVersion, JobStatus, ReplicaState
+from oarlock._model.resources import Resources
+from oarlock._model.spec import JobSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """The plugins that run a job, fixed at submission.
+
+    `options` are the runtime's at that time, for when it leaves the configuration.
+    """
+
+    runtime_type: str
+    options: dict[str, Any]
+    pinned: dict[str, Any]
+    kind: FrameworkVersion
+    gang_scheduler: str
+    replicated: bool
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The decision to end the open attempt, and the job's status once it is gone."""
+
+    then: JobStatus
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """What admission remembers about a blocked job.
+
+    `lacked` holds (queue, resource) pairs, with "" for the runtime itself. `claiming` says that
+    others are making room for it. `unready` says that a policy refused it when it last fitted.
+    """
+
+    overtaken: int = 0
+    lacked: frozenset[tuple[str, str]] = frozenset()
+    claiming: bool = False
+    unready: bool = False
+    note: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRecord:
+    id: str
+    seq: int = 0
+    version: int = 0
+    spec: JobSpec
+    binding: Binding
+    user: str = ""
+    git_commit: str | None = None
+    # Relative to the job's folder if it is inside it, so that a home can be moved.
+    output_dir: str | None = None
+
+    status: JobStatus = JobStatus.QUEUED
+    reason: str = ""
+    # Why the host cannot act on the job just now.
+    problem: str = ""
+    wait: Wait = field(default_factory=Wait)
+
+    # Stored wishes
+    wish: Literal["stop", "kill", "suspend"] | None = None
+    deleting: Literal["all", "keep-output"] | None = None
+    relabel: bool = False
+    target: int | None = None
+    rescale: bool = False
+
+    # The latest attempt. It is open from admission until it is seen gone.
+    attempt: int = 0
+    open: bool = False
+    launched: bool = False
+    ending: Ending | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
+    next_sizes: dict[str, int] | None = None
+    replicas: tuple[ReplicaState, ...] = ()
+    retries: dict[str, int] = field(default_factory=dict)
+
+    submitted_at: float
+    waiting_since: float
+    first_started_at: float | None = None
+    started_at: float | None = None
+    running_at: float | None = None
+    failing_since: float | None = None
+    not_before: float = 0.0
+    ran_for: float = 0.0
+    finished_at: float | None = None
+    expires_at: float | None = None
+
+    @property
+    def runtime(self) -> str:
+        return self.spec.runtime or ""
+
+    @property
+    def queue(self) -> str:
+        return self.spec.queue or ""
+
+    @property
+    def holding(self) -> bool:
+        """Whether it counts against its queue. It keeps its room between restarts."""
+        return self.open or self.status == JobStatus.RESTARTING
+
+    @property
+    def active(self) -> bool:
+        """Whether it needs a driver."""
+        if self.status == JobStatus.SUSPENDED:
+            return self.wish is not None
+        return not self.status.final or self.deleting is not None
+
+    def sizes_with(self, elastic_size: int | None = None) -> dict[str, int]:
+        """Every role's size; the elastic one as given, else its smallest."""
+        return {
+            name: (elastic_size or role.bounds[0]) if role.elastic else role.replicas
+            for name, role in self.spec.roles.items()
+        }
+
+    def demand(self, sizes: Mapping[str, int]) -> Resources:
+        roles = self.spec.roles
+        return sum((roles[name].resources * size for name, size in sizes.items()), Resources())
+
+    def held_sizes(self) -> dict[str, int]:
+        """While it is resized, it holds room for both the old gang and the new."""
+        later = self.next_sizes or {}
+        return {name: max(size, later.get(name, 0)) for name, size in self.sizes.items()}
+
+    def held(self) -> Resources:
+        return self.demand(self.held_sizes()) if self.holding else Resources()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptRecord:
+    """An attempt that is over."""
+
+    number: int
+    sizes: dict[str, int]
+    reason: str
+    replicas: tuple[ReplicaState, ...]

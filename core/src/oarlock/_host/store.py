@@ -1,0 +1,228 @@
+"""Jobs, attempts and events in the database: the truth about intent."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import fields, replace
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from oarlock._host.database import Database
+from oarlock._host.record import AttemptRecord, JobRecord
+from oarlock._model.errors import NotFoundError, quote
+from oarlock._model.job import Event, JobStatus
+
+_EVENT_COLUMNS = [field.name for field in fields(Event)]
+
+
+@cache
+def _jobs() -> TypeAdapter[JobRecord]:
+    return TypeAdapter(JobRecord)
+
+
+@cache
+def _attempts() -> TypeAdapter[AttemptRecord]:
+    return TypeAdapter(AttemptRecord)
+
+
+class StaleError(Exception):
+    """What a decision was based on has changed; read again and decide again."""
+
+
+class Store(Database):
+    # Facts about the home
+
+    def get_meta(self, key: str) -> Any:
+        rows = self.query("SELECT value FROM meta WHERE key = ?", key)
+        return json.loads(rows[0][0]) if rows else None
+
+    def set_meta(self, key: str, value: object) -> None:
+        if self.get_meta(key) != value:
+            self.query("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
+
+    # Jobs
+
+    def insert(self, job: JobRecord, environment: Mapping[str, str]) -> JobRecord:
+        with self.transaction():
+            job = replace(job, seq=self.query("SELECT ifnull(max(seq), 0) + 1 FROM jobs")[0][0])
+            values = (job.seq, job.id, job.spec.name, job.runtime, *_changing_columns(job))
+            self.query(f"INSERT INTO jobs VALUES ({', '.join('?' * len(values))})", *values)
+            variables = json.dumps(dict(environment))
+            self.query("INSERT INTO environments VALUES (?, ?)", job.id, variables)
+        return job
+
+    def save(self, job: JobRecord) -> JobRecord:
+        """Write a changed record, unless someone else has changed it since it was read."""
+        with self.transaction():
+            if self.version(job.id) != job.version:
+                raise StaleError(job.id)
+            job = replace(job, version=job.version + 1)
+            self.query(
+                """UPDATE jobs SET queue = ?, status = ?, priority = ?, live = ?, active = ?,
+                held = ?, expires_at = ?, version = ?, record = ? WHERE seq = ?""",
+                *_changing_columns(job),
+                job.seq,
+            )
+            if job.status.final:
+                self.query("DELETE FROM environments WHERE job = ?", job.id)
+        return job
+
+    def remove(self, job_id: str) -> None:
+        with self.transaction():
+            self.query("DELETE FROM jobs WHERE id = ?", job_id)
+            for table in ("environments", "attempts", "events"):
+                self.query(f"DELETE FROM {table} WHERE job = ?", job_id)
+
+    def version(self, job_id: str) -> int | None:
+        rows = self.query("SELECT version FROM jobs WHERE id = ?", job_id)
+        return rows[0][0] if rows else None
+
+    def get(self, job_id: str) -> JobRecord | None:
+        return next(iter(self._select("id = ?", job_id)), None)
+
+    def find(self, id_or_name: str) -> JobRecord:
+        """The job with that id, else the newest with that name."""
+        key = id_or_name.encode(errors="replace").decode()
+        found = self._select("id = ?", key) or self._select(
+            "name = ? ORDER BY seq DESC LIMIT 1", key
+        )
+        if not found:
+            raise NotFoundError(f"no job has the id or name {quote(key)}; see `oarlock list`")
+        return found[0]
+
+    def page(
+        self,
+        *,
+        statuses: Collection[JobStatus] = (),
+        queue: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> list[JobRecord]:
+        """Newest first."""
+        where = ["seq < ?"]
+        values: list[object] = [before or 1 << 62]
+        if queue is not None:
+            where.append("queue = ?")
+            values.append(queue)
+        for label in (labels or {}).items():
+            where.append(
+                "EXISTS (SELECT 1 FROM json_each(record, '$.spec.labels')"
+                " WHERE key = ? AND value = ?)"
+            )
+            values += label
+        most = -1 if limit is None else limit
+        # One short index scan per status; `status IN (...)` would sort every match.
+        matches = f"SELECT seq, record FROM jobs WHERE {' AND '.join(where)}"
+        newest = "ORDER BY seq DESC LIMIT ?"
+        with self.transaction(write=False):
+            if statuses:
+                sql = f"{matches} AND status = ? {newest}"
+                rows = [row for one in set(statuses) for row in self.query(sql, *values, one, most)]
+            else:
+                rows = self.query(f"{matches} {newest}", *values, most)
+        return [_jobs().validate_json(record) for _, record in sorted(rows, reverse=True)[:limit]]
+
+    def active_ids(self, *, queued: bool = True) -> list[str]:
+        where = "active" if queued else "active AND status != 'queued'"
+        return [
+            row[0]
+            for row in self.query(f"SELECT id FROM jobs INDEXED BY jobs_active WHERE {where}")
+        ]
+
+    def active_versions(self, runtime: str) -> list[tuple[str, int]]:
+        return self.query("SELECT id, version FROM jobs WHERE active AND runtime = ?", runtime)
+
+    def active_runtimes(self) -> list[str]:
+        sql = "SELECT DISTINCT runtime FROM jobs INDEXED BY jobs_active WHERE active"
+        return [row[0] for row in self.query(sql)]
+
+    def is_active(self, job_id: str) -> bool:
+        return bool(self.query("SELECT 1 FROM jobs WHERE id = ? AND active", job_id))
+
+    def any_active(self) -> bool:
+        return bool(self.query("SELECT 1 FROM jobs INDEXED BY jobs_active WHERE active LIMIT 1"))
+
+    def line(self, runtime: str, queue: str) -> list[int]:
+        """The `seq` of each queued job of a queue, next first."""
+        rows = self.query(
+            """SELECT seq FROM jobs WHERE live AND runtime = ? AND queue = ? AND status = 'queued'
+            ORDER BY priority DESC, seq""",
+            runtime,
+            queue,
+        )
+        return [row[0] for row in rows]
+
+    def expired(self, now: float) -> list[JobRecord]:
+        return self._select("expires_at IS NOT NULL AND expires_at <= ?", now)
+
+    def environment(self, job_id: str) -> dict[str, str]:
+        rows = self.query("SELECT variables FROM environments WHERE job = ?", job_id)
+        return json.loads(rows[0][0]) if rows else {}
+
+    def _select(self, where: str, *values: object) -> list[JobRecord]:
+        rows = self.query(f"SELECT record FROM jobs WHERE {where}", *values)
+        return [_jobs().validate_json(row[0]) for row in rows]
+
+    # Attempts that are over
+
+    def add_attempt(self, job_id: str, attempt: AttemptRecord) -> None:
+        record = _attempts().dump_json(attempt).decode()
+        self.query("INSERT INTO attempts VALUES (?, ?, ?)", job_id, attempt.number, record)
+
+    def attempt(self, job_id: str, number: int) -> AttemptRecord | None:
+        rows = self.query(
+            "SELECT record FROM attempts WHERE job = ? AND number = ?", job_id, number
+        )
+        return _attempts().validate_json(rows[0][0]) if rows else None
+
+    # Events
+
+    def add_event(self, event: Event) -> None:
+        values = [getattr(event, column) for column in _EVENT_COLUMNS[1:]]
+        self.query(f"INSERT INTO events VALUES (NULL{', ?' * len(values)})", *values)
+
+    def add_job_event(
+        self, job: JobRecord, time: float, kind: str, message: str, actor: str = ""
+    ) -> None:
+        self.add_event(
+            Event(
+                time=time,
+                type=kind,
+                message=message,
+                job=job.id,
+                attempt=job.attempt,
+                runtime=job.runtime,
+                queue=job.queue,
+                actor=actor,
+            )
+        )
+
+    def events(self, *, job: str | None = None, after: int = 0, limit: int = -1) -> list[Event]:
+        where, values = ("job = ? AND ", [job]) if job else ("", [])
+        sql = f"SELECT * FROM events WHERE {where}id > ? ORDER BY id LIMIT ?"
+        rows = self.query(sql, *values, after, limit)
+        return [Event(**dict(zip(_EVENT_COLUMNS, row, strict=True))) for row in rows]
+
+    def first_active_event_id(self) -> int:
+        """Where the history of the jobs that need a driver begins."""
+        sql = "SELECT min(id) FROM events WHERE job IN (SELECT id FROM jobs WHERE active)"
+        return int(self.query(sql)[0][0] or self.last_event_id() + 1)
+
+    def last_event_id(self) -> int:
+        return int(self.query("SELECT ifnull(max(id), 0) FROM events")[0][0])
+
+
+def _changing_columns(job: JobRecord) -> tuple[object, ...]:
+    return (
+        job.queue,
+        str(job.status),
+        job.spec.priority,
+        not job.status.final,
+        job.active,
+        json.dumps(dict(job.held().milli)) if job.holding else None,
+        job.expires_at,
+        job.version,
+        _jobs().dump_json(job).decode(),
+    )

@@ -1,0 +1,242 @@
+"""Checks a job against the installed plugins and the queues, and stores it."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from oarlock._contracts.plugin import Plugin
+from oarlock._contracts.replicated import ReplicatedJob
+from oarlock._contracts.runtime import Manifest, RuntimeClient
+from oarlock._host.host import Host
+from oarlock._host.record import Binding, JobRecord
+from oarlock._host.shortfall import never_fits
+from oarlock._model.errors import InputError, OarlockError, describe
+from oarlock._model.job import JobStatus
+from oarlock._model.options import Options, as_text, parse_options
+from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo
+from oarlock._model.spec import JobSpec
+
+_ID_LETTERS = "bcdfghjklmnpqrstvwxz23456789"
+
+
+class Submission:
+    """A job that has passed every check.
+
+    An `offline` one asks the runtime nothing and cannot be stored. What depends on this home's
+    queues or capacity is then only a warning: the file itself is sound.
+    """
+
+    def __init__(
+        self, host: Host, spec: JobSpec, warn: Callable[[str], None], source: str, *, offline: bool
+    ) -> None:
+        self._source = source
+        self._host = host
+        self._warn = warn
+        self._offline = offline
+        queue = self._find_queue(spec)
+        runtime = self._runtime = host.runtime(queue.runtime)
+        self._check_options(spec)
+        for name in host.config.policies.keys() - host.registry.policies.keys():
+            warn(f"policy {name} is not applied: its plugin did not load; see `oarlock plugins`")
+        spec = spec.model_copy(
+            update={
+                "runtime": queue.runtime,
+                "queue": queue.name,
+                "working_dir": as_text(os.path.abspath(spec.working_dir or ".")),
+                "snapshot": runtime.ships_code if spec.snapshot is None else spec.snapshot,
+            }
+        )
+        self.shell_env = dict(os.environ) if runtime.inherits_environment else {}
+        now = host.clock()
+        self.job = JobRecord(
+            id=_new_id(spec.name),
+            spec=spec,
+            binding=self._bind(spec, runtime),
+            user=host.actor,
+            status=JobStatus.SUSPENDED if spec.suspend else JobStatus.QUEUED,
+            submitted_at=now,
+            waiting_since=now,
+        )
+        self.rendered = self._prepare()
+        try:
+            check_queue(self.job, queue, runtime)
+        except InputError as error:
+            self._refuse_unless_offline(error)
+
+    def _refuse_unless_offline(self, error: InputError) -> None:
+        if not self._offline:
+            raise error
+        self._warn(f"it could not be submitted here: {error}")
+
+    def _find_queue(self, spec: JobSpec) -> QueueInfo:
+        config, name = self._host.config, spec.queue or DEFAULT_QUEUE
+        runtime = spec.runtime or config.default_runtime
+        config.check_runtime(runtime, "runtime")
+        try:
+            queue = self._host.queues.find(name, runtime, "queue")
+        except InputError as error:
+            self._refuse_unless_offline(error)
+            return QueueInfo(name=name, runtime=runtime)
+        if spec.runtime and queue.runtime != runtime:
+            message = f"{name} is a queue of runtime {queue.runtime}, not of {runtime}; change one"
+            raise InputError(message, field="queue")
+        return queue
+
+    def _check_options(self, spec: JobSpec) -> None:
+        classes = [*self._host.registry.classes()]
+        tables = [("options", "job_options_model", spec.options)] + [
+            (f"roles.{name}.options", "role_options_model", role.options)
+            for name, role in spec.roles.items()
+        ]
+        for where, attribute, options in tables:
+            for name, table in options.items():
+                models = [getattr(cls, attribute) for cls in classes if cls.name == name]
+                if not models:
+                    takers = [cls.name for cls in classes if _takes(cls, attribute)]
+                    raise self._host.registry.missing("plugin", name, takers, f"{where}.{name}")
+                for model in [model for model in models if model is not Options] or [Options]:
+                    parse_options(model, table, f"{where}.{name}")
+
+    def _bind(self, spec: JobSpec, runtime: RuntimeClient) -> Binding:
+        registry, entry = self._host.registry, self._host.config.runtimes[runtime.context.name]
+        single = sum(role.bounds[1] for role in spec.roles.values()) == 1
+        kind = runtime.job_framework_version("single" if single else "distributed", spec.framework)
+        cls = registry.jobs.get(runtime.name, kind)
+        if cls is None:
+            installed = [plugin.framework for plugin in registry.jobs.list(runtime.name).values()]
+            raise registry.missing("framework", spec.framework, installed, "framework")
+        return Binding(
+            runtime_type=runtime.name,
+            options=entry.model_dump(mode="json", include=set(entry.model_extra or ())),
+            pinned={} if self._offline else runtime.pinned_options(),
+            kind=kind,
+            gang_scheduler=self._choose_gang(runtime, entry.gang_scheduler),
+            replicated=issubclass(cls, ReplicatedJob),
+        )
+
+    def _choose_gang(self, runtime: RuntimeClient, chosen: str | None) -> str:
+        installed = self._host.registry.gang_schedulers
+        defaults = [name for name in runtime.gang_schedulers if name in installed]
+        *preferred, last = [chosen] if chosen else defaults or ["none"]
+        for name in preferred:
+            try:
+                return self._checked_gang(runtime, name)
+            except InputError as error:
+                self._warn(f"not using the gang scheduler {name}: {error}")
+        return self._checked_gang(runtime, last)
+
+    def _checked_gang(self, runtime: RuntimeClient, name: str) -> str:
+        gang = self._host.gang(runtime, name)
+        if not self._offline:
+            gang.check()
+        return name
+
+    def _prepare(self) -> Sequence[Manifest]:
+        """Have the plugins add their defaults, and render a first attempt to find its faults."""
+        host, job = self._host, self.job
+        handler = host.handler(job)
+        try:
+            job = replace(job, spec=handler.prepare(job.spec))
+            for warning in self._runtime.validate(job.spec):
+                self._warn(warning)
+            role = job.spec.elastic_role
+            sizes = job.sizes_with(job.spec.roles[role].replicas if role else None)
+            output = self._runtime.output_dir(host.attempt(job))
+            folder = host.home.job_folder(job.id)
+            if output and Path(output).is_relative_to(folder):
+                output = str(Path(output).relative_to(folder))
+            self.job = job = replace(job, output_dir=output)
+            return handler.render(
+                host.attempt(replace(job, attempt=1, sizes=sizes), self.shell_env)
+            )
+        except OarlockError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise OarlockError(f"the {handler.name} plugin failed: {describe(error)}") from error
+
+    def stage(self, commit: str | None) -> None:
+        """Write the job's files."""
+        host, job = self._host, self.job
+        self.job = replace(job, git_commit=commit)
+        host.home.job_folder(job.id).mkdir(parents=True)
+        if job.spec.snapshot:
+            from oarlock._files.snapshot import pack
+
+            root, limit = Path(job.spec.working_dir or "."), self._runtime.snapshot_limit()
+            try:
+                if not root.is_dir():
+                    raise InputError(f"{root} is not a folder", field="working_dir")
+                pack(root, host.home.snapshot(job.id), limit, exclude=host.home.root)
+            except InputError as error:
+                error.source = self._source
+                raise
+
+    def unstage(self) -> None:
+        """Remove those files, unless the job was stored after all."""
+        with contextlib.suppress(OarlockError):
+            if self._host.store.version(self.job.id) is None:
+                shutil.rmtree(self._host.home.job_folder(self.job.id), ignore_errors=True)
+
+    def insert(self) -> JobRecord:
+        """Store the job, inside the caller's transaction."""
+        host, runtime = self._host, self._runtime
+        check_queue(self.job, host.queues.find(self.job.queue, self.job.runtime, "queue"), runtime)
+        job = host.store.insert(self.job, self.shell_env)
+        host.store.add_job_event(job, job.submitted_at, job.status, "submitted", host.actor)
+        capacity = runtime.capacity()
+        milli = None if capacity is None else dict(capacity.milli)
+        host.store.set_meta(f"capacity:{job.runtime}", milli)
+        return job
+
+
+def check_queue(job: JobRecord, queue: QueueInfo, runtime: RuntimeClient) -> None:
+    """Refuse a queue that is closed, or in which the job could never run."""
+    if queue.state != "open":
+        fix = queue.reason or f"choose another, or run `oarlock queue open {queue.name}`"
+        raise InputError(f"{queue.name} is closed; {fix}", field="queue")
+    if why := never_fits(job.demand(job.sizes_with()), queue, runtime.capacity()):
+        asking = [name for name, role in job.spec.roles.items() if role.resources]
+        message = f"the job can never fit: it {why}; ask for less, or raise the limit"
+        field = f"roles.{asking[0]}.resources" if len(asking) == 1 else "roles"
+        raise InputError(message, field=field)
+
+
+def launch_request(host: Host) -> dict[str, Any]:
+    """How to start a driver that has this process's plugins."""
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return {
+        "python": sys.executable,
+        "python_path": os.pathsep.join(os.path.abspath(path) for path in paths if path),
+        "plugins": [f"{p.name} {p.version}" for p in host.registry.plugins if not p.error],
+    }
+
+
+def git_commit(folder: str) -> str | None:
+    """The commit that `folder` is checked out at, if any."""
+    path = Path(folder)
+    if not any((parent / ".git").exists() for parent in (path, *path.parents)):
+        return None
+    command = ["git", "-C", folder, "rev-parse", "--verify", "--quiet", "HEAD"]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return result.stdout.strip() or None
+
+
+def _takes(cls: type[Plugin], attribute: str) -> bool:
+    return getattr(cls, attribute) is not Options
+
+
+def _new_id(name: str) -> str:
+    """A DNS label, short enough to be part of other names."""
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[:16].rstrip("-")
+    suffix = "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in os.urandom(7))
+    return f"{stem or 'job'}-{suffix}"

@@ -1,0 +1,140 @@
+"""The base of every table that people write, its field types, and its error messages."""
+
+import datetime
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from oarlock._model.duration import format_duration, parse_duration
+from oarlock._model.errors import InputError, quote, suggest
+from oarlock._model.quantity import format_milli, parse_quantity
+
+
+class WrittenFloat(float):
+    """A float that prints as it was typed, so `3.10` and `1e-4` reach a program unchanged."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text.replace("_", "")
+        return number
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def as_text(value: object) -> str:
+    """A scalar as the string that its author meant."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if not isinstance(value, str | int | float):
+        found = "nothing" if value is None else quote(value)
+        raise InputError(f'expected text, found {found}; write "" for an empty value')
+    text = str(value)
+    if "\0" in text:
+        raise InputError("holds a NUL character, which no program can receive; remove it")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{quote(text)} is not valid UTF-8; rename or retype it") from None
+    return text
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise InputError(f"expected a whole number, found {as_text(value)}")
+    return value
+
+
+def _size(value: object) -> int:
+    size = parse_quantity(value)
+    if size < 1:
+        raise InputError(f"{quote(value)} is less than a byte; write a size like 100Mi")
+    return int(size)
+
+
+_SCALAR = WithJsonSchema({"type": ["string", "number"]})
+Text = Annotated[
+    str, BeforeValidator(as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
+]
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), PlainSerializer(format_duration), _SCALAR
+]
+Size = Annotated[
+    int,
+    BeforeValidator(_size),
+    PlainSerializer(lambda size: format_milli(size * 1000, size=True)),
+    _SCALAR,
+]
+
+
+class Options(BaseModel):
+    """A frozen pydantic model that refuses an unknown key and suggests the nearest one."""
+
+    # Built on first use, so a model that a command does not need costs it nothing.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: object) -> object:
+        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            for key in data:
+                if key not in known:
+                    hint = suggest(str(key), known, "keys")
+                    raise InputError(f"unknown key; {hint}", field=field_path([key]))
+        return data
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_MOST_ERRORS = 5
+
+
+def parse_options(model: type[_Model], data: object, field: str = "") -> _Model:
+    """Validate `data`, which stands at `field` of its file, or raise an `InputError`."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first, *rest = (_explain(details, field) for details in error.errors()[:_MOST_ERRORS])
+        message = "\n  also ".join([first.message, *map(str, rest)])
+        raise InputError(message, field=first.field) from None
+
+
+def field_path(parts: Iterable[object]) -> str:
+    """Keys as a dotted path, with odd ones quoted."""
+    texts = (str(part) for part in parts)
+    return ".".join(t if t.isprintable() and 0 < len(t) <= 80 else quote(t) for t in texts)
+
+
+def _explain(details: ErrorDetails, prefix: str) -> InputError:
+    path = [prefix, field_path(part for part in details["loc"] if part != "[key]")]
+    context: Mapping[str, Any] = details.get("ctx", {})
+    cause = context.get("error")
+    if isinstance(cause, InputError):
+        path.append(cause.field)
+        message = cause.message
+    elif cause is not None:
+        message = str(cause)
+    elif details["type"] == "missing":
+        message = "is required; add it"
+    elif details["type"] in ("model_type", "dict_type"):
+        message = f"expected a table of keys and values, found {quote(details['input'])}"
+    elif details["type"] in ("tuple_type", "list_type"):
+        message = f"expected a list, found {quote(details['input'])}"
+    else:
+        message = f"{details['msg'].removeprefix('Input ')}; found {quote(details['input'])}"
+    return InputError(message, field=".".join(filter(None, path)))

@@ -1,0 +1,87 @@
+"""Replicas with their addresses, and the runtime-neutral pod that runs each one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+from oarlock._model.job import Job
+from oarlock._model.resources import Resources
+from oarlock._model.spec import RoleSpec
+
+
+class Address(NamedTuple):
+    """Where a runtime will put a replica: a host that its peers can reach, and its ports."""
+
+    host: str
+    ports: Mapping[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replica:
+    """A member of the gang. `rank` counts replicas through the roles, in declared order."""
+
+    role: str
+    index: int
+    rank: int
+    host: str
+    ports: Mapping[str, int]
+    job: Job = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    @property
+    def spec(self) -> RoleSpec:
+        return self.job.spec.roles[self.role]
+
+    def address(self, port: str | None = None) -> str:
+        """`host:number` of the named port, by default the first."""
+        return f"{self.host}:{self.ports[port or next(iter(self.ports))]}"
+
+
+Peers: TypeAlias = Mapping[str, Sequence[Replica]]
+"""The whole gang by role. A declared role that the job leaves out has no replicas."""
+
+
+class Endpoint(NamedTuple):
+    """A port that must accept connections before a replica starts."""
+
+    replica: str
+    host: str
+    port: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pod:
+    """What a runtime starts for one replica.
+
+    `env` overrides an inherited environment; `default_env` only fills its gaps.
+    An empty `command` means the image's own. `node`, if set, is where it must run.
+    """
+
+    role: str
+    index: int
+    command: tuple[str, ...]
+    env: Mapping[str, str]
+    default_env: Mapping[str, str] = field(default_factory=dict)
+    resources: Resources = field(default_factory=Resources)
+    image: str | None = None
+    ports: Mapping[str, int] = field(default_factory=dict)
+    wait_for: tuple[Endpoint, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    scheduler_name: str | None = None
+    node: str | None = None
+    owner_references: tuple[Mapping[str, Any], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    def append_owner_reference(self, owner: Mapping[str, Any]) -> "Pod":
+        """A copy that also has this owner, unless it has it already."""
+        keys = ("apiVersion", "kind", "uid")
+        if any(all(old.get(k) == owner.get(k) for k in keys) for old in self.owner_references):
+            return self
+        return replace(self, owner_references=(*self.owner_references, owner))

@@ -1,0 +1,84 @@
+"""Queues, and the nodes whose capacity they share."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import Field, model_validator
+
+from oarlock._model.errors import InputError, quote
+from oarlock._model.options import Integer, Options, Text
+from oarlock._model.resources import Resources, format_amount
+
+DEFAULT_QUEUE = "default"
+QueueState: TypeAlias = Literal["open", "closing", "closed", "unavailable"]
+
+
+def check_name(name: str, where: str) -> None:
+    """Queue and runtime names also name files and cluster objects."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        rule = "up to 63 letters, digits, dots, - and _"
+        raise InputError(f"{quote(name)} is not a valid name; use {rule}", field=where)
+
+
+class QueueSpec(Options):
+    """A queue's settings."""
+
+    runtime: Text | None = Field(default=None, description="Default: the default runtime.")
+    max: Resources = Field(default_factory=Resources, description="The ceiling.")
+    min: Resources = Field(default_factory=Resources, description="Guaranteed; lent while idle.")
+    weight: Annotated[Integer, Field(ge=1, le=65535)] = Field(
+        default=1, description="Its fair share, relative to other queues."
+    )
+    preemption: bool = Field(default=False, description="Whether its jobs may evict others.")
+
+    @model_validator(mode="after")
+    def _check_min(self) -> Self:
+        for name, least in self.min.milli.items():
+            most = self.max.milli.get(name, least)
+            if least > most:
+                amounts = f"{format_amount(name, least)} is above max ({format_amount(name, most)})"
+                raise InputError(f"{amounts}; lower it or raise max", field=f"min.{name}")
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueInfo:
+    """A queue. `used`, `running` and `waiting` are derived from its jobs when it is read."""
+
+    name: str
+    runtime: str
+    state: QueueState = "open"
+    max: Resources = field(default_factory=Resources)
+    min: Resources = field(default_factory=Resources)
+    weight: int = 1
+    preemption: bool = False
+    source: Literal["default", "config", "command"] = "command"
+    reason: str = ""
+    used: Resources = field(default_factory=Resources)
+    running: int = 0
+    waiting: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeQuota:
+    name: str
+    total: Resources
+    idle: Resources
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class QuotaSummary:
+    """The nodes that can take replicas now."""
+
+    nodes: tuple[NodeQuota, ...]
+
+    @property
+    def total(self) -> Resources:
+        return sum((node.total for node in self.nodes), Resources())
+
+    @property
+    def idle(self) -> Resources:
+        return sum((node.idle for node in self.nodes), Resources())

@@ -1,0 +1,176 @@
+"""What a job file says."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from oarlock._model.errors import InputError, quote, suggest
+from oarlock._model.options import Duration, Integer, Options, Text, as_text
+from oarlock._model.resources import Resources
+
+# A role's peer list must fit one environment variable, which Linux caps at 128 KiB.
+MAX_REPLICAS = 2048
+PRIORITIES = {"very-low": -200, "low": -100, "normal": 0, "high": 100, "very-high": 200}
+
+
+def parse_priority(value: object) -> int:
+    text = as_text(value).strip()
+    if re.fullmatch(r"[+-]?[0-9]{1,10}", text):
+        return int(text)
+    name = text.lower().replace("_", "-")
+    if name not in PRIORITIES:
+        hint = suggest(name, PRIORITIES, "names")
+        raise InputError(f"{quote(value)} is not a whole number of up to 10 digits; {hint}")
+    return PRIORITIES[name]
+
+
+def _command(value: object) -> str | tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        words = tuple(as_text(word) for word in value)
+        if words and words[0]:
+            return words
+    elif isinstance(value, str | bool) and as_text(value).strip():
+        return as_text(value)
+    raise InputError(f'expected a string or list such as "python train.py", found {quote(value)}')
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if not re.fullmatch(pattern, name):
+            raise InputError(f"{quote(name)} is not a valid name; use {rule}")
+        return name
+
+    return AfterValidator(check)
+
+
+def _title(name: str) -> str:
+    if not name.strip() or len(name) > 253 or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+        raise InputError(f"{quote(name)} is not a name; use 1 to 253 printable characters")
+    return name
+
+
+def _positive(seconds: float) -> float:
+    if seconds <= 0:
+        raise InputError("must be longer than 0; leave it out for no limit")
+    return seconds
+
+
+_LOWER = "lower-case letters, digits, - and _, starting with a letter"
+Name = Annotated[str, _matching(r"[a-z][a-z0-9_-]{0,30}", f"up to 31 {_LOWER}")]
+_Variable = Annotated[str, _matching(r"[^=\s\x00-\x1f\ud800-\udfff]+", "no spaces and no =")]
+_Title = Annotated[Text, AfterValidator(_title)]
+_Limit = Annotated[Duration, AfterValidator(_positive)]
+_Replicas = Annotated[Integer, Field(ge=1, le=MAX_REPLICAS)]
+_Retries = Annotated[Integer, Field(ge=0, le=1_000_000)]
+_Priority = Annotated[
+    int,
+    BeforeValidator(parse_priority),
+    WithJsonSchema({"anyOf": [{"type": "integer"}, {"enum": list(PRIORITIES)}]}),
+]
+_Command = Annotated[
+    str | tuple[str, ...],
+    BeforeValidator(_command, json_schema_input_type=str | list[Text]),
+]
+
+
+class RoleSpec(Options):
+    """A group of identical replicas."""
+
+    command: _Command | None = Field(
+        default=None, description="A string goes to the shell; a list is run as it is."
+    )
+    replicas: _Replicas = Field(default=1, description="The starting size.")
+    min_replicas: _Replicas | None = Field(default=None, description="Elastic: the smallest size.")
+    max_replicas: _Replicas | None = Field(default=None, description="Elastic: the largest size.")
+    processes: Annotated[Integer, Field(ge=1, le=1024)] = Field(
+        default=1, description="Processes per replica, where the framework can start several."
+    )
+    resources: Resources = Field(default_factory=Resources, description="Per replica.")
+    env: dict[_Variable, Text] = Field(default_factory=dict)
+    image: Text | None = None
+    service: bool = Field(default=False, description="Serves the others, and is stopped with them.")
+    ports: tuple[Name, ...] = Field(default=(), max_length=16, description="Ports to allot.")
+    start_after: tuple[Name, ...] = Field(default=(), description="Roles whose ports open first.")
+    options: dict[str, dict[str, Any]] = Field(default_factory=dict, description="By plugin.")
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The smallest and the largest size."""
+        return self.min_replicas or self.replicas, self.max_replicas or self.replicas
+
+    @property
+    def elastic(self) -> bool:
+        low, high = self.bounds
+        return low < high
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_at_the_minimum(cls, data: object) -> object:
+        if isinstance(data, dict) and "replicas" not in data and data.get("min_replicas"):
+            return {**data, "replicas": data["min_replicas"]}
+        return data
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        low, high = self.bounds
+        if low > self.replicas:
+            message = f"{low} is above replicas ({self.replicas}); lower it or raise replicas"
+            raise InputError(message, field="min_replicas")
+        if high < self.replicas:
+            message = f"{high} is below replicas ({self.replicas}); raise it or lower replicas"
+            raise InputError(message, field="max_replicas")
+        return self
+
+
+class JobSpec(Options):
+    """A job file. Only `roles` is required."""
+
+    name: _Title = "job"
+    framework: Text = "command"
+    runtime: Text | None = Field(default=None, description="Default: the queue's runtime.")
+    queue: Text | None = Field(default=None, description="Default: the runtime's default queue.")
+    priority: _Priority = Field(default=0, description="Higher goes first.")
+    max_restarts: _Retries = Field(default=0, description="Whole-gang restarts after a failure.")
+    max_disruptions: _Retries = Field(default=3, description="Restarts after eviction or loss.")
+    restart_backoff: Duration = Field(default=1.0, description="The first pause; it doubles.")
+    fatal_exit_codes: tuple[Annotated[Integer, Field(ge=1, le=255)], ...] = Field(
+        default=(), description="Exit codes that are never retried."
+    )
+    timeout: _Limit | None = Field(default=None, description="Running time, over all attempts.")
+    pending_timeout: _Limit | None = Field(default=None, description="Time spent waiting to run.")
+    stall_timeout: _Limit | None = Field(default=None, description="Time without any output.")
+    grace_period: Duration = Field(default=10.0, description="From TERM to KILL.")
+    ttl: Duration | None = Field(default=None, description="How long to keep it once finished.")
+    suspend: bool = Field(default=False, description="Submit it suspended.")
+    image: Text | None = None
+    working_dir: Text | None = Field(default=None, description="Default: the job file's folder.")
+    snapshot: bool | None = Field(default=None, description="Freeze the working directory.")
+    env: dict[_Variable, Text] = Field(default_factory=dict)
+    labels: dict[_Title, Text] = Field(default_factory=dict)
+    annotations: dict[_Title, Text] = Field(default_factory=dict)
+    options: dict[str, dict[str, Any]] = Field(default_factory=dict, description="By plugin.")
+    roles: dict[Name, RoleSpec]
+
+    @property
+    def elastic_role(self) -> str | None:
+        return next((name for name, role in self.roles.items() if role.elastic), None)
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        if not self.roles:
+            raise InputError("is empty; add a role such as [roles.worker]", field="roles")
+        total = sum(role.bounds[1] for role in self.roles.values())
+        if total > MAX_REPLICAS:
+            raise InputError(f"{total} replicas in all; the limit is {MAX_REPLICAS}", field="roles")
+        elastic = [name for name, role in self.roles.items() if role.elastic]
+        if len(elastic) > 1:
+            message = f"only one role can be elastic, and {elastic[0]} already is"
+            raise InputError(message, field=f"roles.{elastic[1]}.max_replicas")
+        return self

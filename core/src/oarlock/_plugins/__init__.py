@@ -1,0 +1,1 @@
+"""Finding installed plugins, and keeping what they register."""

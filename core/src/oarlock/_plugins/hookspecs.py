@@ -1,0 +1,78 @@
+"""The hooks. All but the last only register classes; the configuration chooses among them.
+
+A registering hook is called once in each process that needs plugins. If it raises, its whole
+plugin is disabled and `oarlock plugins` shows why.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import click
+
+    from oarlock._contracts.gang import GangScheduler
+    from oarlock._contracts.job import JobInterface
+    from oarlock._contracts.policy import Policy
+    from oarlock._contracts.queue import QueueInterface
+    from oarlock._contracts.reader import JobReader
+    from oarlock._contracts.runtime import RuntimeClient
+    from oarlock._model.job import Event
+
+hookspec = pluggy.HookspecMarker("oarlock")
+hookimpl = pluggy.HookimplMarker("oarlock")
+
+
+@hookspec
+def oarlock_jobs() -> Sequence[type[JobInterface]]:
+    """Frameworks, each under its `runtime_type` and `framework_version`."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_queues() -> Sequence[type[QueueInterface]]:
+    """Queue plugins, each under its `runtime_type` and `framework_version`."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_gang_schedulers() -> Sequence[type[GangScheduler]]:
+    """Gang schedulers, for a runtime's `gang_scheduler`."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_runtimes() -> Sequence[type[RuntimeClient]]:
+    """Runtimes, for a runtime's `type`."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_policies() -> Sequence[type[Policy]]:
+    """Policies, for `[policies.NAME]`."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_readers() -> Sequence[type[JobReader]]:
+    """Readers of other job-file formats."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_commands() -> Sequence[click.Command]:
+    """Subcommands of `oarlock`. `click.pass_obj` gives them the `Client`."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_job_event(event: Event) -> None:
+    """Observe a job's event, in the driver, after it is committed.
+
+    Events come in order; one may come twice if the driver is killed. An exception is
+    logged, and affects neither the job nor other observers.
+    """
