@@ -1,0 +1,122 @@
+"""Finds why a replica failed, in a log that several ranks and torchrun may share.
+
+Once a process has joined its group, torch labels each line of its fatal traceback with its
+rank. torchrun ends the log with a traceback of its own and a table of exit codes, whose "root
+cause" is only the first exit that it noticed.
+"""
+
+import re
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+LastException: TypeAlias = Callable[[Sequence[str]], str | None]
+
+_TRACEBACK = "Traceback (most recent call last):"
+_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+_LABELLED = re.compile(r"\[rank(\d+)\]: (.*)")
+_TEE_PREFIX = re.compile(r"^\[[A-Za-z_]+\d+\]:")
+# torchrun's own logging, and warnings from C++.
+_CHATTER = re.compile(r"[IWE]\d{4} [\d:.]+ \d+ \S*torch/distributed/|\[[IW]\d{3,4} ")
+_REPORT = "torch.distributed.elastic.multiprocessing.errors.ChildFailedError"
+_EXIT = re.compile(r"rank +: (\d+) \(local_rank: \d+\)\s+exitcode +: (-?\d+) \(pid: (\d+)\)")
+_STOPPED = re.compile(r"Sending process (\d+) closing signal")
+# Only from torch's transports: a script's own ConnectionError is a real failure.
+_ECHO = re.compile(
+    r"(?:RuntimeError|Dist\w+Error|Rendezvous\w*Error|what\(\)|gloo|NCCL).*?"
+    r"(?i:connection (?:reset|closed|refused|was likely closed)|broken pipe|socket closed"
+    r"|failed to recv|connectFullMesh|remote process exited|ncclRemoteError"
+    r"|timed out waiting|collective operation timeout)"
+    r"|RendezvousClosedError|RendezvousConnectionError"
+)
+_MOST_LINES = 2
+_MOST_CHARACTERS = 300
+
+
+def is_echo(error: str) -> bool:
+    """Whether this is what a rank says when another has died or hangs."""
+    return bool(_ECHO.search(error))
+
+
+def find_cause(lines: Sequence[str], last_exception: LastException) -> str | None:
+    """A rank's own exception, else a rank's death without one, else a broken connection."""
+    output, report = _split_report(lines)
+    by_rank, unlabelled = _by_rank(output)
+    raised = {
+        rank: error for rank, own in by_rank.items() if (error := _cause(own, last_exception))
+    }
+    for rank, error in raised.items():
+        if not is_echo(error):
+            return f"{error} (rank {rank})" if report else error
+    other = _cause(unlabelled, last_exception)
+    stopped = set(_STOPPED.findall("\n".join(output)))
+    exits = [
+        (int(rank), int(code))
+        for rank, code, pid in _EXIT.findall("\n".join(report))
+        if int(rank) not in raised and pid not in stopped
+    ]
+    if not exits:
+        return next(iter(raised.values()), other)
+    rank, code = min(exits, key=lambda exit: exit[1] != -signal.SIGKILL)
+    if code > 0 and other:
+        return f"{other} (rank {rank})"
+    ending = f"rank {rank} {_ending(code)}"
+    if code == -signal.SIGKILL:  # it had no last words
+        return ending
+    words = " | ".join(line.strip()[-_MOST_CHARACTERS:] for line in unlabelled[-_MOST_LINES:])
+    return f"{ending}: {words}" if words else ending
+
+
+def _split_report(lines: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """What the ranks printed, and torchrun's closing report if there is one."""
+    ends = [n for n, line in enumerate(lines) if line.startswith(_REPORT)]
+    if not ends:
+        return lines, ()
+    starts = [n for n in range(ends[-1]) if lines[n].endswith(_TRACEBACK)]
+    start = starts[-1] if starts else ends[-1]
+    return lines[:start], lines[start:]
+
+
+def _by_rank(lines: Sequence[str]) -> tuple[dict[int, list[str]], list[str]]:
+    by_rank: dict[int, list[str]] = {}
+    unlabelled = []
+    for line in lines:
+        # A label may follow a progress bar that never ended its line.
+        if labelled := _LABELLED.search(line):
+            by_rank.setdefault(int(labelled[1]), []).append(labelled[2])
+        elif not _CHATTER.search(line):
+            unlabelled.append(_TEE_PREFIX.sub("", line))
+    return by_rank, unlabelled
+
+
+def _cause(lines: Sequence[str], last_exception: LastException) -> str | None:
+    """The exception that ended one process. Clean-up can bury it under another."""
+    chain = [error for block in _last_chain(lines) if (error := last_exception(block))]
+    if not chain:
+        return last_exception(lines)
+    return chain[0] if is_echo(chain[0]) else next(e for e in reversed(chain) if not is_echo(e))
+
+
+def _last_chain(lines: Sequence[str]) -> Iterator[list[str]]:
+    """The last traceback and those chained to it, oldest first, each with a bare heading."""
+    starts = [
+        n
+        for n, (line, following) in enumerate(pairwise(lines))
+        if line.endswith(_TRACEBACK) and following.startswith("  File ")
+    ]
+    first = len(starts) - 1
+    while first > 0 and lines[starts[first] - 1].startswith(_CHAINED):
+        first -= 1
+    for start, end in pairwise([*starts[first:], len(lines)]):
+        body = (line for line in lines[start + 1 : end] if not line.startswith(_CHAINED))
+        yield [_TRACEBACK, *body]
+
+
+def _ending(code: int) -> str:
+    if code > 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
