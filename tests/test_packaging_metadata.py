@@ -1,0 +1,115 @@
+"""The all-in-one build restates its parts' metadata by hand. These fail when the two drift."""
+
+import configparser
+import tomllib
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).resolve().parents[1]
+CORE = ROOT / "core"
+PLUGINS = sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))
+PARTS = [CORE, *PLUGINS]
+
+
+def pyproject(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def project(folder):
+    return pyproject(folder)["project"]
+
+
+def packages(folder):
+    return [
+        folder / p
+        for p in pyproject(folder)["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    ]
+
+
+def third_party(lines):
+    ours = {canonicalize_name(project(part)["name"]) for part in PARTS}
+    return {r for r in map(Requirement, lines) if canonicalize_name(r.name) not in ours}
+
+
+def dependencies(folder):
+    return project(folder).get("dependencies", [])
+
+
+def extras(folder):
+    return project(folder).get("optional-dependencies", {})
+
+
+def entry_points(folder):
+    """Counted, so that two parts with the same entry point do not pass for one."""
+    table = project(folder)
+    groups = {
+        "console_scripts": table.get("scripts", {}),
+        "gui_scripts": table.get("gui-scripts", {}),
+        **table.get("entry-points", {}),
+    }
+    return Counter(
+        (group, *entry) for group, entries in groups.items() for entry in entries.items()
+    )
+
+
+def test_the_root_has_the_dependencies_of_its_parts():
+    wanted = third_party(line for part in PARTS for line in dependencies(part))
+    assert set(map(Requirement, dependencies(ROOT))) == wanted
+
+
+def test_the_root_has_the_extras_of_its_parts():
+    wanted = {}
+    for part in PARTS:
+        for name, lines in extras(part).items():
+            wanted.setdefault(name, set()).update(third_party(lines))
+    assert {name: set(map(Requirement, lines)) for name, lines in extras(ROOT).items()} == wanted
+
+
+def test_the_root_has_the_entry_points_and_scripts_of_its_parts():
+    assert entry_points(ROOT) == sum(map(entry_points, PARTS), Counter())
+
+
+def test_the_root_and_its_parts_ship_every_package_in_the_tree():
+    in_tree = sorted(
+        path.parent
+        for pattern in ("core/src/*/__init__.py", "plugins/*/src/*/__init__.py")
+        for path in ROOT.glob(pattern)
+    )
+    assert sorted(packages(ROOT)) == in_tree
+    assert sorted(package for part in PARTS for package in packages(part)) == in_tree
+
+
+def test_the_core_is_a_local_version_of_the_root():
+    root, core = project(ROOT), project(CORE)
+    assert (core["name"], core["version"]) == (root["name"], f"{root['version']}+core")
+    assert core["requires-python"] == root["requires-python"]
+
+
+@pytest.mark.parametrize("plugin", PLUGINS, ids=lambda folder: folder.name)
+def test_a_plugin_requires_exactly_the_thin_core(plugin):
+    assert Requirement(f"oarlock=={project(CORE)['version']}") in map(
+        Requirement, dependencies(plugin)
+    )
+    for key in ("version", "requires-python"):
+        assert project(plugin)[key] == project(ROOT)[key]
+
+
+@pytest.mark.parametrize(
+    ("section", "key"),
+    [
+        ("importlinter", "root_packages"),
+        ("importlinter:contract:core", "forbidden_modules"),
+        ("importlinter:contract:facade", "source_modules"),
+        ("importlinter:contract:frameworks", "source_modules"),
+        ("importlinter:contract:plugins", "modules"),
+    ],
+)
+def test_the_import_contracts_cover_every_plugin(section, key):
+    contracts = configparser.ConfigParser()
+    contracts.read(ROOT / ".importlinter", encoding="utf-8")
+    listed = {name for name in contracts[section][key].split() if name.startswith("oarlock_")}
+    assert listed == {package.name for plugin in PLUGINS for package in packages(plugin)}
