@@ -72,6 +72,10 @@ CAUSES = {
         + report({0: 1, 1: 1}),
         f"{BUG} (rank 1)",
     ),
+    "the same in two ranks at once": (
+        [*traceback(BUG)[:2], *traceback(BUG), *traceback(BUG)[2:], *report({0: 1, 1: 1})],
+        f"{BUG} (rank 0)",
+    ),
     "printed by the script": (
         traceback(BUG) + traceback(CLOSED, rank=2) + report({2: 1, 3: 1}),
         f"{BUG} (rank 3)",

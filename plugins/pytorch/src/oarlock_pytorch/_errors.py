@@ -109,7 +109,11 @@ def _last_chain(lines: Sequence[str]) -> Iterator[list[str]]:
     while first > 0 and lines[starts[first] - 1].startswith(_CHAINED):
         first -= 1
     for start, end in pairwise([*starts[first:], len(lines)]):
-        body = (line for line in lines[start + 1 : end] if not line.startswith(_CHAINED))
+        body = [line for line in lines[start + 1 : end] if not line.startswith(_CHAINED)]
+        unindented = [n for n, line in enumerate(body) if not line[:1].isspace()]
+        # Ranks that fail alike before they have labels print over one another.
+        if any(body[n] == body[unindented[0]] for n in unindented[1:]):
+            del body[unindented[0] + 1 :]
         yield [_TRACEBACK, *body]
 
 
