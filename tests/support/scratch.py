@@ -84,6 +84,15 @@ class Scratch:
         partial.write_text(textwrap.dedent(text))
         partial.rename(self.home / "config.toml")
 
+    def install(self, name, source, module=None):
+        """Make a plugin visible, as pip would. Returns the variables under which it is."""
+        site, module = self.folder / "site", module or name.replace("-", "_")
+        self.write(site / f"{module}.py", source)
+        info = site / f"{module}-1.0.dist-info"
+        self.write(info / "METADATA", f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n")
+        self.write(info / "entry_points.txt", f"[oarlock]\n{name} = {module}\n")
+        return {"PYTHONPATH": str(site)}
+
     def until(self, job, status, attempt=None, timeout=60):
         """The job, once it has this status."""
 

@@ -17,6 +17,7 @@ from oarlock._host.opening import open_host
 from oarlock._host.removal import remove_expired
 from oarlock._host.store import Store
 from oarlock._model.errors import InputError, OarlockError
+from oarlock._plugins.registry import Registry
 
 _RESPAWN_SECONDS = 2.0
 _MOST_RESPAWNS = 30
@@ -30,6 +31,8 @@ class Connection:
         self.config = config or os.environ.get("OARLOCK_CONFIG")
         self.warn = warn
         self.may_fork = False
+        self.registry: Registry | None = None
+        self.clock: Callable[[], float] = time.time
         self.config_error: InputError | None = None
         self._lock = threading.RLock()
         self._store: Store | None = None
@@ -64,7 +67,14 @@ class Connection:
             if self._store is None:
                 self.home.create()
                 self._store = Store(self.home.database)
-            host, self.config_error = open_host(self.home, self._store, self.config, actor=_user())
+            host, self.config_error = open_host(
+                self.home,
+                self._store,
+                self.config,
+                actor=_user(),
+                registry=self.registry,
+                clock=self.clock,
+            )
             # Kept if it can be, with its loaded plugins and detected capacity.
             if self._host is None or self._host.config != host.config:
                 if self._host:
@@ -106,6 +116,11 @@ class Connection:
             process.fork(self.home, registry)
         else:
             process.spawn(self.home)
+
+    def pause(self, seconds: float) -> None:
+        """Give the driver time to act."""
+        self.keep_driver()
+        time.sleep(seconds)
 
     def keep_driver(self) -> None:
         """Start a driver if jobs need one and it has died. Cheap enough for a polling loop."""

@@ -127,11 +127,10 @@ class Poller:
         self._quiet_since = time.monotonic()
 
     def sleep(self) -> None:
-        self._connection.keep_driver()
         now = time.monotonic()
         # Never busier than a quarter of a core, however many replicas are being read.
         pause = max(min(0.005 + (now - self._quiet_since) / 20, 0.05), 3 * (now - self._woke_at))
-        time.sleep(min(pause, 1.0))
+        self._connection.pause(min(pause, 1.0))
         self._woke_at = time.monotonic()
 
 

@@ -4,6 +4,7 @@ A log is a folder of files `log.N`, where N is the offset of the file's first by
 """
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from oarlock._model.log import LogPage, LogRequest
@@ -34,18 +35,37 @@ def read_page(folder: Path, request: LogRequest) -> LogPage:
         if not offsets:
             break
         try:
-            return _Log(folder, offsets).page(request)
+            return _page_of_segments(folder, offsets, request)
         except FileNotFoundError:
             continue  # rotated away between the listing and the read
     return LogPage(start=request.cursor or 0)
 
 
+def page_of(data: bytes, request: LogRequest) -> LogPage:
+    """One page of a log that is held in memory."""
+    return _Log(0, len(data), lambda start, end: data[start:end]).page(request)
+
+
+def _page_of_segments(folder: Path, offsets: list[int], request: LogRequest) -> LogPage:
+    size = offsets[-1] + (folder / f"log.{offsets[-1]}").stat().st_size
+
+    def read(start: int, end: int) -> bytes:
+        parts = []
+        for first, last in zip(offsets, [*offsets[1:], size], strict=True):
+            low, high = max(start, first), min(end, last)
+            if low < high:
+                with (folder / f"log.{first}").open("rb", buffering=0) as segment:
+                    parts.append(os.pread(segment.fileno(), high - low, low - first))
+        return b"".join(parts)
+
+    return _Log(offsets[0], size, read).page(request)
+
+
 class _Log:
-    def __init__(self, folder: Path, offsets: list[int]) -> None:
-        self._folder = folder
-        self._first = offsets[0]
-        self._size = offsets[-1] + (folder / f"log.{offsets[-1]}").stat().st_size
-        self._spans = list(zip(offsets, [*offsets[1:], self._size], strict=True))
+    def __init__(self, first: int, size: int, read: Callable[[int, int], bytes]) -> None:
+        self._first = first
+        self._size = size
+        self._read = read
 
     def page(self, request: LogRequest) -> LogPage:
         forwards = request.position == "begin"
@@ -65,15 +85,6 @@ class _Log:
             has_next_page=end < self._size if forwards else start > self._first,
             truncated=wanted < start if forwards else start == self._first > 0,
         )
-
-    def _read(self, start: int, end: int) -> bytes:
-        parts = []
-        for first, last in self._spans:
-            low, high = max(start, first), min(end, last)
-            if low < high:
-                with (self._folder / f"log.{first}").open("rb", buffering=0) as segment:
-                    parts.append(os.pread(segment.fileno(), high - low, low - first))
-        return b"".join(parts)
 
     def _after_lines(self, start: int, end: int, lines: int) -> int:
         while lines and start < end:

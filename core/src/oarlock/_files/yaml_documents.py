@@ -25,6 +25,8 @@ def load_all(text: str) -> list[Any]:
     try:
         return _Builder(yaml.parse(text, Loader=loader)).documents()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and has its own limit
+            raise too_deep() from None
         line = f" (at line {error.problem_mark.line + 1})" if error.problem_mark else ""
         raise ValueError(f"{error.problem}{line}") from None
     except yaml.YAMLError as error:

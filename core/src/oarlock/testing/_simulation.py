@@ -1,0 +1,120 @@
+"""The real host, on the in-memory runtime, one step at a time and with no other process."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+
+from oarlock._client.client import Client
+from oarlock._client.connection import Connection
+from oarlock._client.queues import Queues
+from oarlock._driver.controllers import Controllers
+from oarlock._host.home import Home
+from oarlock._host.host import Host
+from oarlock._host.opening import open_host
+from oarlock._host.removal import remove_expired
+from oarlock._model.errors import OarlockError
+from oarlock._plugins.hookspecs import hookimpl
+from oarlock._plugins.loader import Loader
+from oarlock._plugins.registry import PluginInfo
+from oarlock.testing._memory import MemoryCluster
+
+_BASE = '[runtimes.local]\ntype = "memory"\n'
+_MOST_ROUNDS = 1000
+
+
+class Simulation:
+    """A scratch host whose runtime `local` is a `MemoryCluster`.
+
+    Nothing happens until `settle` or `advance`. `plugins` are modules or objects with hooks,
+    loaded beside the installed ones. `errors` collects what the driver would log and retry.
+    """
+
+    def __init__(self, home: Path, config: str = "", plugins: Sequence[object] = ()) -> None:
+        self.cluster = MemoryCluster()
+        self.errors: list[Exception] = []
+        self.warnings: list[str] = []
+        loader = Loader()
+        memory = SimpleNamespace(oarlock_runtimes=hookimpl(lambda: [self.cluster.runtime]))
+        for number, plugin in enumerate([memory, *plugins]):
+            info = PluginInfo(name=f"simulated-{number}", distribution="simulation")
+            loader.add(info, lambda plugin=plugin: plugin)  # type: ignore[misc]
+            if error := loader.registry.plugins[-1].error:
+                raise OarlockError(f"{plugin} did not load: {error}")
+        self._connection = _Connection(Home(home), None, self.warnings.append)
+        self._connection.config = None
+        self._connection.registry = loader.discover()
+        self._connection.clock = self.cluster.clock
+        self._connection.simulation = self
+        self.client = Client(home)
+        self.client._connection = self._connection
+        self.client.queues = Queues(self._connection)
+        self._controllers: Controllers | None = None
+        self.configure(config)
+
+    def configure(self, config: str) -> None:
+        """Replace the configuration. Keys before the first table are those of `local`."""
+        home = self._connection.home
+        home.create()
+        own = "[runtimes.local]" in config
+        home.default_config.write_text(config if own else _BASE + config)
+        self._connection.current_host()
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget all that the driver held in memory, as if it had been killed."""
+        if self._controllers:
+            self._controllers.close()
+        self._controllers = None
+
+    def settle(self) -> None:
+        """Reconcile and admit until nothing changes."""
+        if self._controllers is None:
+            self._controllers = Controllers(self._driver_host(), _ignore, _ignore)
+        controllers, store = self._controllers, self._controllers.host.store
+        for _ in range(_MOST_ROUNDS):
+            before = store.query("SELECT count(*), total(version) FROM jobs")
+            steps = [(controllers.reconciler.reconcile, job) for job in store.active_ids()]
+            for step, key in steps:
+                try:
+                    step(key)
+                except Exception as error:
+                    self.errors.append(error)
+            for runtime in {queue.runtime for queue in controllers.host.queues.settings()}:
+                controllers.admitter(runtime).admit()
+            remove_expired(controllers.host)
+            if store.query("SELECT count(*), total(version) FROM jobs") == before:
+                return
+        raise AssertionError("the host never came to rest")
+
+    def advance(self, seconds: float) -> None:
+        """Settle, move the clock, and settle again."""
+        self.settle()
+        self.cluster.clock.now += seconds
+        self.settle()
+
+    def close(self) -> None:
+        self.restart()
+        self.client.close()
+
+    def _driver_host(self) -> Host:
+        host = self._connection.host
+        return open_host(host.home, host.store, registry=host.registry, clock=host.clock)[0]
+
+
+class _Connection(Connection):
+    """Instead of waiting for a driver, a blocking verb moves the simulation on."""
+
+    simulation: Simulation
+
+    def wake_driver(self, *, after_submit: bool = False) -> None:
+        pass
+
+    def keep_driver(self) -> None:
+        pass
+
+    def pause(self, seconds: float) -> None:
+        self.simulation.advance(1.0)
+
+
+def _ignore(_key: str) -> None:
+    pass

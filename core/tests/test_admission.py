@@ -1,0 +1,232 @@
+"""Queues, fairness, preemption and autoscaling, on the in-memory runtime."""
+
+import pytest
+
+from oarlock import InputError, OarlockError, Resources
+
+TWO_QUEUES = "capacity = { gpu = 4, cpu = 8 }\n[queues.a]\n{a}\n[queues.b]\n{b}\n"
+
+
+def two_queues(a="", b=""):
+    return TWO_QUEUES.replace("{a}", a).replace("{b}", b)
+
+
+def test_whole_gangs_by_priority_then_age(sim):
+    holder = sim.submit(gpu=4)
+    old, young, urgent = (sim.submit(gpu=1, replicas=3, priority=p) for p in (0, 0, "high"))
+    assert sim[young].reason == (
+        "place 3 in queue default: needs gpu 3, and 0 of 4 is free on runtime local"
+    )
+    for ending, starting in ((holder, urgent), (urgent, old), (old, young)):
+        sim.finish(ending)
+        assert [pod.job.id for pod in sim.cluster.pods()] == [starting] * 3
+
+
+def test_a_queue_stays_within_its_max(simulate):
+    sim = simulate(two_queues(a="max = { gpu = 2 }"))
+    jobs = [sim.submit(gpu=1, queue="a") for _ in range(3)]
+    assert sim.statuses(*jobs) == ["running", "running", "queued"]
+    assert "0 of 2 is free under the max of queue a" in sim[jobs[2]].reason
+    assert sim.statuses(sim.submit(gpu=2, queue="b")) == ["running"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"gpu": 3, "replicas": 2}, "needs gpu 6 in all, and runtime local has 4"),
+        ({"gpu": 3, "queue": "a"}, "needs gpu 3 in all, and the max of queue a is 2"),
+    ],
+)
+def test_a_job_that_can_never_fit_is_refused(simulate, keys, message):
+    sim = simulate(two_queues(a="max = { gpu = 2 }"))
+    with pytest.raises(InputError, match=message):
+        sim.submit(**keys)
+    assert sim.client.list() == []
+
+
+def test_queues_share_by_dominant_resource(simulate):
+    sim = simulate(two_queues())
+    holder = sim.submit(gpu=4, cpu=8)
+    for queue, gpu, cpu in (("a", 1, 1.25), ("b", 0, 2)):
+        for _ in range(6):
+            sim.submit(gpu=gpu, cpu=cpu, queue=queue)
+    sim.finish(holder)
+    used = {queue.name: queue.used for queue in sim.client.queues.list()}
+    # They take turns in quarters of the machine; by age alone, a would have had four first.
+    assert (used["a"].gpu, used["b"].cpu) == (3, 4)
+
+
+def test_weights_tilt_the_shares(simulate):
+    sim = simulate(two_queues(a="weight = 3"))
+    holder = sim.submit(gpu=4)
+    for queue in "bbbbaaaa":
+        sim.submit(gpu=1, queue=queue)
+    sim.finish(holder)
+    assert [queue.used.gpu for queue in sim.client.queues.list()] == [3, 1, 0]
+
+
+def test_small_jobs_backfill_but_cannot_starve_a_large_one(sim):
+    small = [sim.submit(gpu=1)]
+    large = sim.submit(gpu=4)
+    small += [sim.submit(gpu=1) for _ in range(3)]
+    assert sim.statuses(*small) == ["running"] * 4
+    sim.finish(small.pop())
+    late = sim.submit(gpu=1)
+    assert f"kept for {large}" in sim[late].reason
+    assert sim.statuses(sim.submit(cpu=8)) == ["running"], "a blocked GPU job holds up no CPU job"
+    sim.restart()
+    for job in small:
+        sim.finish(job)
+    assert sim.statuses(large, late) == ["running", "queued"]
+
+
+def test_a_large_job_is_not_starved_by_two_resources_in_turn(sim):
+    running = sim.submit(gpu=1)
+    large = sim.submit(gpu=4, cpu=8)
+    for turn in range(10):
+        following = sim.submit(cpu=1) if turn % 2 == 0 else sim.submit(gpu=1)
+        sim.finish(running)
+        if sim[large].status == "running":
+            return
+        running = following
+    pytest.fail("the large job never ran")
+
+
+def test_preemption_is_off_by_default(sim):
+    assert sim.statuses(sim.submit(gpu=4), sim.submit(gpu=4, priority=9)) == ["running", "queued"]
+
+
+def test_preemption_evicts_the_fewest_gangs_with_grace_and_at_no_cost(simulate):
+    sim = simulate(two_queues(a="preemption = true"))
+    sim.cluster.ignores_term = True
+    pair, one, another = (sim.submit(1, n, queue="a", grace_period=20) for n in (2, 1, 1))
+    urgent = sim.submit(gpu=2, queue="a", priority=1)
+    sim.advance(19)
+    assert sim.statuses(pair, one, another, urgent) == [
+        "terminating",
+        "running",
+        "running",
+        "queued",
+    ]
+    rival = sim.submit(gpu=2, queue="b")
+    sim.advance(1)
+    assert sim.statuses(pair, urgent, rival) == ["queued", "running", "queued"]
+    assert f"preempted by {urgent}" in sim[pair].reason
+    sim.client.stop(rival)
+    sim.finish(urgent)
+    assert (sim[pair].status, sim[pair].attempt, sim[pair].restarts) == ("running", 2, 0)
+
+
+def test_nothing_is_evicted_if_that_would_not_make_room(simulate):
+    sim = simulate(two_queues(a="preemption = true"))
+    jobs = [sim.submit(gpu=gpu, queue="a", priority=p) for gpu, p in ((2, 0), (2, 5), (3, 5))]
+    assert sim.statuses(*jobs) == ["running", "running", "queued"]
+
+
+def test_a_queue_reclaims_its_min_and_no_more(simulate):
+    guarantee = "min = { gpu = 2 }\npreemption = true"
+    sim = simulate(two_queues(a=guarantee, b=guarantee))
+    borrowed = [sim.submit(gpu=1, queue="b", priority=9) for _ in range(4)]
+    owed = [sim.submit(gpu=1, queue="a") for _ in range(3)]
+    assert sim.statuses(*borrowed) == ["running", "running", "queued", "queued"]
+    assert sim.statuses(*owed) == ["running", "running", "queued"]
+
+
+def test_a_closing_queue_drains_and_one_in_use_stays(sim):
+    queues = sim.client.queues
+    queues.create("q", max={"gpu": 1})
+    first, second = sim.submit(gpu=1, queue="q"), sim.submit(gpu=1, queue="q")
+    assert queues.close("q").state == "closing"
+    with pytest.raises(InputError, match="q is closed"):
+        sim.submit(queue="q")
+    with pytest.raises(OarlockError, match="in use: 1 running, 1 waiting"):
+        queues.delete("q")
+    with pytest.raises(OarlockError, match="is using gpu 1"):
+        queues.update("q", max={"gpu": 0})
+    sim.finish(first)
+    sim.finish(second)
+    assert queues.list()[1].state == "closed"
+    queues.open("q")
+    assert queues.update("q", max={"cpu": 2}).max == Resources(gpu=1, cpu=2)
+    queues.delete("q")
+    assert [event.type for event in sim.client.events() if not event.job][1:] == [
+        f"queue-{change}" for change in ("created", "closed", "opened", "updated", "deleted")
+    ]
+
+
+def test_a_queue_that_leaves_the_configuration_drains_first(simulate):
+    sim = simulate(two_queues(a="max = { gpu = 1 }"))
+    with pytest.raises(InputError, match=r"defined in .*config\.toml"):
+        sim.client.queues.delete("b")
+    first, second = sim.submit(gpu=1, queue="a"), sim.submit(gpu=1, queue="a")
+    sim.configure("capacity = { gpu = 4 }")
+    assert [(q.name, q.state) for q in sim.client.queues.list()][:-1] == [("a", "closing")]
+    sim.finish(first)
+    sim.finish(second)
+    assert [queue.name for queue in sim.client.queues.list()] == ["default"]
+
+
+def test_a_job_that_no_longer_fits_says_so_and_blocks_nobody(sim):
+    holder, large = sim.submit(gpu=1), sim.submit(gpu=4)
+    sim.configure("capacity = { gpu = 2 }\n[scheduling]\nbackfill = 0")
+    assert sim.statuses(holder, sim.submit(gpu=1)) == ["running"] * 2
+    assert "runtime local has 2; it cannot start unless" in sim[large].reason
+
+
+def test_an_elastic_job_starts_with_what_there_is(sim):
+    assert sim.size(sim.submit(gpu=1, replicas=1, low=1, high=4)) == 1
+    assert sim.size(sim.submit(gpu=1, replicas=4, low=2, high=8)) == 3
+
+
+def test_the_autoscaler_grows_shrinks_and_rests(sim):
+    job = sim.submit(gpu=1, low=1, high=4)
+    sim.advance(29)
+    assert sim.size(job) == 1
+    sim.advance(1)
+    assert sim.size(job) == 4
+    waiter = sim.submit(gpu=2)
+    assert (sim.size(job), sim[waiter].status) == (4, "queued"), "it is cooling down"
+    sim.advance(30)
+    assert (sim.size(job), sim[waiter].status) == (2, "running")
+    hopeless = sim.submit(gpu=4)
+    sim.finish(waiter)
+    for _ in range(5):
+        sim.advance(60)
+    assert (sim.size(job), sim[job].attempt, sim[job].restarts) == (2, 3, 0)
+    sim.client.stop(hopeless)
+    sim.advance(1)
+    assert sim.size(job) == 4
+
+
+def test_the_least_fulfilled_job_grows_first(sim):
+    ahead, behind = sim.submit(gpu=1, replicas=2, low=1, high=4), sim.submit(gpu=1, low=1, high=4)
+    sim.advance(30)
+    assert (sim.size(ahead), sim.size(behind), sim[ahead].attempt) == (2, 2, 1)
+
+
+def test_scale_sets_a_target_that_outlasts_the_driver(sim):
+    other, job = sim.submit(gpu=1), sim.submit(gpu=1, replicas=2, low=1, high=8)
+    sim.client.scale(job, 4)
+    sim.restart()
+    sim.settle()
+    assert sim[job].reason.startswith("at 3 of its target of 4: needs gpu 1, and 0 of 4 is free")
+    sim.finish(other)
+    sim.advance(30)
+    assert sim.size(job) == 4
+    sim.client.scale(job, 2)
+    sim.advance(1000)
+    assert sim.size(job) == 2
+    for size, message in ((9, "outside the bounds"), (5, "can never fit")):
+        with pytest.raises(InputError, match=message):
+            sim.client.scale(job, size)
+    with pytest.raises(InputError, match="not elastic"):
+        sim.client.scale(other, 1)
+
+
+def test_a_job_that_asks_for_nothing_grows_only_when_asked(sim):
+    job = sim.submit(low=1, high=4)
+    sim.advance(1000)
+    assert sim.size(job) == 1
+    sim.client.scale(job, 3)
+    sim.settle()
+    assert sim.size(job) == 3
