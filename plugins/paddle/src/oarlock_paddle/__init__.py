@@ -1,0 +1,12 @@
+"""Paddle jobs for Oarlock: collective training, and training with parameter servers."""
+
+from oarlock import JobInterface, hookimpl
+from oarlock_paddle._job import PaddleJob
+from oarlock_paddle._options import PaddleOptions
+
+__all__ = ["PaddleJob", "PaddleOptions"]
+
+
+@hookimpl
+def oarlock_jobs() -> list[type[JobInterface]]:
+    return [PaddleJob]

@@ -1,0 +1,71 @@
+"""The `paddle` framework."""
+
+from collections.abc import Mapping, Sequence
+
+from oarlock import Job, JobSpec, Peers, Replica, ReplicaState, ReplicatedJob, RetryBudget
+from oarlock_paddle import _barriers, _errors, _validation, _variables
+from oarlock_paddle._options import PaddleOptions
+from oarlock_paddle._roles import LABELS, PSERVER, ROLES, trainer_role
+
+
+class PaddleJob(ReplicatedJob):
+    """Collective training, unless the job has pservers."""
+
+    framework = "paddle"
+    roles = ROLES
+    job_options_model = PaddleOptions
+
+    def configure(self, spec: JobSpec) -> JobSpec:
+        options = PaddleOptions.of(spec)
+        _validation.check(spec, options)
+        table = options.model_dump(exclude_none=True)
+        return spec.model_copy(update={"options": {**spec.options, "paddle": table}})
+
+    def environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
+        return _variables.required(replica, peers)
+
+    def default_environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
+        return _variables.defaults(replica, peers)
+
+    def command(self, replica: Replica) -> Sequence[str]:
+        command = super().command(replica)
+        if (replica.role, replica.index) == (PSERVER, 0) and _barriers.has_barriers(
+            replica.job.spec
+        ):
+            return _barriers.with_store(command, replica.address("gloo"))
+        return command
+
+    def labels(self, replica: Replica) -> Mapping[str, str]:
+        return {LABELS[replica.role]: replica.job.id}  # a name may not be a valid label value
+
+    def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
+        unfinished = [replica for replica in replicas if replica.status != "succeeded"]
+        return len(unfinished) < len(replicas) and _can_spare(job, unfinished)
+
+    def tolerates(self, job: Job, failed: ReplicaState, replicas: Sequence[ReplicaState]) -> bool:
+        return _can_spare(job, [failed]) and any(
+            other.role == failed.role and other.status != "failed" for other in replicas
+        )
+
+    def retry_budget(self, job: Job, failed: ReplicaState) -> RetryBudget | None:
+        limit = PaddleOptions.of(job.spec).restart_limit
+        if failed.role != PSERVER or limit is None:
+            return None
+        return RetryBudget("restart_limit", limit)
+
+    def find_error(self, lines: Sequence[str]) -> str | None:
+        return _errors.find_error(lines, super().find_error)
+
+    def is_collateral(self, error: str) -> bool:
+        return super().is_collateral(error) or _errors.lost_a_peer(error)
+
+
+def _can_spare(job: Job, replicas: Sequence[ReplicaState]) -> bool:
+    """Whether these are all lost trainers that the job can do without."""
+    return all(
+        replica.status == "failed"  # not "terminated": a job that is stopped has not finished
+        and replica.role == trainer_role(job.spec)
+        and replica.exit_code not in job.spec.fatal_exit_codes
+        and PaddleOptions.of(job.spec).fault_tolerant
+        for replica in replicas
+    )
