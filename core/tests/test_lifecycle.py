@@ -1,8 +1,17 @@
 """Transitions of one job, on the in-memory runtime."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from oarlock import InputError, NotFoundError, OarlockError, UnavailableError
+from oarlock import (
+    InputError,
+    NotFoundError,
+    OarlockError,
+    ReplicatedJob,
+    UnavailableError,
+    hookimpl,
+)
 
 CRASH = "Traceback (most recent call last):\n  File 'x', line 1\n{}\n"
 
@@ -207,3 +216,39 @@ def test_list_pages_newest_first(sim):
     rest = sim.client.list(limit=3, before=first[-1].id)
     assert [job.id for job in first + rest] == jobs[::-1]
     assert sim["same"].id == jobs[-1]
+
+
+@pytest.mark.parametrize(
+    ("log", "code", "error"),
+    [
+        (" 50%|##" + CRASH.format("OSError: disk"), 1, "exited with code 1: OSError: disk"),
+        (CRASH.format("Handled") + "1\n2\n3\n4\n", 137, "code 137 (SIGKILL): 1 | 2 | 3 | 4"),
+        ("\x1b[31mred\x1b[0m\n 10%\r 20%", 2, "exited with code 2: red | 20%"),
+    ],
+)
+def test_the_error_is_read_as_a_terminal_would_show_it(sim, log, code, error):
+    job = sim.submit()
+    sim.cluster.print(job, "worker-0", log)
+    sim.finish(job, code=code)
+    assert sim[job].reason.endswith(error)
+
+
+@pytest.mark.parametrize(("service_code", "status"), [(None, "succeeded"), (1, "failed")])
+def test_a_lenient_success_rule_does_not_hide_a_failed_service(simulate, service_code, status):
+    class Lenient(ReplicatedJob):
+        framework = "lenient"
+
+        def tolerates(self, job, failed, replicas):
+            return failed.role == "w"
+
+        def succeeded(self, job, replicas):
+            return not any(replica.live for replica in replicas)
+
+    sim = simulate("", [SimpleNamespace(oarlock_jobs=hookimpl(lambda: [Lenient]))])
+    roles = {"ps": {"command": "x", "service": True}, "w": {"command": "x", "replicas": 2}}
+    job = sim.submit(framework="lenient", roles=roles)
+    sim.finish(job, "w-0")
+    if service_code:
+        sim.cluster.exit(job, "ps-0", service_code)
+    sim.finish(job, "w-1", 1)
+    assert sim[job].status == status

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from oarlock import InputError, OarlockError, Resources
 from oarlock._builtin.local.allotments import Allotments
@@ -45,6 +45,12 @@ class Host(RuleBasedStateMachine):
             release(client, job)
 
         runtime.create_pods, runtime.release = create_pods, release_gpus
+
+    @initialize(slow=st.booleans(), replicas=st.integers(1, 2), queue=QUEUES)
+    def begin(self, slow, replicas, queue):
+        """With a resize under way, which random steps alone seldom reach."""
+        self.submit(queue, gpu=1, cpu=1, replicas=replicas, extra=2, priority=0)
+        self.time_passes(40, slow, restart=False)
 
     def pick(self, number):
         return self.jobs[-1 - number % len(self.jobs)]

@@ -45,8 +45,10 @@ if TYPE_CHECKING:
     from oarlock._model.log import LogPage as LogPage
     from oarlock._model.log import LogRequest as LogRequest
     from oarlock._model.options import Duration as Duration
+    from oarlock._model.options import Integer as Integer
     from oarlock._model.options import Options as Options
     from oarlock._model.options import Size as Size
+    from oarlock._model.options import Text as Text
     from oarlock._model.pod import Address as Address
     from oarlock._model.pod import Endpoint as Endpoint
     from oarlock._model.pod import Peers as Peers
@@ -80,7 +82,7 @@ _EXPORTS = {
         "AttemptStatus Event Failure FrameworkVersion Job JobStatus ReplicaState RetryBudget"
     ),
     "_model.log": "LogPage LogRequest",
-    "_model.options": "Duration Options Size",
+    "_model.options": "Duration Integer Options Size Text",
     "_model.pod": "Address Endpoint Peers Pod Replica",
     "_model.queue": "NodeQuota QueueInfo QueueState QuotaSummary",
     "_model.resources": "Resources",

@@ -73,7 +73,7 @@ def test_each_replica_is_a_rank_and_the_first_hosts_the_store(client, roles, nam
 def test_addresses_come_from_the_runtime_and_sizes_from_the_attempt():
     keys = job(worker=role(min_replicas=1, max_replicas=4))
     spec = JobSpec.model_validate({**keys, "max_restarts": 5})
-    attempt = Job(id="j", spec=spec, attempt=3, sizes={"worker": 2}, folder=Path())
+    attempt = Job(id="j", spec=spec, attempt=4, restarts=2, sizes={"worker": 2}, folder=Path())
     workers = [
         Replica(
             role="worker", index=n, rank=n, host=f"w{n}.j", ports={"rendezvous": 7}, job=attempt

@@ -139,3 +139,7 @@ def test_a_dead_peer_is_only_an_echo(case):
 )
 def test_a_log_that_ends_well_has_no_error(lines):
     assert FRAMEWORK.find_error(lines) is None
+
+
+def test_a_ranks_exit_code_is_read_from_torchruns_report():
+    assert FRAMEWORK.inner_exit_codes(report({1: 42, 2: -11}, stopped=[0])) == {42, 139}

@@ -1,7 +1,10 @@
-"""Finds the error at the end of a log."""
+"""Puts a replica's end into words: its exit, and the error at the end of its log."""
 
 import re
+import signal
 from collections.abc import Sequence
+
+from oarlock._model.job import ReplicaState
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TRACEBACK = "Traceback (most recent call last):"
@@ -24,6 +27,8 @@ def last_exception(lines: Sequence[str]) -> str | None:
     if start is None:
         return None
     prefix = lines[start].removesuffix(_TRACEBACK)
+    if not all(line.startswith(prefix) for line in lines[start + 1 : start + 2]):
+        prefix = ""  # it was an unfinished progress bar
     body = [line.removeprefix(prefix) for line in lines[start + 1 :] if line.startswith(prefix)]
     first = next((n for n, line in enumerate(body) if not line[:1].isspace()), None)
     if first is None or len(body) - first > _MOST_AFTER_EXCEPTION:
@@ -33,6 +38,18 @@ def last_exception(lines: Sequence[str]) -> str | None:
 
 def last_lines(lines: Sequence[str]) -> str:
     return _join([line[-_MOST_CHARACTERS // _MOST_LINES :] for line in lines[-_MOST_LINES:]])
+
+
+def describe_exit(replica: ReplicaState) -> str:
+    code = replica.exit_code
+    if code is None:
+        return replica.reason or "failed"
+    text = f"exited with code {code}"
+    if replica.signal:
+        text = f"was killed by {replica.signal} (exit code {code})"
+    elif code - 128 in range(1, 16):  # how a shell reports its child's signal
+        text += f" ({signal.Signals(code - 128).name})"
+    return f"{text}, {replica.reason}" if replica.reason else text
 
 
 def _join(lines: Sequence[str]) -> str:

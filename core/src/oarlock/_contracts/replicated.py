@@ -2,15 +2,15 @@
 
 import graphlib
 import re
-import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from oarlock._contracts.error_lines import last_exception, last_lines, readable_lines
+from oarlock._contracts.error_lines import describe_exit, last_exception, last_lines, readable_lines
 from oarlock._contracts.gang import Gang
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.runtime import Manifest
+from oarlock._contracts.variables import job_environment, replica_environment
 from oarlock._model.errors import InputError, UnavailableError, suggest
 from oarlock._model.job import AttemptStatus, Failure, Job, ReplicaState, RetryBudget
 from oarlock._model.log import LogPage, LogRequest
@@ -88,6 +88,10 @@ class ReplicatedJob(JobInterface):
         """The exception in the last lines of a replica's log, if there is one."""
         return last_exception(lines)
 
+    def inner_exit_codes(self, lines: Sequence[str]) -> Collection[int]:
+        """Exit codes that a launcher reports in the log, for `fatal_exit_codes`."""
+        return ()
+
     def is_collateral(self, error: str) -> bool:
         """Whether this is what a replica says when a peer has died."""
         return bool(_BROKEN_CONNECTION.search(error))
@@ -133,11 +137,18 @@ class ReplicatedJob(JobInterface):
         status = AttemptStatus(
             phase="running", live=any(state.live for state in seen.values()), replicas=replicas
         )
-        if self.succeeded(job, [r for r in replicas if not job.spec.roles[r.role].service]):
-            return replace(status, phase="succeeded")
         failed = [replica for replica in replicas if replica.status == "failed"]
         fatal = [replica for replica in failed if not self.tolerates(job, replica, replicas)]
         pending = [replica for replica in replicas if replica.status == "pending"]
+
+        def serves(replica: ReplicaState) -> bool:
+            return job.spec.roles[replica.role].service
+
+        workers = [replica for replica in replicas if not serves(replica)]
+        # A success rule that forgives lost workers must not forgive what took them all down.
+        taken_down = any(map(serves, fatal)) and not all(map(serves, failed))
+        if self.succeeded(job, workers) and not taken_down:
+            return replace(status, phase="succeeded")
         if fatal:
             return replace(status, phase="failed", failure=self._blame(job, fatal, replicas))
         if pending:
@@ -219,7 +230,7 @@ class ReplicatedJob(JobInterface):
 
     def _pods(self, job: Job, *, dry_run: bool) -> list[Pod]:
         peers = self._peers(job, dry_run=dry_run)
-        shared = _job_environment(job, peers)
+        shared = job_environment(job, peers)
         pods = []
         for role in filter(peers.get, peers):
             wait_for = tuple(
@@ -239,7 +250,7 @@ class ReplicatedJob(JobInterface):
         wait_for: tuple[Endpoint, ...],
     ) -> Pod:
         spec, role = replica.job.spec, replica.spec
-        given = {**self.environment(replica, peers), **shared, **_replica_environment(replica)}
+        given = {**self.environment(replica, peers), **shared, **replica_environment(replica)}
         for name, value in given.items():
             if not isinstance(value, str):
                 raise TypeError(f"{self.framework} gave {name} the value {value!r}, not a string")
@@ -300,13 +311,18 @@ class ReplicatedJob(JobInterface):
                 budget = RetryBudget("max_disruptions", job.spec.max_disruptions)
                 return Failure(message=f"{replica.name} {replica.reason}", budget=budget)
             lines = self._tail(job, replica)
-            error = self.find_error(lines) or last_lines(lines)
+            # A process that was killed raised nothing; a traceback in its log was handled.
+            killed = replica.exit_code == 128 + 9
+            error = (None if killed else self.find_error(lines)) or last_lines(lines)
+            codes = {replica.exit_code, *self.inner_exit_codes(lines)}
             failure = Failure(
-                message=": ".join(filter(None, [f"{replica.name} {_ending(replica)}", error])),
-                fatal=replica.exit_code in job.spec.fatal_exit_codes,
+                message=": ".join(
+                    filter(None, [f"{replica.name} {describe_exit(replica)}", error])
+                ),
+                fatal=not codes.isdisjoint(job.spec.fatal_exit_codes),
                 budget=self.retry_budget(job, replica),
             )
-            if failure.fatal or replica.reason or not self.is_collateral(error):
+            if killed or replica.reason or not self.is_collateral(error):
                 return failure
             echo = echo or replace(failure, collateral=True)
         assert echo is not None
@@ -323,42 +339,3 @@ def _absent(job: Job, role: str, index: int) -> ReplicaState:
     if not job.launched:
         return ReplicaState(role=role, index=index)
     return ReplicaState(role=role, index=index, status="failed", disrupted=True, reason="vanished")
-
-
-def _ending(replica: ReplicaState) -> str:
-    code = replica.exit_code
-    if code is None:
-        return replica.reason or "failed"
-    text = f"exited with code {code}"
-    if replica.signal:
-        text = f"was killed by {replica.signal} (exit code {code})"
-    elif code - 128 in range(1, 16):  # how a shell reports its child's signal
-        text += f" ({signal.Signals(code - 128).name})"
-    return f"{text}, {replica.reason}" if replica.reason else text
-
-
-def _variable(*words: str) -> str:
-    return "_".join(("OARLOCK", *words)).upper().replace("-", "_")
-
-
-def _job_environment(job: Job, peers: Peers) -> dict[str, str]:
-    env = {"OARLOCK_JOB_ID": job.id, "OARLOCK_ATTEMPT": str(job.attempt)}
-    if job.output_dir:
-        env["OARLOCK_OUTPUT_DIR"] = job.output_dir
-    for role in job.sizes:
-        members = peers[role]
-        env[_variable("PEERS", role)] = ",".join(peer.address() for peer in members)
-        for port in list(members[0].ports)[1:]:
-            env[_variable("PEERS", role, port)] = ",".join(peer.address(port) for peer in members)
-    return env
-
-
-def _replica_environment(replica: Replica) -> dict[str, str]:
-    return {
-        "OARLOCK_ROLE": replica.role,
-        "OARLOCK_INDEX": str(replica.index),
-        "OARLOCK_REPLICAS": str(replica.job.sizes[replica.role]),
-        "OARLOCK_HOST": replica.host,
-        "OARLOCK_PORT": str(next(iter(replica.ports.values()))),
-        **{_variable("PORT", name): str(number) for name, number in replica.ports.items()},
-    }

@@ -192,7 +192,12 @@ class RuntimeClient(Plugin, ABC):
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
         """Offline: what `create_pods` would make, for `--dry-run`."""
         return [
-            {"replica": pod.name, "command": [*pod.command], "env": {**pod.default_env, **pod.env}}
+            {
+                "replica": pod.name,
+                "command": [*pod.command],
+                "env": {**pod.default_env, **pod.env},
+                "labels": dict(pod.labels),
+            }
             for pod in pods
         ]
 

@@ -65,6 +65,9 @@ class Source:
             raise
         except ValueError as error:
             message = f"is not valid {form}: {error}{self._excerpt(str(error))}"
+            if "\xa0" in self.text:
+                where = self.text.count("\n", 0, self.text.index("\xa0")) + 1
+                message += f"\n  line {where} has a no-break space; retype it as a plain one"
             raise InputError(message, source=self.name) from None
         return [document for document in found if document is not None]
 

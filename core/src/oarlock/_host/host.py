@@ -196,6 +196,7 @@ class Host:
             snapshot=self.home.snapshot(job.id) if job.spec.snapshot else None,
             time_left=None if timeout is None else max(0.0, timeout - job.ran_for),
             launched=job.launched,
+            restarts=job.retries.get("max_restarts", 0),
             shell_env=shell_env or {},
         )
 

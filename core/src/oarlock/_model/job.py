@@ -42,6 +42,7 @@ class Job:
     `snapshot` is a gzipped tar of the working directory, if the job has one.
     `time_left` is what remains of the job's timeout, in seconds.
     `launched` says that a `submit` of this attempt has returned.
+    `restarts` counts those charged to `max_restarts`.
     `shell_env` may hold secrets; only a runtime that inherits the environment gets it.
     """
 
@@ -54,6 +55,7 @@ class Job:
     snapshot: Path | None = None
     time_left: float | None = None
     launched: bool = False
+    restarts: int = 0
     shell_env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def members(self) -> list[tuple[str, int]]:

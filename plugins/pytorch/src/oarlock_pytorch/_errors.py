@@ -68,6 +68,14 @@ def find_cause(lines: Sequence[str], last_exception: LastException) -> str | Non
     return f"{ending}: {words}" if words else ending
 
 
+def exit_codes(lines: Sequence[str]) -> set[int]:
+    """Of the ranks that ended by themselves. torchrun's own is always 1."""
+    output, report = _split_report(lines)
+    stopped = set(_STOPPED.findall("\n".join(output)))
+    codes = (int(code) for _, code, pid in _EXIT.findall("\n".join(report)) if pid not in stopped)
+    return {code if code >= 0 else 128 - code for code in codes}
+
+
 def _split_report(lines: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
     """What the ranks printed, and torchrun's closing report if there is one."""
     ends = [n for n, line in enumerate(lines) if line.startswith(_REPORT)]

@@ -1,6 +1,6 @@
 """The `pytorch` framework: who starts each replica's processes, and what they are told."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -86,7 +86,7 @@ class PyTorch(ReplicatedJob):
                 "ROLE_RANK": rank,
                 "ROLE_WORLD_SIZE": world,
                 "TORCHELASTIC_RUN_ID": job.id,
-                "TORCHELASTIC_RESTART_COUNT": job.attempt - 1,
+                "TORCHELASTIC_RESTART_COUNT": job.restarts,
                 "TORCHELASTIC_MAX_RESTARTS": job.spec.max_restarts,
                 "TORCHELASTIC_USE_AGENT_STORE": "False",  # there is no agent; rank 0 serves
             }
@@ -97,6 +97,9 @@ class PyTorch(ReplicatedJob):
 
     def find_error(self, lines: Sequence[str]) -> str | None:
         return _errors.find_cause(lines, super().find_error)
+
+    def inner_exit_codes(self, lines: Sequence[str]) -> Collection[int]:
+        return _errors.exit_codes(lines)
 
     def is_collateral(self, error: str) -> bool:
         return _errors.is_echo(error)
