@@ -27,20 +27,17 @@ def main() -> int:
     print(f"{platform.platform()}, {cores} cores, Python {platform.python_version()}")
     print(f"Load {load:.2f} at the start; medians of {options.rounds} rounds\n", flush=True)
     results, broken = [], []
-    for name in options.names or SUBJECTS:
-        print(f"measuring {name}", end="", file=sys.stderr, flush=True)
-        # In a process of its own, or one subject's imports and heap would colour the next's.
-        with (
-            Stopwatch() as watch,
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
-        ):
+    try:
+        for name in options.names or SUBJECTS:
             try:
-                results += pool.submit(measure, name, options.rounds).result()
+                results += measure_apart(name, options.rounds)
             except Exception:
                 traceback.print_exc()
                 broken.append(name)
-        print(f": took {watch.seconds:.0f} s", file=sys.stderr)
-    print_table(results)
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        print_table(results)
     if broken:
         print(f"\nCould not measure: {', '.join(broken)}")
     return 1 if broken or not all(result.met for result in results) else 0
@@ -71,6 +68,19 @@ def summary(path: Path) -> str:
 def unwind_on_term() -> None:
     """As on Ctrl-C, or detached drivers and jobs would be left running."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def measure_apart(name: str, rounds: int) -> list[Result]:
+    """In a process of its own, or one subject's imports and heap would colour the next's."""
+    print(f"measuring {name}", end="", file=sys.stderr, flush=True)
+    try:
+        with (
+            Stopwatch() as watch,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        ):
+            return pool.submit(measure, name, rounds).result()
+    finally:
+        print(f": took {watch.seconds:.0f} s", file=sys.stderr)
 
 
 def measure(name: str, rounds: int) -> list[Result]:
