@@ -230,3 +230,85 @@ def test_a_job_that_asks_for_nothing_grows_only_when_asked(sim):
     sim.client.scale(job, 3)
     sim.settle()
     assert sim.size(job) == 3
+
+
+def test_guarantees_on_different_resources_do_not_evict_each_other(simulate):
+    sim = simulate(
+        two_queues("min = { gpu = 4 }\npreemption = true", "min = { cpu = 8 }\npreemption = true")
+    )
+    first, second = sim.submit(gpu=4, cpu=2, queue="a"), sim.submit(gpu=1, cpu=8, queue="b")
+    assert (sim.statuses(first, second), sim[first].attempt) == (["running", "queued"], 1)
+
+
+def drain(sim, stream, until):
+    """Finish the stream's jobs one by one. Returns how many it took for `until` to run."""
+    for count, job in enumerate(stream):
+        if sim[until].status == "running":
+            return count
+        sim.finish(job)
+    pytest.fail(f"it never ran: {sim[until].reason}")
+
+
+def test_another_queues_small_jobs_cannot_starve_a_large_one(simulate):
+    sim = simulate(two_queues())
+    sim.submit(gpu=1, queue="a")
+    stream = [sim.submit(gpu=1, queue="b") for _ in range(15)]
+    assert drain(sim, stream, until=sim.submit(gpu=3, queue="a")) <= 7
+
+
+def test_a_min_that_no_job_asks_for_earns_no_turn(simulate):
+    sim = simulate(two_queues(a="min = { gpu = 1, cpu = 1 }"))
+    stream = [sim.submit(gpu=1, queue="a") for _ in range(8)]
+    assert drain(sim, stream, until=sim.submit(gpu=1, queue="b")) == 1
+
+
+def test_nobody_is_evicted_for_another_queues_reservation(simulate):
+    sim = simulate(two_queues(a="preemption = true") + "[scheduling]\nbackfill = 0")
+    low = [sim.submit(gpu=1, queue="a") for _ in range(4)]
+    sim.submit(gpu=3, queue="b")
+    urgent = sim.submit(gpu=1, queue="a", priority=1)
+    assert sim.statuses(*low, urgent) == ["running", "running", "running", "queued", "running"]
+
+
+def test_room_made_for_a_job_goes_to_a_more_urgent_one_of_its_queue(simulate):
+    sim = simulate(two_queues(a="preemption = true"))
+    sim.cluster.ignores_term = True
+    jobs = [sim.submit(gpu=4, queue="a", priority=priority) for priority in (0, 1, 2)]
+    sim.advance(10)
+    assert [(sim[job].status, sim[job].attempt) for job in jobs[1:]] == [
+        ("queued", 0),
+        ("running", 1),
+    ]
+
+
+def test_an_elastic_job_is_not_shrunk_below_its_queues_min(simulate):
+    sim = simulate(two_queues(a="min = { gpu = 3 }"))
+    job = sim.submit(gpu=1, replicas=4, low=1, high=4, queue="a")
+    large, small = sim.submit(gpu=2, queue="b"), sim.submit(gpu=1, queue="b")
+    sim.advance(30)
+    assert (sim.size(job), sim.statuses(large, small)) == (3, ["queued", "running"])
+
+
+def test_a_scale_during_a_resize_is_not_lost(sim):
+    sim.cluster.ignores_term = True
+    job = sim.submit(replicas=4, low=2, high=4)
+    for size in (2, 4):
+        sim.client.scale(job, size)
+        sim.settle()
+    for _ in range(2):
+        sim.advance(10)
+    assert (sim[job].status, sim.size(job)) == ("running", 4)
+
+
+def test_a_queue_can_move_to_another_runtime(simulate):
+    config = '[runtimes.other]\ntype = "memory"\n[queues.q]\nruntime = "{}"'
+    sim = simulate(config.format("local"))
+    sim.configure(config.format("other"))
+    assert sim[sim.submit(queue="q")].runtime == "other"
+
+
+def test_a_limit_is_changed_or_removed_only_by_a_real_name(sim):
+    sim.client.queues.create("q", max={"gpu": 1})
+    assert sim.client.queues.update("q", max={"nvidia.com/gpu": 2}).max == Resources(gpu=2)
+    with pytest.raises(InputError, match=r"max\.gpus: unknown resource"):
+        sim.client.queues.update("q", max={"gpus": None})

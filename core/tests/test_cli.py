@@ -145,6 +145,16 @@ def test_delete_stops_a_live_job(oarlock):
     eventually(lambda: not oarlock.processes())
 
 
+@pytest.mark.parametrize("verb", ["stop", "delete", "suspend"])
+def test_queued_jobs_do_not_start_while_all_are_being_ended(oarlock, verb):
+    oarlock.configure("[runtimes.local]\ncapacity = { cpu = 1 }")
+    role = {"command": "echo x >> started; exec sleep 600", "resources": {"cpu": 1}}
+    jobs = [job.id for job in oarlock.client.submit_all([{"roles": {"w": role}}] * 3)]
+    eventually((oarlock.folder / "started").exists)
+    oarlock(verb, *jobs)
+    assert (oarlock.folder / "started").read_text() == "x\n"
+
+
 def test_list_shows_every_live_job_and_a_page_of_finished_ones(oarlock):
     job = {"roles": {"w": {"command": "true"}}}
     live = oarlock.client.submit({**job, "suspend": True}).id

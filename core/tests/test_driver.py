@@ -96,6 +96,15 @@ def test_a_changed_configuration_is_picked_up_and_a_broken_one_is_not(oarlock):
     assert "capacty" in oarlock("doctor", status=1).stdout
 
 
+def test_a_configuration_that_vanishes_lifts_no_limit(oarlock):
+    oarlock.configure(slots(1))
+    first, second = (oarlock.submit("--cpu", 1, "--", "sleep", 600) for _ in range(2))
+    oarlock.until(first, "running")
+    (oarlock.home / "config.toml").unlink()
+    eventually(lambda: "missing or empty" in (oarlock.home / "driver.log").read_text())
+    assert oarlock.json("status", second)["status"] == "queued"
+
+
 def test_a_home_remembers_its_configuration(oarlock):
     mine, other = oarlock.write("mine.toml", "[queues.mine]"), oarlock.write("other.toml", "")
     job = oarlock("--config", mine, "submit", "--queue", "mine", "--", "sleep", 600).stdout.strip()

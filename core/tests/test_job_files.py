@@ -106,6 +106,8 @@ WRONG = [
     ("j.yaml", "roles: {w: {command: a}}\nenv: {A: }", "env.A: expected text, found nothing"),
     ("j.yaml", "roles:\n\tw: 1", "is not valid YAML"),
     ("j.yaml", "name:\xa0x\nroles: {}", "line 1 has a no-break space"),
+    ("j.yaml", "<<: {a: 1}\n<<: {b: 2}", "<<: is a repeated key"),
+    ("j.yaml", "roles: {a-b: {command: x}, a_b: {command: x}}", "would also stand for"),
     ("j.yaml", "- 1", "expected a table"),
     ("j.yaml", "roles: !!python/object:os.system {}", "is not read"),
     ("j.yaml", "a: &a [*a]", "no complete anchor"),

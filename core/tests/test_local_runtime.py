@@ -91,11 +91,23 @@ def test_gpus_are_detected_and_never_shared(oarlock, monkeypatch, visible, devic
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     holder = submit(oarlock, "sleep 600", role={"resources": {"gpu": 1}})
     oarlock.until(holder, "running")
-    assert oarlock.json("nodes")[0]["idle"]["gpu"] == len(devices) - 1
+    assert oarlock.json("nodes")[0]["idle"]["gpu"] == 3
     envs = environments(oarlock, submit(oarlock, PRINT_ENV, 2, {"resources": {"gpu": 1}}))
     assert [env["CUDA_VISIBLE_DEVICES"] for env in envs] == list(devices[1:3])
     with pytest.warns(UserWarning, match="asks for no GPU"):
         assert environments(oarlock, submit(oarlock, PRINT_ENV))[0]["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_a_job_has_its_own_shells_settings_and_not_the_drivers(oarlock):
+    subprocess.run("umask 077; taskset -c 0 oarlock submit -- sleep 600", shell=True, check=True)
+    show = "oarlock run -- sh -c 'umask; nice; env -u OMP_NUM_THREADS nproc'"
+    printed = subprocess.check_output(f"umask 027; nice -n 3 {show}", shell=True, text=True)
+    assert printed.split() == ["0027", str(os.nice(0) + 3), str(len(os.sched_getaffinity(0)))]
+
+
+def test_a_service_that_never_listens_stalls_its_gang(oarlock):
+    roles = {"ps": {"command": "sleep 600", "service": True, "ports": ["x"]}, "w": {"command": "x"}}
+    assert oarlock.client.run({"roles": roles, "stall_timeout": 0.3}).reason.startswith("stalled")
 
 
 def test_a_list_is_run_as_it_is(oarlock):

@@ -109,3 +109,15 @@ def test_a_policy_that_hangs_is_left_behind(under):
         assert "policy rule did not answer within 50ms" in sim[sim.submit()].reason
     finally:
         release.set()
+
+
+def test_room_is_made_only_for_a_job_that_is_ready(under):
+    refusals = [Refusal("not yet")]
+    answer = {"job_ready": lambda _, job: refusals[0] if refusals and job.priority else None}
+    sim = under(type("Gate", (Policy,), answer))
+    high = sim.submit(gpu=4, queue="a", priority=1)
+    low = sim.submit(gpu=1, queue="a")
+    assert sim.statuses(high, low) == ["queued", "running"]
+    refusals.clear()
+    sim.settle()
+    assert sim.statuses(high, low) == ["running", "queued"]

@@ -100,10 +100,16 @@ class Host(RuleBasedStateMachine):
         with contextlib.suppress(OarlockError):
             self.client.update(self.pick(number), queue=queue, priority=priority)
 
-    @rule(queue=QUEUES, most=st.integers(1, 4), least=st.integers(0, 3), preemption=st.booleans())
-    def edit_queue(self, queue, most, least, preemption):
+    @rule(
+        queue=QUEUES,
+        most=st.integers(1, 4),
+        least=st.integers(0, 3),
+        preemption=st.booleans(),
+        of=st.sampled_from(["gpu", "cpu"]),
+    )
+    def edit_queue(self, queue, most, least, preemption, of):
         with contextlib.suppress(OarlockError):
-            limits = {"max": {"gpu": most}, "min": {"gpu": least}}
+            limits = {"max": {"gpu": most}, "min": {"gpu": None, "cpu": None, of: least}}
             self.client.queues.update(queue, preemption=preemption, **limits)
 
     @rule(queue=QUEUES, verb=st.sampled_from(["open", "open", "close"]))

@@ -13,8 +13,12 @@ from oarlock._model.errors import OarlockError
 
 
 def _ids(client: Client, jobs: Sequence[str]) -> list[str]:
-    """Found first, so that a mistyped name changes none of them."""
-    return list(dict.fromkeys(client.status(job).id for job in jobs))
+    """Found first, so that a mistyped name changes none of them.
+
+    Queued ones lead, or they would start in the room that the others leave.
+    """
+    found = sorted(map(client.status, jobs), key=lambda job: job.status != "queued")
+    return list(dict.fromkeys(job.id for job in found))
 
 
 @click.command(epilog=examples("stop mnist", "stop --force mnist"))
@@ -25,8 +29,7 @@ def stop(client: Client, jobs: Sequence[str], force: bool) -> None:
     """Stop jobs, and return once their replicas are gone."""
     ids = _ids(client, jobs)
     with client._kept(*ids):
-        # Waiting jobs first, or they would start in the room that the others leave.
-        for job in sorted(ids, key=lambda job: client.status(job).status != "queued"):
+        for job in ids:
             client.stop(job, force=force, wait=False)
         for job in ids:
             output.say(verdict(client.wait(job)))
@@ -44,9 +47,11 @@ def delete(client: Client, jobs: Sequence[str], yes: bool, keep_output: bool) ->
     """
     if yes and keep_output:
         raise click.UsageError("choose one of --yes and --keep-output")
+    removals = {}
     for job in _ids(client, jobs):
-        folders = client.outputs(job)
-        remove = yes or (bool(folders) and not keep_output and _confirm(job, folders))
+        folders = [] if yes or keep_output else client.outputs(job)
+        removals[job] = yes or (bool(folders) and _confirm(job, folders))
+    for job, remove in removals.items():
         # Without a yes, even what the job writes while it stops is kept.
         for folder in client.delete(job, remove_output=remove):
             output.say(f"kept {folder}")

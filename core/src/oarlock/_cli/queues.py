@@ -11,8 +11,11 @@ from oarlock._client.client import Client
 
 
 def _amounts(context: object, parameter: object, values: Sequence[str]) -> dict[str, str | None]:
-    amounts = pairs(context, parameter, [pair for value in values for pair in value.split(",")])
-    return {name.strip(): amount or None for name, amount in amounts.items()}
+    given = [pair.strip() for value in values for pair in value.split(",")]
+    amounts = pairs(context, parameter, given)
+    if len(amounts) < len(given):
+        raise click.BadParameter("a resource is given twice; keep one")
+    return {name: amount or None for name, amount in amounts.items()}
 
 
 _name = click.argument("name")

@@ -51,7 +51,7 @@ class Queues:
             self._require_editable(queue)
             keys = {"weight": queue.weight, "preemption": queue.preemption, **settings}
             for key, old in (("max", queue.max), ("min", queue.min)):
-                keys[key] = _merged(old, settings.get(key, {}))
+                keys[key] = _merged(old, settings.get(key, {}), key)
             return with_spec(queue, parse_options(QueueSpec, keys))
 
         return self._change(name, runtime, change)
@@ -114,8 +114,13 @@ def _stored(host: Host, runtime: str) -> QueueInterface:
     return host.queue_plugin(host.runtime(runtime), "stored")
 
 
-def _merged(old: Resources, changes: Mapping[str, object]) -> dict[str, object]:
-    return {k: v for k, v in {**old.quantities(), **changes}.items() if v is not None}
+def _merged(old: Resources, changes: Mapping[str, object], key: str) -> dict[str, object]:
+    try:
+        named = Resources(dict.fromkeys(changes, 0))
+    except InputError as error:
+        raise InputError(error.message, field=f"{key}.{error.field}") from None
+    kept = {name: amount for name, amount in old.quantities().items() if name not in named}
+    return {**kept, **{name: amount for name, amount in changes.items() if amount is not None}}
 
 
 def _as_reported(host: Host, queue: QueueInfo) -> QueueInfo:

@@ -40,11 +40,13 @@ def scale(host: Host, job: JobRecord, target: int | None) -> JobRecord:
     low, high = job.spec.roles[name].bounds
     if not low <= target <= high:
         raise InputError(f"{target} is outside the bounds of role {name}; choose {low} to {high}")
-    queue = host.queues.find(job.queue, job.runtime)
+    queue = host.queues.get(job.runtime, job.queue) or host.queues.find(job.queue, job.runtime)
     capacity = host.bound_runtime(job.runtime, job.binding).capacity()
     if why := never_fits(job.demand(job.sizes_with(target)), queue, capacity):
         raise InputError(f"{target} replicas can never fit: the job {why}")
-    return replace(job, target=target, rescale=job.holding and job.sizes[name] != target)
+    return replace(
+        job, target=target, rescale=job.holding and (job.next_sizes or job.sizes)[name] != target
+    )
 
 
 def update(

@@ -78,7 +78,7 @@ class Policy(Plugin):
         return False
 
     def job_ready(self, job: JobView) -> Refusal | None:
-        """The last word on a job that fits: unless a policy refuses, it is admitted."""
+        """The last word on a job that fits, or that others are about to make room for."""
         return None
 
     def predicate(self, task: TaskView, node: NodeQuota) -> Refusal | None:

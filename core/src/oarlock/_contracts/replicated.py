@@ -151,12 +151,12 @@ class ReplicatedJob(JobInterface):
             return replace(status, phase="succeeded")
         if fatal:
             return replace(status, phase="failed", failure=self._blame(job, fatal, replicas))
+        if job.spec.stall_timeout:
+            status = replace(status, last_output_at=self.runtime.last_output_at(job))
         if pending:
             return self._while_pending(job, status, pending)
         if failed:
             status = replace(status, reason=f"going on without {', '.join(r.name for r in failed)}")
-        if job.spec.stall_timeout:
-            status = replace(status, last_output_at=self.runtime.last_output_at(job))
         return status
 
     def update(self, job: Job) -> None:

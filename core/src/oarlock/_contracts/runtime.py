@@ -61,8 +61,6 @@ class RuntimeClient(Plugin, ABC):
 
     gang_schedulers: ClassVar[Sequence[str]] = ("none",)
     """The default is the first of these that is installed and available."""
-    inherits_environment: ClassVar[bool] = False
-    """Whether jobs keep the submitting shell's environment, as `Job.shell_env`."""
     ships_code: ClassVar[bool] = False
     """Whether jobs get a snapshot unless they say `snapshot = false`."""
 
@@ -170,6 +168,10 @@ class RuntimeClient(Plugin, ABC):
     def validate(self, spec: JobSpec) -> Sequence[str]:
         """Offline: raise `InputError` if the job cannot run here. Returns warnings."""
         return ()
+
+    def capture_environment(self) -> Mapping[str, str]:
+        """In the submitter's process: what jobs keep of its environment, as `Job.shell_env`."""
+        return {}
 
     def snapshot_limit(self) -> int:
         """The largest snapshot, in compressed bytes."""

@@ -1,5 +1,6 @@
 """The OARLOCK_* variables that every replica gets."""
 
+from oarlock._model.errors import InputError
 from oarlock._model.job import Job
 from oarlock._model.pod import Peers, Replica
 
@@ -14,9 +15,12 @@ def job_environment(job: Job, peers: Peers) -> dict[str, str]:
         env["OARLOCK_OUTPUT_DIR"] = job.output_dir
     for role in job.sizes:
         members = peers[role]
-        env[_variable("PEERS", role)] = ",".join(peer.address() for peer in members)
-        for port in list(members[0].ports)[1:]:
-            env[_variable("PEERS", role, port)] = ",".join(peer.address(port) for peer in members)
+        for number, port in enumerate(members[0].ports):
+            name = _variable("PEERS", role, port) if number else _variable("PEERS", role)
+            if name in env:
+                message = f"{name} would also stand for another role or port; rename one"
+                raise InputError(message, field=f"roles.{role}")
+            env[name] = ",".join(peer.address(port) for peer in members)
     return env
 
 

@@ -90,7 +90,7 @@ class _Builder:
                 raise InputError(f"the key at line {line} is not text", field=field_path(path))
             key = as_text(name)
             here = (*path, key)
-            if key in own:
+            if key in own or (key == "<<" and merged):
                 message = f"is a repeated key (again at line {line}); keep one"
                 raise InputError(message, field=field_path(here))
             value = self._value(next(self._events), here)

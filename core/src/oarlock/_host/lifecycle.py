@@ -76,10 +76,11 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
         return fail(job, failure, now)
     job = replace(job, failing_since=None, reason=seen.reason)
     if seen.phase == "pending":
-        return job if job.running_at is not None else _time_out_pending(job, now)
-    running_at = now if job.running_at is None else job.running_at
-    job = replace(job, status=JobStatus.RUNNING, running_at=running_at)
-    if (stall := _stall_deadline(job, seen)) is not None and now >= stall:
+        job = job if job.running_at is not None else _time_out_pending(job, now)
+    else:
+        running_at = now if job.running_at is None else job.running_at
+        job = replace(job, status=JobStatus.RUNNING, running_at=running_at)
+    if (stall := _stall_deadline(job, seen)) is not None and now >= stall and not job.ending:
         limit = format_duration(job.spec.stall_timeout or 0)
         return fail(job, Failure(message=f"stalled: no replica printed anything for {limit}"), now)
     return job
@@ -204,9 +205,12 @@ def _deadline(job: JobRecord) -> float | None:
 
 
 def _stall_deadline(job: JobRecord, seen: AttemptStatus) -> float | None:
-    if job.spec.stall_timeout is None or job.running_at is None:
+    # A service that never opens its port stalls a gang that is not yet running.
+    starts = [r.started_at for r in seen.replicas if r.status == "running" and r.started_at]
+    since = job.running_at or max(starts, default=None)
+    if job.spec.stall_timeout is None or since is None:
         return None
-    return max(job.running_at, seen.last_output_at or 0) + job.spec.stall_timeout
+    return max(since, seen.last_output_at or 0) + job.spec.stall_timeout
 
 
 def _pending_deadline(job: JobRecord) -> float | None:

@@ -40,7 +40,7 @@ def open_host(
     remembered = config_path(home, store)
     path = Path(named).expanduser().absolute() if named else remembered
     same = os.path.realpath(path) == os.path.realpath(remembered)
-    if not same and store.any_active():
+    if not same and store.any_live():
         raise InputError(
             f"this home has live jobs under {remembered}; wait for them, "
             "or give the other configuration its own OARLOCK_HOME",
@@ -54,6 +54,10 @@ def open_host(
     try:
         optional = not named and path == home.default_config and not path.exists()
         text = "" if optional else Source.read(path).text
+        # Editors empty or rename a file as they save it; that must not lift every limit.
+        if stored and stored["text"].strip() and not text.strip() and store.any_live():
+            message = "is missing or empty, and jobs are live; restore it, or write a # in it"
+            raise InputError(message, source=str(path))
         host = build(text)
         if not (stored and same and stored["text"] == text):
             host.check_config()
@@ -64,5 +68,7 @@ def open_host(
     except InputError as error:
         if not (stored and same):
             raise
+        if not named and not path.exists() and path != home.default_config:
+            error.message += "; this home remembers it, and --config names another"
         return build(stored["text"]), error
     return host, None

@@ -43,7 +43,10 @@ class QueueBook:
     def find(self, name: str, runtime: str, field: str = "") -> QueueInfo:
         """As stored. Only `default` is on several runtimes; `runtime` says which is meant."""
         queues = self.settings()
-        named = sorted((q for q in queues if q.name == name), key=lambda q: q.runtime != runtime)
+        named = sorted(
+            (q for q in queues if q.name == name),
+            key=lambda q: (q.name != DEFAULT_QUEUE and bool(q.reason), q.runtime != runtime),
+        )
         if not named:
             hint = suggest(name, {queue.name for queue in queues}, "queues")
             raise NotFoundError(f"no queue is named {quote(name)}; {hint}", field=field)

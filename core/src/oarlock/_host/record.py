@@ -37,13 +37,12 @@ class Wait:
     """What admission remembers about a blocked job.
 
     `lacked` holds (queue, resource) pairs, with "" for the runtime itself. `claiming` says that
-    others are making room for it. `unready` says that a policy refused it when it last fitted.
+    others are making room for it.
     """
 
     overtaken: int = 0
     lacked: frozenset[tuple[str, str]] = frozenset()
     claiming: bool = False
-    unready: bool = False
     note: str = ""
 
 

@@ -30,13 +30,16 @@ def outputs(host: Host, job: JobRecord) -> list[Path]:
 def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
     """Files first and the record last, so that an interrupted removal is finished later."""
     folder = host.home.job_folder(job.id)
-    spared = outputs(host, job) if keep_output else []
-    # The archive goes last: without it, the unpacked code could not be told from output.
-    doomed = sorted(folder.glob("*"), key=Path.is_file) if spared else [folder]
-    for path in doomed:
-        if path not in spared:
-            _remove(path)
-    host.store.remove(job.id)
+    folder.parent.mkdir(exist_ok=True)
+    with folder_lock(folder.parent):  # a client and the driver may both be at it
+        if host.store.version(job.id) is None:
+            return
+        spared = outputs(host, job) if keep_output else []
+        # The archive goes last: without it, the unpacked code could not be told from output.
+        for path in sorted(folder.glob("*"), key=Path.is_file) if spared else [folder]:
+            if path not in spared:
+                _remove(path)
+        host.store.remove(job.id)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from oarlock._host.database import Database
 from oarlock._host.record import AttemptRecord, JobRecord
 from oarlock._model.errors import NotFoundError, quote
 from oarlock._model.job import Event, JobStatus
+from oarlock._model.options import as_text
 
 _EVENT_COLUMNS = [field.name for field in fields(Event)]
 
@@ -105,13 +106,13 @@ class Store(Database):
         values: list[object] = [before or 1 << 62]
         if queue is not None:
             where.append("queue = ?")
-            values.append(queue)
+            values.append(as_text(queue))
         for label in (labels or {}).items():
             where.append(
                 "EXISTS (SELECT 1 FROM json_each(record, '$.spec.labels')"
                 " WHERE key = ? AND value = ?)"
             )
-            values += label
+            values += map(as_text, label)
         most = -1 if limit is None else limit
         # One short index scan per status; `status IN (...)` would sort every match.
         matches = f"SELECT seq, record FROM jobs WHERE {' AND '.join(where)}"
@@ -140,6 +141,9 @@ class Store(Database):
 
     def is_active(self, job_id: str) -> bool:
         return bool(self.query("SELECT 1 FROM jobs WHERE id = ? AND active", job_id))
+
+    def any_live(self) -> bool:
+        return bool(self.query("SELECT 1 FROM jobs INDEXED BY jobs_live WHERE live LIMIT 1"))
 
     def any_active(self) -> bool:
         return bool(self.query("SELECT 1 FROM jobs INDEXED BY jobs_active WHERE active LIMIT 1"))

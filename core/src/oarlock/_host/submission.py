@@ -53,7 +53,7 @@ class Submission:
                 "snapshot": runtime.ships_code if spec.snapshot is None else spec.snapshot,
             }
         )
-        self.shell_env = dict(os.environ) if runtime.inherits_environment else {}
+        self.shell_env = runtime.capture_environment()
         now = host.clock()
         self.job = JobRecord(
             id=_new_id(spec.name),

@@ -43,7 +43,7 @@ class Job:
     `time_left` is what remains of the job's timeout, in seconds.
     `launched` says that a `submit` of this attempt has returned.
     `restarts` counts those charged to `max_restarts`.
-    `shell_env` may hold secrets; only a runtime that inherits the environment gets it.
+    `shell_env` may hold secrets; it is what the runtime captured at submission.
     """
 
     id: str

@@ -108,6 +108,7 @@ class Allotments:
                     self._path.parent.mkdir(parents=True, exist_ok=True)
                     db = sqlite3.connect(self._path, 30, check_same_thread=False)
                     db.executescript(_SCHEMA)
+                    _forget_earlier_boots(db)
                     self._db = db
                 with self._db:
                     self._db.execute("BEGIN IMMEDIATE")
@@ -123,6 +124,15 @@ class Allotments:
             if _bindable(port) and _hold(db, f"port {port}", key):
                 yield port
         raise UnavailableError("no port is free; waiting for other jobs to end")
+
+
+def _forget_earlier_boots(db: sqlite3.Connection) -> None:
+    """A power cut can lose a release, but nothing that was allotted before it still runs."""
+    with contextlib.suppress(OSError), db:
+        boot = f"boot {Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
+        if _hold(db, boot, ""):
+            db.execute("DELETE FROM attempts")
+            db.execute("DELETE FROM held WHERE item != ?", (boot,))
 
 
 def _free_gpus(db: sqlite3.Connection, key: str, devices: Sequence[str]) -> Iterator[str]:

@@ -178,6 +178,8 @@ class _Keeper:
             os.setsid()
             write_record(f"{self._folder}/process", os.getpid(), time.time())
             self.notify()
+            if self._plan["settings"]:
+                _apply_settings(*self._plan["settings"])
             step = f"enter the working directory {self._plan['cwd']}"
             os.chdir(self._plan["cwd"])
             step, code = f"run {command[0]}", 127
@@ -252,6 +254,16 @@ class _Keeper:
         status = "-" if self._status is None else self._status
         when = self._exited_at or time.time()
         write_record(f"{self._folder}/exit", status, self._cause, when, int(gone))
+
+
+def _apply_settings(umask: int, niceness: int, *cpus: int) -> None:
+    os.umask(umask)
+    try:
+        if cpus:
+            os.sched_setaffinity(0, cpus)
+        os.setpriority(os.PRIO_PROCESS, 0, niceness)
+    except OSError:
+        pass  # only root can be less nice than the driver
 
 
 def _accepts(host: str, port: int) -> bool:

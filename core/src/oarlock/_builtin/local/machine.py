@@ -1,9 +1,11 @@
 """What this machine has."""
 
+import contextlib
 import math
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from oarlock._model.errors import UnavailableError
@@ -21,7 +23,9 @@ def _limit(*files: str) -> list[int]:
 
 
 def detect_cpus() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = os.cpu_count() or 1
+    with contextlib.suppress(AttributeError, OSError):
+        cpus = len(os.sched_getaffinity(1))  # the container's, not that of whoever asks
     quota = _limit("cpu.max") or _limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
     return min(cpus, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cpus
 
@@ -32,7 +36,7 @@ def detect_memory() -> int:
 
 
 def detect_gpus() -> list[str]:
-    """Device names for CUDA_VISIBLE_DEVICES. If that is set already, only what it allows."""
+    """Device names for CUDA_VISIBLE_DEVICES."""
     program = shutil.which("nvidia-smi")
     if not program:
         return []
@@ -42,9 +46,20 @@ def detect_gpus() -> list[str]:
     except (OSError, subprocess.TimeoutExpired) as error:
         message = f"cannot count GPUs ({error}); set the runtime's capacity.gpu instead"
         raise UnavailableError(message) from None
-    devices = [line.strip() for line in result.stdout.splitlines() if line.strip().isdigit()]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None or not devices:
+    return [line.strip() for line in result.stdout.splitlines() if line.strip().isdigit()]
+
+
+def visible_gpus(devices: Sequence[str], mask: str | None) -> Sequence[str]:
+    """Those that a shell's own CUDA_VISIBLE_DEVICES allows."""
+    if mask is None or not devices:
         return devices
-    names = dict.fromkeys(name.strip() for name in visible.split(","))
+    names = dict.fromkeys(name.strip() for name in mask.split(","))
     return [name for name in names if name in devices or name.startswith(("GPU-", "MIG-"))]
+
+
+def process_settings() -> str:
+    """This process's umask, niceness and CPUs, for its job to have instead of the driver's."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return " ".join(map(str, [umask, os.nice(0), *cpus]))

@@ -34,6 +34,7 @@ from oarlock._model.spec import JobSpec
 from oarlock._plugins.hookspecs import hookimpl
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_SETTINGS = "OARLOCK_PROCESS_SETTINGS"
 # Imported rather than run as a script, so that its bytecode is cached.
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); import keeper; keeper.main()"
 
@@ -56,7 +57,6 @@ class LocalRuntime(RuntimeClient):
     name = "local"
     options_model = LocalOptions
     options: LocalOptions
-    inherits_environment = True
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
@@ -85,6 +85,12 @@ class LocalRuntime(RuntimeClient):
             cpu=machine.detect_cpus(), memory=machine.detect_memory(), gpu=len(self._devices)
         )
         return Resources.from_milli({**detected.milli, **self.options.capacity.milli})
+
+    def _usable(self, shell_env: Mapping[str, str]) -> Sequence[str]:
+        """Detected GPUs are narrowed by the submitting shell; configured ones are not."""
+        if self.options.gpus is not None or "gpu" in self.options.capacity:
+            return self._devices
+        return machine.visible_gpus(self._devices, shell_env.get(_VISIBLE))
 
     def capacity(self) -> Resources:
         return self._total
@@ -149,10 +155,17 @@ class LocalRuntime(RuntimeClient):
                     raise InputError(message, field=f"{where}.{_VISIBLE}")
         if not Path(spec.working_dir or ".").is_dir():
             raise InputError(f"{spec.working_dir} is not a folder", field="working_dir")
+        needed = sum(role.resources.gpu * role.bounds[0] for role in spec.roles.values())
+        if len(usable := self._usable(os.environ)) < needed <= len(self._devices):
+            message = f"needs {needed} GPUs, and this shell's {_VISIBLE} allows {len(usable)}"
+            raise InputError(f"{message}; unset it, or ask for fewer", field="roles")
         chooses = any(r.resources.gpu or _VISIBLE in spec.env | r.env for r in spec.roles.values())
         if not chooses and self._devices:
             return ["the job asks for no GPU, so it will see none; --gpu 1 gives each replica one"]
         return ()
+
+    def capture_environment(self) -> Mapping[str, str]:
+        return {**os.environ, _SETTINGS: machine.process_settings()}
 
     def snapshot_limit(self) -> int:
         return self.options.snapshot_limit
@@ -164,11 +177,11 @@ class LocalRuntime(RuntimeClient):
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
     ) -> Mapping[str, Address]:
         take = preview if dry_run else self._allotments.take
-        allotted = take(job, ports, self._devices)
+        allotted = take(job, ports, self._usable(job.shell_env))
         return {name: Address("127.0.0.1", held["ports"]) for name, held in allotted.items()}
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
-        allotted = preview(job, {}, self._devices)
+        allotted = preview(job, {}, self._usable(job.shell_env))
         added = [
             replace(pod, env=self._added_env(job, pod, allotted[pod.name]), default_env={})
             for pod in pods
@@ -188,14 +201,16 @@ class LocalRuntime(RuntimeClient):
         return {k: v for k, v in defaults.items() if k not in job.shell_env} | env | dict(pod.env)
 
     def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
-        allotted = self._allotments.take(job, {}, self._devices)
+        allotted = self._allotments.take(job, {}, self._usable(job.shell_env))
         Path(self.output_dir(job)).mkdir(parents=True, exist_ok=True)
         cwd = self._working_dir(job)
         replicas = [(pod, LocalReplica(job, pod.role, pod.index)) for pod in pods]
+        env = {**job.shell_env, "PWD": cwd}
         plan = {
             "job": job.id,
             "cwd": cwd,
-            "env": {**job.shell_env, "PWD": cwd},
+            "settings": [int(word) for word in env.pop(_SETTINGS, "").split()],
+            "env": env,
             "events": self._events,
             "driver_command": self.context.driver_command,
             "grace_period": job.spec.grace_period,

@@ -11,16 +11,24 @@ from oarlock._host.admission.claims import Claim
 from oarlock._host.admission.ledger import Charge, Key, Ledger, relieve
 
 
-def shrink(jobs: Sequence[Claim], deficit: Charge, ledger: Ledger) -> tuple[dict[str, int], Charge]:
+def shrink(
+    jobs: Sequence[Claim], deficit: Charge, ledger: Ledger, for_queue: str
+) -> tuple[dict[str, int], Charge]:
     """Take replicas from the most fulfilled jobs. Returns their sizes and what is still missing."""
     sizes = {job.id: job.size or 0 for job in jobs}
     units = {job.id: ledger.charge(job.queue, job.unit) for job in jobs}
     heap = [(-job.fulfilment(sizes[job.id]), job.priority, -job.seq, job) for job in jobs]
     heapq.heapify(heap)
     taken, left = [], deficit
+    # Another queue gives up only what it has borrowed.
+    lendable = {job.queue: ledger.above_min(job.queue) for job in jobs if job.queue != for_queue}
     while heap and left:
         job = heapq.heappop(heap)[-1]
-        if sizes[job.id] > job.low and units[job.id].keys() & left.keys():
+        room = lendable.get(job.queue, {})
+        wanted = [key[1] for key in units[job.id].keys() & left.keys()]
+        if sizes[job.id] > job.low and wanted and all(room.get(name, 1) > 0 for name in wanted):
+            for name in room:
+                room[name] -= job.unit.get(name, 0)
             sizes[job.id] -= 1
             taken.append(job.id)
             left = relieve(left, units[job.id])

@@ -74,7 +74,7 @@ class Advisor:
         return ""
 
     def unready(self, claim: Claim) -> str:
-        """Why a job that fits may not start; empty if it may."""
+        """Why a job that has or will get room may not start; empty if it may."""
         return ""
 
     def evictable(self, claim: Claim, candidates: Sequence[Claim]) -> Sequence[Claim]:

@@ -17,6 +17,7 @@ class Ledger:
     def __init__(self, capacity: Amounts | None, queues: Mapping[str, QueueInfo]) -> None:
         self._capacity = capacity
         self._queues = queues
+        self._guarantees = {name: dict(queue.min.milli) for name, queue in queues.items()}
         self.limits: Charge = {(RUNTIME, name): n for name, n in (capacity or {}).items()}
         for queue in queues.values():
             self.limits |= {(queue.name, name): n for name, n in queue.max.milli.items()}
@@ -48,24 +49,36 @@ class Ledger:
         return [key for key, n in charge.items() if n > free[key] - reserved.get(key, 0)]
 
     def deficit(self, charge: Charge) -> Charge:
-        """What would still be missing once every ending job is gone."""
-        short = {
-            key: amount - (self.free[key] - self.reserved[key] + self.releasing[key])
-            for key, amount in charge.items()
+        """What would still be missing once every ending job is gone.
+
+        A job makes room only for itself, never for another's reservation.
+        """
+        available = {
+            key: max(
+                min(0, self.free[key]), self.free[key] - self.reserved[key] + self.releasing[key]
+            )
+            for key in charge
         }
-        return {key: amount for key, amount in short.items() if amount > 0}
+        return relieve(charge, available)
 
     def possible(self, charge: Charge) -> bool:
         return all(amount <= self.limits.get(key, 0) for key, amount in charge.items())
 
-    def turn(self, name: str) -> tuple[bool, float]:
-        """Queues below their min go first; then the lowest weighted dominant share."""
-        queue, used = self._queues[name], self.used[name]
-        shares = (
-            used[resource] / total for resource, total in (self._capacity or {}).items() if total
-        )
-        owed = any(used[resource] < least for resource, least in queue.min.milli.items())
-        return not owed, max(shares, default=0.0) / queue.weight
+    def share(self, name: str) -> float:
+        """The queue's dominant share, over its weight."""
+        used, totals = self.used[name], (self._capacity or {}).items()
+        shares = (used[resource] / total for resource, total in totals if total)
+        return max(shares, default=0.0) / self._queues[name].weight
+
+    def owed(self, name: str, need: Amounts) -> bool:
+        """Whether the queue is below its min in each guaranteed resource of `need`."""
+        guaranteed, used = self._guarantees[name], self.used[name]
+        wanted = [resource for resource in guaranteed if need.get(resource)]
+        return bool(wanted) and all(used[resource] < guaranteed[resource] for resource in wanted)
+
+    def above_min(self, name: str) -> dict[str, int]:
+        """How much of each guaranteed resource the queue could lose and keep its min."""
+        return {key: self.used[name][key] - least for key, least in self._guarantees[name].items()}
 
 
 def relieve(deficit: Charge, freed: Charge) -> Charge:

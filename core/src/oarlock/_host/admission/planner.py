@@ -58,21 +58,15 @@ class _Pass:
 
     def run(self, claims: Sequence[Claim]) -> Plan:
         lines: defaultdict[str, list[Claim]] = defaultdict(list)
-        claimants = []
         for claim in claims:
             if claim.size is not None:
                 self._hold(claim)
-            elif claim.wait.claiming:
-                claimants.append(claim)
             else:
                 lines[claim.queue].append(claim)
         self._elastic = [job for job in self._staying.values() if job.unit or job.high]
         for job in self._elastic:
             if (job.size or 0) > job.high:
                 self._resize(job, job.high, "as asked")
-        # Room that was made for a job must not go to another, least of all to its victims.
-        for claim in sorted(claimants, key=lambda claim: claim.order):
-            self._consider(claim)
         self._take_turns(lines)
         self._grow()
         return self._plan
@@ -94,18 +88,38 @@ class _Pass:
         self._release(claim, size)
 
     def _take_turns(self, lines: dict[str, list[Claim]]) -> None:
-        turns = []
+        ledger = self._ledger
+        shares = {name: ledger.share(name) for name in lines}
+        favoured: dict[str, list[Claim]] = {}
         for name, line in lines.items():
-            line.sort(key=lambda claim: claim.order, reverse=True)
-            turns.append((self._ledger.turn(name), line[-1].order, name))
+            line.sort(key=lambda claim: (-claim.priority, claim.seq), reverse=True)
+            favoured[name] = [c for c in line if c.wait.claiming or self._is_kept_for(c.wait)]
+
+        def turn(name: str) -> tuple[int, float, int, int, str]:
+            head, behind = lines[name][-1], favoured[name]
+            # Room that was made or kept for a job must not go to a queue with a lower share.
+            if behind and any(claim.wait.claiming for claim in behind):
+                rank = 0
+            elif ledger.owed(name, head.need):
+                rank = 1
+            else:
+                rank = 2 if behind and behind[-1].priority == head.priority else 3
+            return rank, shares[name], -head.priority, head.seq, name
+
+        turns = [turn(name) for name in lines]
         heapq.heapify(turns)
         while turns:
-            turn, _, name = heapq.heappop(turns)
-            line = lines[name]
-            if self._consider(line.pop()):
-                turn = self._ledger.turn(name)
-            if line:
-                heapq.heappush(turns, (turn, line[-1].order, name))
+            name = heapq.heappop(turns)[-1]
+            claim = lines[name].pop()
+            if favoured[name] and favoured[name][-1] is claim:
+                favoured[name].pop()
+            if self._consider(claim):
+                shares[name] = ledger.share(name)
+            if lines[name]:
+                heapq.heappush(turns, turn(name))
+
+    def _is_kept_for(self, wait: Wait) -> bool:
+        return bool(wait.lacked) and wait.overtaken >= self._backfill
 
     def _consider(self, claim: Claim) -> bool:
         """True if it is admitted."""
@@ -123,7 +137,7 @@ class _Pass:
         if note := self._advisor.bars(claim, queue, ledger.used[claim.queue]):
             return self._note(claim, Wait(note=note))
         if note := self._advisor.unready(claim):
-            return self._note(claim, Wait(note=note, unready=True))
+            return self._note(claim, Wait(note=note))
         ledger.take(claim.queue, claim.need)
         self._plan.admitted[claim.id] = claim.low
         self._admitted.append(claim)
@@ -147,10 +161,12 @@ class _Pass:
         seen = self._first_to_lack[claim.queue]
         tracked = bool(claim.wait.lacked) or not wanted <= seen
         searches = self._searches[claim.queue] < _MOST_SEARCHES or claim.wait.claiming
-        if not (tracked or searches or claim.wait.note) or claim.wait.unready:
+        if not (tracked or searches or claim.wait.note):
             return
         queue = self._queues[claim.queue]
-        if note := self._advisor.bars(claim, queue, self._ledger.used[claim.queue]):
+        note = self._advisor.bars(claim, queue, self._ledger.used[claim.queue])
+        # A job that a policy has refused earns no reservation until the policy relents.
+        if note := note or (claim.wait.note and self._advisor.unready(claim)):
             self._note(claim, Wait(note=note))
             return
         self._contested |= wanted
@@ -182,7 +198,7 @@ class _Pass:
             # Jobs that are ending anyway suffice. One that could have evicted gets their room.
             return claim.wait.claiming or preempts
         elastic = [job for job in self._elastic if job.settled and job.id in self._staying]
-        sizes, missing = autoscaler.shrink(elastic, deficit, ledger)
+        sizes, missing = autoscaler.shrink(elastic, deficit, ledger, claim.queue)
         victims: list[Claim] = []
         if missing and preempts:
             search = Preemption(claim, deficit, [*self._staying.values()], ledger, self._queues)
@@ -191,9 +207,9 @@ class _Pass:
             sizes, victims = {}, search.choose(candidates, deficit)
             if candidates and not victims:
                 spared = [job for job in elastic if job not in candidates]
-                sizes, missing = autoscaler.shrink(spared, deficit, ledger)
+                sizes, missing = autoscaler.shrink(spared, deficit, ledger, claim.queue)
                 victims = search.choose(candidates, missing)
-        if missing and not victims:
+        if (missing and not victims) or self._advisor.unready(claim):
             return False
         for job_id, size in sizes.items():
             self._resize(self._staying[job_id], size, f"to make room for {claim.id}")

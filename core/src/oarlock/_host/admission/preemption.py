@@ -37,9 +37,11 @@ class Preemption:
         """Who may be evicted, cheapest first: low priority, then young."""
         claim = self._claim
         guaranteed, used = self._queues[claim.queue].min.milli, self._ledger.used[claim.queue]
-        # Reclaiming only up to the min means that the victim can never reclaim it back.
+        # It reclaims only if it would then borrow nothing that any queue is guaranteed.
+        # Nobody can reclaim from it in turn, so evictions cannot go round in a circle.
+        promised = {name for queue in self._queues.values() for name in queue.min}
         owed = any(name in guaranteed for name in self._short) and all(
-            used[name] + claim.need.get(name, 0) <= least for name, least in guaranteed.items()
+            used[name] + claim.need.get(name, 0) <= guaranteed.get(name, 0) for name in promised
         )
         found = [
             job
