@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from oarlock._model.errors import InputError, quote
 
@@ -28,7 +29,11 @@ def parse_quantity(value: object) -> Fraction:
     """Read `500m`, `0.5Gi`, `1e3` or a number, rounding up to a billionth as Kubernetes does."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise InputError(f"{quote(value)} is not a quantity; write one like 2, 500m or 4Gi")
-    text = str(value).strip()
+    return _parse(str(value).strip())
+
+
+@lru_cache(maxsize=256)  # every stored job is read many times, and most ask for the same
+def _parse(text: str) -> Fraction:
     match = _QUANTITY.fullmatch(text) if len(text) <= _LONGEST else None
     if not match or (match[3] or "") not in _SUFFIXES:
         raise InputError(f"{quote(text)} is not a quantity; {_advice(text[:_LONGEST])}")

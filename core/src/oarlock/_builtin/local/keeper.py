@@ -1,8 +1,8 @@
 """The keeper: one tiny process per replica, which outlives the driver.
 
 It holds the replica's lock, owns its process tree, writes its log and records its exit.
-One interpreter reads a gang's plan from standard input, forks the keepers and exits.
-It runs without site-packages, and its start is part of every job's, so it imports little.
+A launcher reads each gang's plan from standard input, and forks its keepers.
+It runs without site-packages, and its memory is every replica's, so it imports little.
 
 Files in a replica's folder:
     lock     held while the keeper lives
@@ -327,33 +327,48 @@ def _lock_and_claim(folder: str) -> tuple[int, int] | None:
     return None
 
 
-def main() -> None:
-    plan = marshal.loads(sys.stdin.buffer.read())
-    set_subreaper = _subreaper_switch()
-    for replica in plan["replicas"]:
-        held = _lock_and_claim(replica["folder"])
-        if held is None:
-            continue
-        lock, control = held
-        if os.fork():
-            os.close(lock)
-            os.close(control)
-            continue
+def _become_keeper(
+    plan: dict[str, Any],
+    replica: dict[str, Any],
+    held: tuple[int, int],
+    set_subreaper: Callable[[int], object],
+) -> None:
+    lock, control = held
+    try:
+        os.setsid()
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in (0, 1, 2):
+            os.dup2(null, fd)
+        set_subreaper(1)
+        keeper = _Keeper(plan, replica, control)
         try:
-            os.setsid()
-            null = os.open(os.devnull, os.O_RDWR)
-            for fd in (0, 1, 2):
-                os.dup2(null, fd)
-            set_subreaper(1)
-            keeper = _Keeper(plan, replica, control)
-            try:
-                keeper.run()
-                os.unlink(f"{replica['folder']}/control")
-            finally:
-                os.close(lock)
-                if not keeper.notify() and plan["driver_command"]:
-                    set_subreaper(0)
-                    os.execv(plan["driver_command"][0], plan["driver_command"])
+            keeper.run()
+            os.unlink(f"{replica['folder']}/control")
         finally:
-            os._exit(0)
+            os.close(lock)
+            if not keeper.notify() and plan["driver_command"]:
+                set_subreaper(0)
+                os.execv(plan["driver_command"][0], plan["driver_command"])
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    import warnings  # noqa: F401  # or execvpe imports it again for every replica
+
+    set_subreaper = _subreaper_switch()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # keepers are never waited for
+    while size := int.from_bytes(sys.stdin.buffer.read(8)):
+        plan = marshal.loads(sys.stdin.buffer.read(size))
+        try:
+            for replica in plan["replicas"]:
+                if held := _lock_and_claim(replica["folder"]):
+                    if not os.fork():
+                        _become_keeper(plan, replica, held, set_subreaper)
+                    for fd in held:
+                        os.close(fd)
+        except OSError as error:
+            os.write(1, os.fsencode(str(error)))
+            break
+        os.write(1, b"ok")
     os._exit(0)

@@ -2,11 +2,8 @@
 
 import builtins
 import contextlib
-import marshal
 import os
 import select
-import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,12 +15,13 @@ from pydantic import BaseModel, Field, model_validator
 
 from oarlock._builtin.local import keeper, machine
 from oarlock._builtin.local.allotments import Allotment, Allotments, preview
+from oarlock._builtin.local.launcher import Launcher
 from oarlock._builtin.local.objects import ObjectFolder
 from oarlock._builtin.local.replica import MARKER, LocalReplica, replica_folder
 from oarlock._contracts.plugin import ListenerType
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
 from oarlock._files import logs
-from oarlock._model.errors import InputError, UnavailableError
+from oarlock._model.errors import InputError
 from oarlock._model.job import FrameworkVersion, Job, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.options import Options, Size, Text
@@ -35,8 +33,6 @@ from oarlock._plugins.hookspecs import hookimpl
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _SETTINGS = "OARLOCK_PROCESS_SETTINGS"
-# Imported rather than run as a script, so that its bytecode is cached.
-_LAUNCH = "import sys; sys.path.append(sys.argv[1]); import keeper; keeper.main()"
 
 
 class LocalOptions(Options):
@@ -61,6 +57,7 @@ class LocalRuntime(RuntimeClient):
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
         self._allotments = Allotments(context.folder)
+        self._launcher = Launcher()
         self._events = str(context.folder / "events")
 
     def cluster_name(self) -> str:
@@ -68,6 +65,7 @@ class LocalRuntime(RuntimeClient):
 
     def close(self) -> None:
         self._allotments.close()
+        self._launcher.close()
 
     # Capacity
 
@@ -226,7 +224,7 @@ class LocalRuntime(RuntimeClient):
                 for pod, replica in replicas
             ],
         }
-        _launch(marshal.dumps(plan))
+        self._launcher.launch(plan)
 
     def _working_dir(self, job: Job) -> str:
         if job.snapshot is None:
@@ -258,27 +256,6 @@ class LocalRuntime(RuntimeClient):
     def last_output_at(self, job: Job) -> float | None:
         folders = (replica_folder(job, f"{role}-{index}") for role, index in job.members())
         return max(filter(None, map(logs.last_written, folders)), default=None)
-
-
-def _launch(plan: bytes) -> None:
-    """Returns once every replica is claimed and has its keeper."""
-    command = [sys.executable, "-I", "-S", "-c", _LAUNCH, os.path.dirname(keeper.__file__)]
-    try:
-        result = subprocess.run(
-            command,
-            input=plan,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            cwd="/",
-            timeout=120,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise UnavailableError(f"cannot start the replicas' keepers: {error}") from None
-    if result.returncode:
-        lines = result.stderr.decode(errors="replace").splitlines() or [f"{result.returncode}"]
-        raise UnavailableError(f"cannot start the replicas' keepers: {lines[-1]}")
 
 
 @hookimpl

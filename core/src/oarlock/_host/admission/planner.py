@@ -19,6 +19,7 @@ from oarlock._model.queue import QueueInfo
 
 # Making room searches the running jobs, so only this many per queue try it in one pass.
 _MOST_SEARCHES = 16
+_FRESH = Wait()
 
 
 def plan(
@@ -31,6 +32,10 @@ def plan(
 ) -> Plan:
     """Decide for a runtime with `capacity`, or with no fixed capacity if that is None."""
     return _Pass(capacity, queues, backfill, advisor or Advisor()).run(claims)
+
+
+def _shape(claim: Claim) -> object:
+    return claim.queue, *claim.need.items()
 
 
 @dataclass
@@ -55,6 +60,7 @@ class _Pass:
         self._first_to_lack: defaultdict[str, set[Key]] = defaultdict(set)
         self._contested: set[Key] = set()
         self._searches = Counter[str]()
+        self._hopeless: set[object] = set()
 
     def run(self, claims: Sequence[Claim]) -> Plan:
         lines: defaultdict[str, list[Claim]] = defaultdict(list)
@@ -123,6 +129,9 @@ class _Pass:
 
     def _consider(self, claim: Claim) -> bool:
         """True if it is admitted."""
+        # Room only shrinks in a pass, so a backlog of like jobs is judged once.
+        if _shape(claim) in self._hopeless and claim.wait == _FRESH:
+            return False
         queue, ledger = self._queues[claim.queue], self._ledger
         if queue.state == "unavailable":
             return self._note(
@@ -162,6 +171,7 @@ class _Pass:
         tracked = bool(claim.wait.lacked) or not wanted <= seen
         searches = self._searches[claim.queue] < _MOST_SEARCHES or claim.wait.claiming
         if not (tracked or searches or claim.wait.note):
+            self._hopeless.add(_shape(claim))
             return
         queue = self._queues[claim.queue]
         note = self._advisor.bars(claim, queue, self._ledger.used[claim.queue])
@@ -180,6 +190,7 @@ class _Pass:
             self._track(_Blocked(claim, charge, replace(wait, lacked=wait.lacked | wanted)))
         else:
             self._note(claim, wait)
+            self._hopeless.add(_shape(claim))
 
     def _track(self, blocked: _Blocked) -> None:
         self._note(blocked.claim, blocked.wait)
