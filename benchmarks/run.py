@@ -29,6 +29,9 @@ def main() -> int:
     results, broken = [], []
     try:
         for name in options.names or SUBJECTS:
+            if name == "cluster" and not options.names and "LAB_KUBECONFIG" not in os.environ:
+                print("leaving out cluster: run under tests/cluster/with-cluster", file=sys.stderr)
+                continue
             try:
                 results += measure_apart(name, options.rounds)
             except Exception:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.runtime import RuntimeClient as RuntimeClient
     from oarlock._contracts.runtime import RuntimeContext as RuntimeContext
     from oarlock._files.documents import Source as Source
+    from oarlock._files.logs import LogFile as LogFile
     from oarlock._model.errors import InputError as InputError
     from oarlock._model.errors import NotFoundError as NotFoundError
     from oarlock._model.errors import OarlockError as OarlockError
@@ -77,6 +78,7 @@ _EXPORTS = {
     "_contracts.replicated": "ReplicatedJob Role",
     "_contracts.runtime": "JobType Manifest RuntimeClient RuntimeContext",
     "_files.documents": "Source",
+    "_files.logs": "LogFile",
     "_model.errors": "InputError NotFoundError OarlockError UnavailableError",
     "_model.job": (
         "AttemptStatus Event Failure FrameworkVersion Job JobStatus ReplicaState RetryBudget"

@@ -24,13 +24,17 @@ def _ids(client: Client, jobs: Sequence[str]) -> list[str]:
 @click.command(epilog=examples("stop mnist", "stop --force mnist"))
 @jobs_argument
 @click.option("--force", is_flag=True, help="Kill at once, with no grace period.")
+@click.option("--abandon", is_flag=True, help="Give up on a cluster that is gone for good.")
 @click.pass_obj
-def stop(client: Client, jobs: Sequence[str], force: bool) -> None:
+def stop(client: Client, jobs: Sequence[str], force: bool, abandon: bool) -> None:
     """Stop jobs, and return once their replicas are gone."""
     ids = _ids(client, jobs)
     with client._kept(*ids):
         for job in ids:
-            client.stop(job, force=force, wait=False)
+            if abandon:
+                client.abandon(job)
+            else:
+                client.stop(job, force=force, wait=False)
         for job in ids:
             output.say(verdict(client.wait(job)))
 

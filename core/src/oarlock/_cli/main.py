@@ -1,5 +1,6 @@
 """Puts the commands together, and turns errors into messages and exit statuses."""
 
+import atexit
 import contextlib
 import io
 import os
@@ -88,6 +89,7 @@ def main() -> None:
     client._connection.may_fork = True
     status = _run(client)
     client.close()
+    atexit._run_exitfuncs()  # libraries remove their temporary files there
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -196,6 +196,10 @@ class Client:
         record = self._wish(job, "kill" if force else "stop", lambda r: wishes.stop(r, force=force))
         return self._await(record, _ended) if wait else job_info(self._connection.host, record)
 
+    def abandon(self, job: str) -> JobInfo:
+        """End a job whose runtime is out of reach for good, without seeing its replicas go."""
+        return self._await(self._wish(job, "abandon", wishes.abandon), _ended)
+
     def outputs(self, job: str) -> builtins.list[Path]:
         """The job's folders in the home that hold something it wrote."""
         host = self._connection.host
@@ -282,7 +286,10 @@ class Client:
             for submission in submissions:
                 submission.unstage()
             raise
-        self._connection.wake_driver(after_submit=True)
+        # Another runtime's plugin may hold what a fork must not share, such as credential files.
+        self._connection.wake_driver(
+            after_submit=all(j.binding.runtime_type == "local" for j in jobs)
+        )
         return infos
 
     def _kept(self, *job_ids: str) -> AbstractContextManager[None]:

@@ -15,9 +15,15 @@ from oarlock._model.spec import JobSpec
 
 
 def stop(job: JobRecord, *, force: bool) -> JobRecord:
-    if job.status.final or job.wish == "kill":
+    if job.status.final or job.wish in ("kill", "abandon"):
         return job
     return replace(job, wish="kill" if force else "stop")
+
+
+def abandon(job: JobRecord) -> JobRecord:
+    if job.open and not job.problem:
+        raise OarlockError(f"{job.id} can still be reached; stop it instead of abandoning it")
+    return job if job.status.final else replace(job, wish="abandon")
 
 
 def suspend(job: JobRecord) -> JobRecord:
@@ -86,5 +92,5 @@ def update(
 def _require_live(job: JobRecord, verb: str) -> None:
     if job.status.final:
         raise OarlockError(f"{job.id} cannot be {verb}: it has ended ({job.status})")
-    if job.wish in ("stop", "kill") or (job.ending and job.ending.then.final):
+    if job.wish in ("stop", "kill", "abandon") or (job.ending and job.ending.then.final):
         raise OarlockError(f"{job.id} cannot be {verb}: it is ending")

@@ -1,5 +1,6 @@
 """Starts, wakes and guards the driver. Light, so a surplus driver exits before any import."""
 
+import atexit
 import fcntl
 import os
 import signal
@@ -52,6 +53,7 @@ def fork(home: Home, registry: "Registry | None") -> None:
         if not os.fork():
             import gc
 
+            atexit._clear()  # they are the parent's
             gc.freeze()  # the collector would otherwise copy, and close, what is the parent's
             os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
             become_driver(home, registry)
@@ -70,6 +72,7 @@ def become_driver(home: Home, registry: "Registry | None" = None) -> NoReturn:
 
         traceback.print_exc()
     finally:
+        atexit._run_exitfuncs()
         sys.stderr.flush()
         os._exit(0)
 

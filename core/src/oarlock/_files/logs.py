@@ -1,4 +1,4 @@
-"""Reads a rotated log from either end, touching only the bytes of the page.
+"""A rotated log, read from either end by touching only the bytes of the page.
 
 A log is a folder of files `log.N`, where N is the offset of the file's first byte.
 """
@@ -10,35 +10,59 @@ from pathlib import Path
 from oarlock._model.log import LogPage, LogRequest
 
 _BLOCK = 1 << 16
+_SEGMENTS = 4
 
 
-def _segments(folder: Path) -> list[int]:
-    try:
-        return sorted(int(name[4:]) for name in os.listdir(folder) if name.startswith("log."))
-    except FileNotFoundError:
-        return []
+class LogFile:
+    """A replica's log in `folder`. Any process may read it while one appends.
 
+    A writer keeps about the newest `limit` bytes. A log that does not exist yet is empty.
+    """
 
-def last_written(folder: Path) -> float | None:
-    """When the log last grew."""
-    offsets = _segments(folder)
-    try:
-        return (folder / f"log.{offsets[-1]}").stat().st_mtime if offsets else None
-    except FileNotFoundError:
-        return None
+    def __init__(self, folder: Path, limit: int = 1 << 62) -> None:
+        self._folder = folder
+        self._segment_size = max(1, limit // _SEGMENTS)
 
+    @property
+    def size(self) -> int:
+        """All that was ever written, dropped bytes included."""
+        return self.read(LogRequest(replica="", position="end", lines=0)).end
 
-def read_page(folder: Path, request: LogRequest) -> LogPage:
-    """One page of the log in `folder`. A log that does not exist yet is empty."""
-    for _ in range(100):
-        offsets = _segments(folder)
-        if not offsets:
-            break
+    def last_written(self) -> float | None:
+        offsets = self._offsets()
         try:
-            return _page_of_segments(folder, offsets, request)
+            return (self._folder / f"log.{offsets[-1]}").stat().st_mtime if offsets else None
         except FileNotFoundError:
-            continue  # rotated away between the listing and the read
-    return LogPage(start=request.cursor or 0)
+            return None
+
+    def read(self, request: LogRequest) -> LogPage:
+        for _ in range(100):
+            offsets = self._offsets()
+            if not offsets:
+                break
+            try:
+                return _page_of_segments(self._folder, offsets, request)
+            except FileNotFoundError:
+                continue  # rotated away between the listing and the read
+        return LogPage(start=request.cursor or 0)
+
+    def append(self, data: bytes) -> None:
+        offsets = self._offsets() or [0]
+        while data:
+            with (self._folder / f"log.{offsets[-1]}").open("ab") as segment:
+                room = max(0, self._segment_size - segment.tell())
+                segment.write(data[:room])
+                if data := data[room:]:
+                    offsets.append(offsets[-1] + segment.tell())
+            if len(offsets) > _SEGMENTS:
+                (self._folder / f"log.{offsets.pop(0)}").unlink()
+
+    def _offsets(self) -> list[int]:
+        try:
+            names = os.listdir(self._folder)
+        except FileNotFoundError:
+            return []
+        return sorted(int(name[4:]) for name in names if name.startswith("log."))
 
 
 def page_of(data: bytes, request: LogRequest) -> LogPage:

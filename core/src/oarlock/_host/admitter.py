@@ -45,10 +45,11 @@ class Admitter:
             settings = host.queues.settings(self._runtime)
             self._refresh()
         if not self._claims:
-            self._mirror.remove_retired()
+            self._mirror.tidy()
             return [], None
         try:
             capacity = self._capacity()
+            self._mirror.aim(max(self._jobs.values(), key=lambda job: job.seq).binding)
             queues = self._mirror.sync(settings)
         except Exception as error:
             capacity = None

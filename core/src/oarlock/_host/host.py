@@ -161,7 +161,9 @@ class Host:
                 raise self.registry.missing("queue plugin", name, [*installed], field)
             return installed[name](runtime, self._options(installed[name]))
 
-    def queue_mirror(self, runtime_name: str) -> QueueInterface | None:
+    def queue_mirror(
+        self, runtime_name: str, binding: Binding | None = None
+    ) -> QueueInterface | None:
         """The plugin that keeps a copy of this runtime's queues, if it has one."""
         entry = self.config.runtimes.get(runtime_name)
         if entry is None or not (entry.queue_plugin or entry.gang_scheduler):
@@ -170,7 +172,10 @@ class Host:
         name = entry.queue_plugin or (gang.queue_plugin if gang else None)
         if name is None or name == "stored":
             return None
-        return self.queue_plugin(self.runtime(runtime_name), name)
+        runtime = (
+            self.bound_runtime(runtime_name, binding) if binding else self.runtime(runtime_name)
+        )
+        return self.queue_plugin(runtime, name)
 
     def policies(self) -> Iterator[tuple[str, Callable[[], Policy]]]:
         """A factory for each policy that is on, in file order."""

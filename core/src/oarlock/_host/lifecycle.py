@@ -37,6 +37,11 @@ def resume(job: JobRecord, now: float) -> JobRecord:
 
 def advance(job: JobRecord, now: float) -> JobRecord:
     """What follows from wishes and the clock alone."""
+    if job.wish == "abandon" and job.open:
+        ending = Ending(JobStatus.TERMINATED, "abandoned; its replicas may still exist")
+        return close_attempt(
+            _end(job, ending, now), AttemptStatus(phase="pending", live=False), now
+        )
     if job.status.final or (job.ending and job.ending.then.final):
         return job
     if job.wish == "suspend":
@@ -187,14 +192,15 @@ def _finished(replica: ReplicaState) -> bool:
 
 
 def _merged(job: JobRecord, seen: AttemptStatus) -> tuple[ReplicaState, ...]:
-    """Once the host ends an attempt, a replica that disappears keeps its last known state."""
+    """Once the host ends an attempt, a replica that is removed keeps its last known state."""
     if not job.ending:
         return seen.replicas
     known = {replica.name: replica for replica in job.replicas}
     for replica in seen.replicas:
         old = known.get(replica.name)
-        vanished = replica.disrupted and replica.exit_code is None
-        known[replica.name] = replace(old, live=replica.live) if old and vanished else replica
+        known[replica.name] = (
+            replace(old, live=replica.live) if old and replica.disrupted else replica
+        )
     return tuple(known.values())
 
 

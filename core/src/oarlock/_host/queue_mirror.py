@@ -6,6 +6,7 @@ from functools import cached_property
 
 from oarlock._contracts.queue import QueueInterface
 from oarlock._host.host import Host
+from oarlock._host.record import Binding
 from oarlock._model.queue import QueueInfo
 
 
@@ -17,19 +18,32 @@ class QueueMirror:
         self._runtime = runtime
         self._watch = watch
         self._sent: dict[str, QueueInfo] = {}
+        self._binding: Binding | None = None
+
+    def aim(self, binding: Binding) -> None:
+        """Reach the cluster that a job was submitted to; the driver's own context may differ."""
+        if binding.pinned != (self._binding and self._binding.pinned):
+            self._binding = binding
+            self._sent.clear()
+            vars(self).pop("_plugin", None)
 
     @cached_property
     def _plugin(self) -> QueueInterface | None:
-        plugin = self._host.queue_mirror(self._runtime)
+        plugin = self._host.queue_mirror(self._runtime, self._binding)
         if plugin and self._watch:
             self._watch(plugin)
         return plugin
 
-    def send(self, queue: QueueInfo) -> None:
-        if self._plugin and self._sent.get(queue.name) != queue:
-            self._plugin.create(queue)
-            self._plugin.update(queue)
-            self._sent[queue.name] = queue
+    def send(self, queue: QueueInfo) -> QueueInfo:
+        """Returns it as it was sent: `closing`, if it is closed and still has jobs."""
+        if self._plugin:
+            if queue.state != "open" and (now := self._host.queues.get(queue.runtime, queue.name)):
+                queue = replace(queue, state=now.state)
+            if self._sent.get(queue.name) != queue:
+                self._plugin.create(queue)
+                self._plugin.update(queue)
+                self._sent[queue.name] = queue
+        return queue
 
     def delete(self, queue: QueueInfo) -> None:
         if self._plugin:
@@ -42,18 +56,22 @@ class QueueMirror:
             return queues
         seen, obstacles = [], {}
         for queue in queues:
-            self.send(queue)
+            queue = self.send(queue)
             state = plugin.get_state(queue)
             if state == "unavailable":
                 del self._sent[queue.name]  # it was removed behind our back; make it again
-            if state == "unavailable" or (state != "open" and queue.state == "open"):
+            if state == "unavailable" or (state != "open" and queue.state != "closed"):
                 obstacles[queue.name] = f"{plugin.name} reports it {state}"
                 queue = replace(queue, state="unavailable", reason=obstacles[queue.name])
             seen.append(queue)
         self._host.store.set_meta(f"unavailable:{self._runtime}", obstacles)
         return seen
 
-    def remove_retired(self) -> None:
+    def tidy(self) -> None:
+        """The runtime has no jobs left: its closing queues have drained."""
+        for queue in [queue for queue in self._sent.values() if queue.state == "closing"]:
+            if now := self._host.queues.get(queue.runtime, queue.name):
+                self.send(now)
         for queue in self._host.queues.retired(self._runtime):
             self.delete(queue)
             self._host.queues.remove(queue.runtime, queue.name)

@@ -65,7 +65,7 @@ class JobRecord:
     wait: Wait = field(default_factory=Wait)
 
     # Stored wishes
-    wish: Literal["stop", "kill", "suspend"] | None = None
+    wish: Literal["stop", "kill", "abandon", "suspend"] | None = None
     deleting: Literal["all", "keep-output"] | None = None
     relabel: bool = False
     target: int | None = None

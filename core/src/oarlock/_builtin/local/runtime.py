@@ -20,7 +20,7 @@ from oarlock._builtin.local.objects import ObjectFolder
 from oarlock._builtin.local.replica import MARKER, LocalReplica, replica_folder
 from oarlock._contracts.plugin import ListenerType
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
-from oarlock._files import logs
+from oarlock._files.logs import LogFile
 from oarlock._model.errors import InputError
 from oarlock._model.job import FrameworkVersion, Job, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
@@ -251,11 +251,11 @@ class LocalRuntime(RuntimeClient):
         self._allotments.release(job)
 
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
-        return logs.read_page(replica_folder(job, request.replica), request)
+        return LogFile(replica_folder(job, request.replica)).read(request)
 
     def last_output_at(self, job: Job) -> float | None:
         folders = (replica_folder(job, f"{role}-{index}") for role, index in job.members())
-        return max(filter(None, map(logs.last_written, folders)), default=None)
+        return max(filter(None, (LogFile(f).last_written() for f in folders)), default=None)
 
 
 @hookimpl

@@ -1,0 +1,39 @@
+# All that Oarlock needs in its namespace: kubectl apply -n NAMESPACE -f rbac.yaml
+# To use your own identity instead of this service account, name it in the binding.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: oarlock}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: oarlock}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, patch, delete, deletecollection]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, get, list, watch, patch, deletecollection]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, get, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: oarlock}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: oarlock}
+subjects: [{kind: ServiceAccount, name: oarlock}]
+---
+# Optional, for `oarlock nodes`. It shows every namespace's pods, so it is not bound here:
+#   kubectl create clusterrolebinding oarlock-nodes --clusterrole oarlock-nodes \
+#     --serviceaccount NAMESPACE:oarlock
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: oarlock-nodes}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list]

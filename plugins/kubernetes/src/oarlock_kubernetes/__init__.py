@@ -1,0 +1,13 @@
+"""The Kubernetes runtime for Oarlock. The `kubernetes` client loads on the first request."""
+
+from oarlock import RuntimeClient, hookimpl
+from oarlock_kubernetes._api import ApiError
+from oarlock_kubernetes._names import JOB_LABEL, dns_label
+from oarlock_kubernetes._runtime import KubernetesRuntime
+
+__all__ = ["JOB_LABEL", "ApiError", "KubernetesRuntime", "dns_label", "oarlock_runtimes"]
+
+
+@hookimpl
+def oarlock_runtimes() -> list[type[RuntimeClient]]:
+    return [KubernetesRuntime]

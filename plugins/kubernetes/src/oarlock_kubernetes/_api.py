@@ -1,0 +1,213 @@
+"""Requests to the API server, for any kind, with plain dictionaries as objects."""
+
+import builtins
+import json
+import random
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
+
+from oarlock import FrameworkVersion, InputError, Manifest, OarlockError, UnavailableError
+from oarlock_kubernetes._kubeconfig import Target
+from oarlock_kubernetes._names import CONFIG_MAP, NODE, POD, SERVICE
+
+if TYPE_CHECKING:
+    from oarlock_kubernetes._transport import Transport
+
+PAGE_SIZE = 500
+METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_TRIES = 4
+_FIRST_PAUSE = 0.1
+
+
+class ApiError(OarlockError):
+    """The API server refused a request, with this HTTP `status`."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    """Every request that Oarlock makes is safe to repeat, so any of them may be retried."""
+
+    def __init__(self, target: Target, timeout: float) -> None:
+        self.target = target
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._transport: Transport | None = None
+        self._quiet_until = 0.0
+        # By kind: its plural, and whether it lives in a namespace.
+        self._resources = {
+            POD: ("pods", True),
+            SERVICE: ("services", True),
+            CONFIG_MAP: ("configmaps", True),
+            NODE: ("nodes", False),
+        }
+
+    def resource(self, kind: FrameworkVersion) -> tuple[str, bool]:
+        if kind not in self._resources:
+            served = self.request("GET", _prefix(kind), missing_ok=True) or {}
+            for entry in served.get("resources", ()):
+                if "/" not in entry["name"]:
+                    key = FrameworkVersion(entry["kind"], kind.api_version)
+                    self._resources[key] = (entry["name"], entry["namespaced"])
+        if kind not in self._resources:
+            absent = f"{kind.framework} ({kind.api_version})"
+            raise InputError(f"the cluster has no {absent}: its CRD is not installed")
+        return self._resources[kind]
+
+    def path(self, kind: FrameworkVersion, name: str = "", *, everywhere: bool = False) -> str:
+        plural, namespaced = self.resource(kind)
+        scope = f"/namespaces/{quote(self.target.namespace, safe='')}"
+        scope = scope if namespaced and not everywhere else ""
+        return f"{_prefix(kind)}{scope}/{plural}/{quote(name, safe='')}".rstrip("/")
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, object] | None = None,
+        *,
+        missing_ok: bool = False,
+        accept: str = "application/json",
+    ) -> Any:
+        """The decoded reply; None for a 404 if `missing_ok`."""
+        try:
+            reply = self._send(method, path, query, body, accept, self._timeout, stream=False)
+            return json.loads(reply.data)
+        except ApiError as error:
+            if missing_ok and error.status == 404:
+                return None
+            raise
+        except ValueError:
+            raise self._unreachable("its reply is not JSON") from None
+
+    def stream(self, path: str, query: Mapping[str, object], silence: float) -> Iterator[bytes]:
+        """A reply as it arrives. `silence` seconds without a byte break it."""
+        reply = self._send("GET", path, query, None, "application/json, */*", silence, stream=True)
+        return self._chunks(reply)
+
+    def create(
+        self, kind: FrameworkVersion, manifest: Manifest, *, brief: bool = False
+    ) -> Manifest:
+        """The new object, or the one that had its name. `brief` leaves out all but metadata."""
+        accept = METADATA_ONLY if brief else "application/json"
+        try:
+            return dict(self.request("POST", self.path(kind), manifest, accept=accept))
+        except ApiError as error:
+            # A full quota is reported ahead of a clash of names.
+            if error.status not in (403, 409):
+                raise
+            try:
+                return dict(
+                    self.request(
+                        "GET", self.path(kind, manifest["metadata"]["name"]), accept=accept
+                    )
+                )
+            except ApiError:
+                if error.status == 409:
+                    raise UnavailableError(str(error)) from None
+                raise error from None
+
+    def list(
+        self, kind: FrameworkVersion, query: Mapping[str, object], *, everywhere: bool = False
+    ) -> tuple[builtins.list[Manifest], str]:
+        """Every match, page by page, and the version from which to watch."""
+        path, page = self.path(kind, everywhere=everywhere), {"limit": PAGE_SIZE}
+        items: builtins.list[Manifest] = []
+        while True:
+            try:
+                reply = self.request("GET", path, query={**query, **page})
+            except ApiError as error:
+                if error.status != 410 or "continue" not in page:
+                    raise
+                items, page = [], {}  # the pages expired; one whole list cannot
+                continue
+            stamp = {"apiVersion": kind.api_version, "kind": kind.framework}
+            items += [stamp | item for item in reply.get("items") or ()]
+            if not reply["metadata"].get("continue"):
+                return items, reply["metadata"]["resourceVersion"]
+            page["continue"] = reply["metadata"]["continue"]
+
+    def close(self) -> None:
+        with self._lock:
+            if self._transport:
+                self._transport.close()
+            self._transport = None
+
+    def _connect(self) -> "Transport":
+        with self._lock:
+            if self._transport is None:
+                from oarlock_kubernetes._transport import Transport
+
+                self._transport = Transport(self.target)
+            return self._transport
+
+    def _chunks(self, reply: Any) -> Iterator[bytes]:
+        try:
+            yield from self._connect().chunks(reply)
+        except ConnectionError as error:
+            raise self._unreachable(str(error)) from None
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None,
+        body: object,
+        accept: str,
+        timeout: float,
+        *,
+        stream: bool,
+    ) -> Any:
+        # A merge patch is the one type that built-in and custom resources both accept.
+        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Accept": accept, "Content-Type": content, "User-Agent": "oarlock"}
+        data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        url = f"{path}?{urlencode(query)}" if query else path
+        deadline, problem = time.monotonic() + self._timeout, "it has asked for fewer requests"
+        for tries in range(_TRIES):
+            backoff = _FIRST_PAUSE * 2**tries * random.uniform(0.25, 0.75) if tries else 0.0
+            pause = max(backoff, self._quiet_until - time.monotonic())
+            if time.monotonic() + pause > deadline:
+                break
+            time.sleep(pause)
+            try:
+                reply = self._connect().send(method, url, data, headers, timeout, stream=stream)
+                if reply.status < 300:
+                    return reply
+                problem = _message(b"".join(self._chunks(reply)) if stream else reply.data)
+            except ConnectionError as error:
+                problem = str(error)
+                continue
+            if reply.status == 401:  # read the kubeconfig, or run its plugin, again
+                self._transport = None
+                problem = f"it refuses the credentials ({problem})"
+                if tries:
+                    break
+            elif reply.status == 429 or reply.status >= 500:
+                problem = f"it answers {reply.status} ({problem})"
+                # Asked of one request, the pause is kept by all.
+                if (asked := reply.headers.get("Retry-After", "")).isdecimal():
+                    self._quiet_until = time.monotonic() + min(float(asked), 300)
+            else:
+                raise ApiError(reply.status, problem)
+        raise self._unreachable(problem)
+
+    def _unreachable(self, why: str) -> UnavailableError:
+        return UnavailableError(f"the cluster at {self.target.server} is unreachable: {why}")
+
+
+def _prefix(kind: FrameworkVersion) -> str:
+    return f"/apis/{kind.api_version}" if "/" in kind.api_version else f"/api/{kind.api_version}"
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body[:200].decode(errors="replace").strip()

@@ -1,0 +1,98 @@
+"""Refuses jobs that the cluster would, and diagnoses the cluster itself."""
+
+from collections.abc import Iterator, Sequence
+
+from oarlock import Check, FrameworkVersion, InputError, JobSpec, Resources
+from oarlock_kubernetes._api import Api
+from oarlock_kubernetes._manifests import merge
+from oarlock_kubernetes._names import CONFIG_MAP, MAIN, NODE, POD, SERVICE
+from oarlock_kubernetes._options import KubernetesOptions, pod_options
+
+_ALL = ("create", "get", "list", "watch", "patch", "delete", "deletecollection")
+_NEEDED = (
+    (POD, "", _ALL),
+    (POD, "log", ("get",)),
+    (CONFIG_MAP, "", tuple(verb for verb in _ALL if verb != "delete")),
+    (SERVICE, "", ("create", "get", "delete")),
+)
+
+
+def check_job(options: KubernetesOptions, spec: JobSpec) -> None:
+    for name, role in spec.roles.items():
+        if not (role.image or spec.image or options.image):
+            raise InputError("is required on Kubernetes; set it, or pass --image", field="image")
+        where = (
+            f"roles.{name}.options.kubernetes"
+            if "kubernetes" in role.options
+            else "options.kubernetes"
+        )
+        layers, limits = pod_options(options, spec, name), Resources()
+        for layer in layers:
+            limits = Resources.from_milli({**limits.milli, **layer.limits.milli})
+            _check_patch(layer.pod_patch, f"{where}.pod_patch")
+            for variable in layer.secret_env.keys() & (spec.env | role.env).keys():
+                raise InputError("is also in env; keep one", field=f"{where}.secret_env.{variable}")
+        for resource, limit in limits.items():
+            asked = role.resources.get(resource, 0)
+            flexible = resource in ("cpu", "memory", "ephemeral-storage")
+            if limit < asked or not (flexible or limit == asked):
+                rule = "at least" if flexible else "equal to"
+                message = f"must be {rule} roles.{name}.resources.{resource}"
+                raise InputError(message, field=f"{where}.limits.{resource}")
+
+
+def _check_patch(patch: dict[str, object], field: str) -> None:
+    for key in patch.keys() - {"metadata", "spec"}:
+        raise InputError(
+            "a patch has only metadata and spec; put it under one", field=f"{field}.{key}"
+        )
+    probe = merge({"metadata": {}, "spec": {"containers": [{"name": MAIN}]}}, patch)
+    try:
+        sound = any(c["name"] == MAIN for c in probe["spec"]["containers"]) and all(
+            "mountPath" in mount
+            for c in probe["spec"]["containers"]
+            for mount in c.get("volumeMounts", ())
+        )
+    except (KeyError, TypeError):
+        sound = False
+    if not sound:
+        message = f"each container needs a name (ours is {MAIN}), and each mount a mountPath"
+        raise InputError(message, field=f"{field}.spec.containers")
+
+
+def denied(
+    api: Api,
+    kind: FrameworkVersion,
+    verbs: Sequence[str],
+    subresource: str = "",
+    *,
+    everywhere: bool = False,
+) -> list[str]:
+    """Those of `verbs` that these credentials may not use, each with its resource."""
+    plural, namespaced = api.resource(kind)
+    attributes = {
+        "group": kind.api_version.rpartition("/")[0],
+        "resource": plural,
+        "subresource": subresource,
+    }
+    if namespaced and not everywhere:
+        attributes["namespace"] = api.target.namespace
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    return [
+        f"{verb} {plural}/{subresource}".rstrip("/")
+        for verb in verbs
+        if not api.request(
+            "POST", path, {"spec": {"resourceAttributes": {**attributes, "verb": verb}}}
+        )["status"]["allowed"]
+    ]
+
+
+def diagnose(api: Api) -> Iterator[Check]:
+    version = api.request("GET", "/version")["gitVersion"]
+    yield Check("cluster", True, f"Kubernetes {version} at {api.target.server}")
+    lacking = [verb for kind, sub, verbs in _NEEDED for verb in denied(api, kind, verbs, sub)]
+    verdict = f"may not {', '.join(lacking)}; apply the plugin's rbac.yaml" if lacking else "enough"
+    yield Check("permissions", not lacking, f"in namespace {api.target.namespace}: {verdict}")
+    lacking = denied(api, NODE, ["list"]) + denied(api, POD, ["list"], everywhere=True)
+    hidden = f"hidden, which only `oarlock nodes` minds: may not {', '.join(lacking)} cluster-wide"
+    yield Check("nodes", True, hidden if lacking else "visible")

@@ -1,0 +1,153 @@
+"""One list-and-watch for one kind: a cache that is current, or says that it is not."""
+
+import json
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from oarlock import FrameworkVersion, Manifest, OarlockError, UnavailableError
+from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._names import JOB_LABEL, POD, selector
+
+_LONGEST_PAUSE = 5.0
+_RELIST_SECONDS = 900.0
+_REMEMBERED_DELETIONS = 4096
+
+
+def key_of(manifest: Manifest) -> str:
+    """The job that an object belongs to, or else its own name."""
+    metadata = manifest["metadata"]
+    return str(metadata.get("labels", {}).get(JOB_LABEL) or metadata["name"])
+
+
+class Informer:
+    """`changed` gets the key of each object that changes, and every key when contact does."""
+
+    def __init__(
+        self,
+        api: Api,
+        kind: FrameworkVersion,
+        labels: Mapping[str, str],
+        timeout: float,
+        changed: Callable[[str], None],
+    ) -> None:
+        self._api = api
+        self._kind = kind
+        self._query = {"labelSelector": selector(labels)}
+        self._timeout = timeout
+        self._changed = changed
+        self._lock = threading.Lock()
+        self._objects: dict[str, dict[str, Manifest]] = {}
+        self._deleted: OrderedDict[str, None] = OrderedDict()
+        self._problem: str | None = None
+        self._tried = threading.Event()
+
+    def start(self, stop: threading.Event) -> None:
+        threading.Thread(target=self._run, args=(stop,), daemon=True).start()
+
+    def objects(self, key: str) -> dict[str, Manifest]:
+        """By name. Raises `UnavailableError` rather than answer from a stale cache."""
+        if not self._tried.wait(self._timeout):
+            raise UnavailableError(f"waiting for the cluster at {self._api.target.server}")
+        with self._lock:
+            if self._problem is not None:
+                raise UnavailableError(self._problem)
+            return dict(self._objects.get(key, {}))
+
+    def expect(self, manifest: Manifest) -> None:
+        """Add what was just created, which the watch may not have shown yet."""
+        metadata = manifest["metadata"]
+        with self._lock:
+            if metadata["uid"] not in self._deleted:
+                group = self._objects.setdefault(key_of(manifest), {})
+                group.setdefault(metadata["name"], self._trim(manifest))
+
+    def _run(self, stop: threading.Event) -> None:
+        version, listed_at, pause = None, 0.0, 0.0
+        while not stop.wait(pause):
+            try:
+                if version is None or time.monotonic() - listed_at > _RELIST_SECONDS:
+                    items, version = self._api.list(self._kind, self._query)
+                    listed_at = time.monotonic()
+                    self._replace(items)
+                began = time.monotonic()
+                for reached in self._watch(version):
+                    version = reached
+                    if stop.is_set():
+                        return
+                # One that ends at once, as when a server drains, must not become a busy loop.
+                pause = 0.0 if time.monotonic() - began > 0.5 else 0.5
+            except Exception as error:
+                pause = min(_LONGEST_PAUSE, max(0.1, 2 * pause))
+                gone = isinstance(error, ApiError) and error.status == 410
+                # After a broken stream, only a list that fails too says that contact is lost.
+                if version is None and not gone:
+                    known = isinstance(error, OarlockError)
+                    self._lose(str(error) if known else f"the watch failed: {error!r}")
+                version = None
+
+    def _watch(self, version: str) -> Iterator[str]:
+        """Applies events, and yields the version after each."""
+        query = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true"}
+        query |= {"timeoutSeconds": round(self._timeout), **self._query}
+        # The server ends a healthy watch at its timeout, so a longer silence is a dead one.
+        chunks = self._api.stream(self._api.path(self._kind), query, self._timeout * 1.1 + 2)
+        for line in _lines(chunks):
+            event = json.loads(line)
+            manifest = event["object"]
+            if event["type"] == "ERROR":
+                raise ApiError(manifest.get("code", 500), manifest.get("message", ""))
+            if event["type"] != "BOOKMARK":
+                self._apply(manifest, deleted=event["type"] == "DELETED")
+            yield manifest["metadata"]["resourceVersion"]
+
+    def _apply(self, manifest: Manifest, *, deleted: bool) -> None:
+        key, metadata = key_of(manifest), manifest["metadata"]
+        with self._lock:
+            group = self._objects.setdefault(key, {})
+            if not deleted:
+                group[metadata["name"]] = self._trim(manifest)
+            else:
+                group.pop(metadata["name"], None)
+                self._deleted[metadata["uid"]] = None
+                if len(self._deleted) > _REMEMBERED_DELETIONS:
+                    self._deleted.popitem(last=False)
+                if not group:
+                    del self._objects[key]
+        self._changed(key)
+
+    def _replace(self, items: Iterable[Manifest]) -> None:
+        fresh: dict[str, dict[str, Manifest]] = {}
+        for manifest in items:
+            fresh.setdefault(key_of(manifest), {})[manifest["metadata"]["name"]] = self._trim(
+                manifest
+            )
+        with self._lock:
+            old, recovered = self._objects, self._problem is not None
+            keys = [key for key in old | fresh if recovered or old.get(key) != fresh.get(key)]
+            self._objects, self._problem = fresh, None
+        self._tried.set()
+        for key in keys:
+            self._changed(key)
+
+    def _lose(self, problem: str) -> None:
+        with self._lock:
+            keys = [*self._objects] if self._problem is None else []
+            self._problem = problem
+        self._tried.set()
+        for key in keys:
+            self._changed(key)
+
+    def _trim(self, manifest: Manifest) -> Manifest:
+        manifest["metadata"].pop("managedFields", None)
+        if self._kind == POD:  # its environment lists every peer, which adds up in a large gang
+            manifest["spec"] = {"nodeName": manifest.get("spec", {}).get("nodeName")}
+        return manifest
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from filter(None, lines)

@@ -1,0 +1,162 @@
+"""Creates an attempt's objects: its Service, its code, and then all of its pods or none."""
+
+import base64
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from oarlock import Job, Manifest, OarlockError, Pod, Resources, UnavailableError
+from oarlock_kubernetes import _names as names
+from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._manifests import Manifests
+
+_CHUNK_BYTES = 900 << 10  # a ConfigMap holds 1 MiB
+_CODE_BYTES = "oarlock/code-bytes"
+_THREADS = 8
+_LONGEST_PAUSE = 30.0
+_Item = TypeVar("_Item")
+
+
+def in_parallel(action: Callable[[_Item], object], items: Sequence[_Item]) -> None:
+    """After the first error nothing new begins, and it is raised once the rest have ended."""
+    if len(items) < 2:
+        for item in items:
+            action(item)
+        return
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for _ in pool.map(action, items):
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def attempt_folder(job: Job) -> Path:
+    return job.folder / f"attempt-{job.attempt}"
+
+
+class _NoRoomError(UnavailableError):
+    pass
+
+
+class Launcher:
+    """`created` is told of each new pod."""
+
+    def __init__(self, api: Api, code_budget: int, created: Callable[[Manifest], None]) -> None:
+        self._api = api
+        self._code_budget = code_budget
+        self._created = created
+        self._budget_lock = threading.Lock()
+        # By attempt: when to try again, the pause before then, and what was in the way.
+        self._refused: dict[str, tuple[float, float, str]] = {}
+
+    def create_owner(self, job: Job, manifests: Manifests) -> Manifest:
+        self._wait_turn(job)
+        try:
+            return self._api.create(names.CONFIG_MAP, manifests.owner(), brief=True)
+        except ApiError as error:
+            raise self._refusal(job, error) from None
+
+    def launch(self, job: Job, manifests: Manifests, pods: Sequence[Pod]) -> None:
+        self._wait_turn(job)
+        # A pod that was created and has since been deleted must not be created again.
+        record = attempt_folder(job) / "created"
+        record.parent.mkdir(parents=True, exist_ok=True)
+        done = set(record.read_text().split()) if record.exists() else set()
+        pods = [pod for pod in pods if pod.name not in done]
+        if not pods:
+            return
+        try:
+            # First, so that the pods' names resolve from their first moment.
+            self._api.create(names.SERVICE, manifests.service(), brief=True)
+            chunks = self._upload(job, manifests)
+            with record.open("ab", buffering=0) as created:
+
+                def create(pod: Pod) -> None:
+                    made = self._api.create(names.POD, manifests.pod(pod, chunks), brief=True)
+                    if made["metadata"].get("deletionTimestamp"):
+                        raise UnavailableError("waiting for the pods of a refused gang to go")
+                    created.write(f"{pod.name}\n".encode())
+                    self._created(made)
+
+                in_parallel(create, pods)
+        except (ApiError, _NoRoomError) as error:
+            refusal = self._refusal(job, error)
+            if isinstance(refusal, UnavailableError):
+                # Half a gang would hold quota that others could use. None of it has begun
+                # its command, because each pod first waits for its peers' names.
+                record.unlink(missing_ok=True)
+                self.delete_pods(manifests.labels)
+            raise refusal from None
+
+    def delete_pods(self, labels: dict[str, str]) -> None:
+        self._api.request(
+            "DELETE", self._api.path(names.POD), query={"labelSelector": names.selector(labels)}
+        )
+
+    def forget(self, job: Job) -> None:
+        self._refused.pop(names.attempt_name(job), None)
+
+    def _wait_turn(self, job: Job) -> None:
+        until, _, why = self._refused.get(names.attempt_name(job), (0.0, 0.0, ""))
+        if time.monotonic() < until:
+            raise UnavailableError(why)
+
+    def _refusal(self, job: Job, error: OarlockError) -> OarlockError:
+        """A lack of room is waited out, with growing pauses. Any other refusal is final."""
+        if isinstance(error, _NoRoomError):
+            why = str(error)
+        elif "exceeded quota" in str(error):
+            why = f"the namespace's quota has no room: {str(error).partition('forbidden: ')[2]}"
+        elif isinstance(error, ApiError) and error.status == 409:  # a race over the quota's count
+            return UnavailableError(str(error))
+        else:
+            return OarlockError(f"the cluster refused it: {error}")
+        key = names.attempt_name(job)
+        pause = min(_LONGEST_PAUSE, 2 * self._refused.get(key, (0.0, 1.0, ""))[1])
+        self._refused[key] = (time.monotonic() + pause, pause, why)
+        return UnavailableError(why)
+
+    def _upload(self, job: Job, manifests: Manifests) -> int:
+        """Returns the number of chunks."""
+        if job.snapshot is None:
+            return 0
+        code = job.snapshot.read_bytes()
+        self._book(job, len(code))
+
+        def upload(number: int) -> None:
+            data = code[number * _CHUNK_BYTES : (number + 1) * _CHUNK_BYTES]
+            chunk = manifests.chunk(number, base64.b64encode(data).decode())
+            self._api.create(names.CONFIG_MAP, chunk, brief=True)
+
+        chunks = math.ceil(len(code) / _CHUNK_BYTES)
+        in_parallel(upload, range(chunks))
+        return chunks
+
+    def _book(self, job: Job, size: int) -> None:
+        """Each owner says how much code it has, so the total needs no chunk to be read."""
+        name = names.attempt_name(job)
+        with self._budget_lock:
+            owners, _ = self._api.list(
+                names.CONFIG_MAP, {"labelSelector": f"{names.PART_LABEL}=owner"}
+            )
+            booked = {
+                owner["metadata"]["name"]: int(
+                    owner["metadata"].get("annotations", {}).get(_CODE_BYTES, 0)
+                )
+                for owner in owners
+            }
+            if booked.get(name):
+                return
+            free = max(0, self._code_budget - sum(booked.values()))
+            if size > free and any(booked.values()):
+                needed, left = (str(Resources(memory=n)).split()[1] for n in (size, free))
+                raise _NoRoomError(
+                    f"its code needs {needed}, and {left} of the code_budget is free"
+                )
+            patch = {"metadata": {"annotations": {_CODE_BYTES: str(size)}}}
+            self._api.request("PATCH", self._api.path(names.CONFIG_MAP, name), patch)

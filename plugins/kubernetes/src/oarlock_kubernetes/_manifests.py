@@ -1,0 +1,332 @@
+"""The objects of one attempt. Pure."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oarlock import Job, Manifest, Pod, Resources
+from oarlock_kubernetes import _names as names
+from oarlock_kubernetes import _scripts
+from oarlock_kubernetes._options import (
+    KubernetesOptions,
+    PodOptions,
+    Toleration,
+    Volume,
+    job_options,
+    pod_options,
+)
+
+OUTPUT_DIR = "/oarlock/output"
+USER_KEYS = "oarlock/user-keys"
+_CODE_DIR = "/oarlock/code"
+# A mesh's proxy breaks peer-to-peer start-up, and outlives the job.
+_MESH_LABELS = {"sidecar.istio.io/inject": "false"}
+_MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
+# In a larger gang, a pod waits for each role's first and last name only.
+_MOST_NAMES = 32
+
+
+def attempt_labels(home_id: str, job: Job) -> dict[str, str]:
+    return {
+        names.HOME_LABEL: home_id,
+        names.JOB_LABEL: job.id,
+        names.ATTEMPT_LABEL: str(job.attempt),
+    }
+
+
+def priority_class(options: KubernetesOptions, job: Job) -> str | None:
+    reached = [
+        (least, name)
+        for name, least in options.priority_classes.items()
+        if least <= job.spec.priority
+    ]
+    return max(reached)[1] if reached else None
+
+
+def quantities(options: KubernetesOptions, resources: Resources) -> dict[str, str]:
+    """By their names in Kubernetes."""
+    return {
+        options.gpu_resource if name == "gpu" else name: str(amount)
+        for name, amount in resources.quantities().items()
+        if amount
+    }
+
+
+def user_metadata(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Manifest:
+    """Made valid, and without the keys that Oarlock relies on."""
+    tables = {
+        "labels": {names.label_key(k): names.label_value(v) for k, v in labels.items()},
+        "annotations": {names.label_key(k): v for k, v in annotations.items()},
+    }
+    return {
+        name: {key: value for key, value in table.items() if not key.startswith("oarlock/")}
+        for name, table in tables.items()
+    }
+
+
+def user_keys(job: Job) -> str:
+    """Recorded on each pod, so that an update knows which keys to remove."""
+    own = user_metadata(job.spec.labels, job.spec.annotations)
+    return json.dumps({name: sorted(table) for name, table in own.items() if table})
+
+
+class Manifests:
+    """`owner` is the reference that every other object carries; a dry run has none."""
+
+    def __init__(
+        self,
+        options: KubernetesOptions,
+        home_id: str,
+        namespace: str | None,
+        job: Job,
+        owner: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._options = options
+        self._namespace = namespace
+        self._job = job
+        self._owners = [dict(owner)] if owner else []
+        self.labels = attempt_labels(home_id, job)
+        self._claim = job_options(job.spec).output_claim or options.output_claim
+        self._layers = {role: pod_options(options, job.spec, role) for role in job.sizes}
+        self._user_keys = user_keys(job)
+        members = job.members()
+        if len(members) > _MOST_NAMES:
+            members = [(role, i) for role, size in job.sizes.items() for i in sorted({0, size - 1})]
+        self._peers = [names.address(job, *member) for member in members]
+
+    def owner(self) -> Manifest:
+        return self._object("ConfigMap", names.attempt_name(self._job), "owner")
+
+    def service(self) -> Manifest:
+        spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": self.labels}
+        return {**self._object("Service", names.attempt_name(self._job), "service"), "spec": spec}
+
+    def chunk(self, number: int, encoded: str) -> Manifest:
+        manifest = self._object("ConfigMap", self._chunk_name(number), "code")
+        return {**manifest, "immutable": True, "binaryData": {f"{number:04}": encoded}}
+
+    def pod(self, pod: Pod, chunks: int) -> Manifest:
+        job, layers = self._job, self._layers[pod.role]
+        spec: Manifest = {
+            "restartPolicy": "Never",
+            "hostname": names.hostname(pod.role, pod.index),
+            "subdomain": names.attempt_name(job),
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": max(1, math.ceil(job.spec.grace_period)),
+            "activeDeadlineSeconds": None
+            if job.time_left is None
+            else max(1, math.ceil(job.time_left)),
+            "schedulerName": pod.scheduler_name,
+            "priorityClassName": priority_class(self._options, job),
+            "serviceAccountName": _nearest(layers, "service_account"),
+            "imagePullSecrets": [{"name": n} for layer in layers for n in layer.pull_secrets],
+            "nodeSelector": {k: v for layer in layers for k, v in layer.node_selector.items()},
+            "tolerations": [_toleration(t) for layer in layers for t in layer.tolerations],
+            **self._containers(pod, layers, chunks),
+        }
+        own = user_metadata(pod.labels, pod.annotations)
+        manifest: Manifest = {
+            "metadata": {
+                "labels": _MESH_LABELS | own["labels"],
+                "annotations": _MESH_ANNOTATIONS
+                | own["annotations"]
+                | {USER_KEYS: self._user_keys},
+            },
+            "spec": {key: value for key, value in spec.items() if value not in (None, [], {})},
+        }
+        for layer in layers:
+            manifest = merge(manifest, layer.pod_patch) if layer.pod_patch else manifest
+        return self._finish(manifest, pod, spec)
+
+    def _finish(self, manifest: Manifest, pod: Pod, original: Manifest) -> Manifest:
+        """Put back what a patch may not change, because the host finds and judges pods by it."""
+        identity = self._object("Pod", names.pod_name(self._job, pod.role, pod.index), "replica")
+        metadata, spec = identity["metadata"], manifest["spec"]
+        metadata["labels"] |= {
+            "oarlock/role": names.label_value(pod.role),
+            "oarlock/index": str(pod.index),
+        }
+        if owners := [
+            *self._owners,
+            *(dict(o) for o in pod.owner_references if o not in self._owners),
+        ]:
+            metadata["ownerReferences"] = owners
+        spec |= {key: original[key] for key in ("restartPolicy", "hostname", "subdomain")}
+        if pod.scheduler_name:
+            spec["schedulerName"] = pod.scheduler_name
+        if pod.node:
+            term = {
+                "matchFields": [{"key": "metadata.name", "operator": "In", "values": [pod.node]}]
+            }
+            required = {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}
+            }
+            spec = merge(spec, {"affinity": {"nodeAffinity": required}})
+        _share_memory(spec)
+        return {**identity, "metadata": merge(manifest.get("metadata"), metadata), "spec": spec}
+
+    def _object(self, kind: str, name: str, part: str) -> Manifest:
+        metadata: Manifest = {"name": name, "labels": {**self.labels, names.PART_LABEL: part}}
+        if self._namespace:
+            metadata["namespace"] = self._namespace
+        if self._owners and part != "owner":
+            metadata["ownerReferences"] = self._owners
+        return {"apiVersion": "v1", "kind": kind, "metadata": metadata}
+
+    def _chunk_name(self, number: int) -> str:
+        return f"{names.attempt_name(self._job)}-code-{number}"
+
+    def _containers(self, pod: Pod, layers: Sequence[PodOptions], chunks: int) -> Manifest:
+        main = self._main(pod, layers)
+        volumes: list[Manifest] = []
+        own = {volume.path: volume for layer in layers for volume in layer.volumes}
+        if self._claim and self._job.output_dir:
+            own[OUTPUT_DIR] = Volume(path=OUTPUT_DIR, claim=self._claim, sub_path=self._job.id)
+        sources: list[Manifest] = []
+        for volume in own.values():
+            source = _source(volume)
+            # A pod that lists one claim as two volumes may never start.
+            if source not in sources or "emptyDir" in source:
+                sources.append(source)
+                volumes.append({"name": f"oarlock-{len(volumes)}", **source})
+            name = volumes[-1 if "emptyDir" in source else sources.index(source)]["name"]
+            mount = {"name": name, "mountPath": volume.path, "readOnly": volume.read_only}
+            main["volumeMounts"].append(
+                mount | ({"subPath": volume.sub_path} if volume.sub_path else {})
+            )
+        init = self._init(pod, main, _nearest(layers, "init_image"))
+        if chunks:
+            projected = [{"configMap": {"name": self._chunk_name(n)}} for n in range(chunks)]
+            volumes.append({"name": "oarlock-code", "emptyDir": {}})
+            volumes.append({"name": "oarlock-chunks", "projected": {"sources": projected}})
+            code = {"name": "oarlock-code", "mountPath": _CODE_DIR}
+            main["workingDir"] = _CODE_DIR
+            main["volumeMounts"].append(code)
+            init["volumeMounts"] = [
+                code,
+                {"name": "oarlock-chunks", "mountPath": "/oarlock/chunks"},
+            ]
+        needed = chunks or len(self._peers) > 1
+        return {
+            "initContainers": [init] if needed else [],
+            "containers": [main],
+            "volumes": volumes,
+        }
+
+    def _main(self, pod: Pod, layers: Sequence[PodOptions]) -> Manifest:
+        requests = quantities(self._options, pod.resources)
+        # A CPU limit only throttles. Memory and devices are limited to what was asked for.
+        limits = {name: amount for name, amount in requests.items() if name != "cpu"}
+        for layer in layers:
+            limits |= quantities(self._options, layer.limits)
+        defaults = dict(pod.default_env)
+        if pod.resources.cpu:
+            share = pod.resources.cpu / self._job.spec.roles[pod.role].processes
+            defaults["OMP_NUM_THREADS"] = str(max(1, int(share)))
+        secrets = {name: key for layer in layers for name, key in layer.secret_env.items()}
+        env: list[Manifest] = [
+            {"name": name, "value": _literal(value)}
+            for name, value in (defaults | dict(pod.env)).items()
+            if name not in secrets
+        ]
+        env += [
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": key.secret, "key": key.key}}}
+            for name, key in secrets.items()
+        ]
+        container: Manifest = {
+            "name": names.MAIN,
+            "image": pod.image or self._options.image,
+            "env": env,
+            "resources": {"requests": requests, "limits": limits},
+            "volumeMounts": [],
+        }
+        if whole := [name for layer in layers for name in layer.env_from_secrets]:
+            container["envFrom"] = [{"secretRef": {"name": name}} for name in whole]
+        if pod.command:
+            has_shell = pod.command[0] == "/bin/sh" or not _nearest(layers, "init_image")
+            supervisor = ["/bin/sh", "-c", _scripts.SUPERVISOR, "oarlock"] if has_shell else []
+            container["command"] = [_literal(word) for word in (*supervisor, *pod.command)]
+        return container
+
+    def _init(self, pod: Pod, main: Manifest, image: str | None) -> Manifest:
+        own = [names.address(self._job, pod.role, pod.index)]
+        hosts = dict.fromkeys([*self._peers, *own]) if len(self._peers) > 1 else ()
+        ports = [f"{endpoint.host}:{endpoint.port}" for endpoint in pod.wait_for]
+        bound = str(math.ceil(self._options.start_timeout))
+        return {
+            "name": names.INIT,
+            "image": image or main["image"],
+            "command": ["/bin/sh", "-c", _literal(_scripts.INIT), "oarlock", bound, *hosts, *ports],
+            # A quota may require these of every container; equal ones add nothing to the pod's.
+            "resources": {
+                key: {name: table[name] for name in ("cpu", "memory") if name in table}
+                for key, table in main["resources"].items()
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+
+def merge(target: Any, patch: Any) -> Any:
+    """A merge patch in which lists of named things, such as containers, also merge by name."""
+    if isinstance(patch, dict):
+        merged = dict(target) if isinstance(target, dict) else {}
+        for key, value in patch.items():
+            if value is None:
+                merged.pop(key, None)
+            elif key == "volumeMounts":
+                merged[key] = _merge_by("mountPath", merged.get(key), value)
+            else:
+                merged[key] = merge(merged.get(key), value)
+        return merged
+    return _merge_by("name", target, patch)
+
+
+def _merge_by(key: str, target: Any, patch: Any) -> Any:
+    if not (isinstance(target, list) and isinstance(patch, list) and patch):
+        return patch
+    if not all(isinstance(item, dict) and key in item for item in (*target, *patch)):
+        return patch
+    merged = {item[key]: item for item in target}
+    for item in patch:
+        merged[item[key]] = merge(merged.get(item[key]), item)
+    return [*merged.values()]
+
+
+def _share_memory(spec: Manifest) -> None:
+    """The default 64 MB of /dev/shm kills data loaders."""
+    main = next(container for container in spec["containers"] if container["name"] == names.MAIN)
+    mounts = main.get("volumeMounts", [])
+    if not spec.get("hostIPC") and all(m["mountPath"].rstrip("/") != "/dev/shm" for m in mounts):
+        main["volumeMounts"] = [*mounts, {"name": "oarlock-shm", "mountPath": "/dev/shm"}]
+        shm = {"name": "oarlock-shm", "emptyDir": {"medium": "Memory"}}
+        spec["volumes"] = [*spec.get("volumes", ()), shm]
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands $(NAME) and reduces $$ in commands and values."""
+    return re.sub(r"\$(?=[$(])", "$$", text) if "$" in text else text
+
+
+def _nearest(layers: Sequence[PodOptions], key: str) -> Any:
+    return next((value for layer in reversed(layers) if (value := getattr(layer, key))), None)
+
+
+def _toleration(toleration: Toleration) -> Manifest:
+    keys = toleration.model_dump(exclude_none=True)
+    if "seconds" in keys:
+        keys["tolerationSeconds"] = keys.pop("seconds")
+    return {"operator": "Equal" if "value" in keys else "Exists", **keys}
+
+
+def _source(volume: Volume) -> Manifest:
+    if volume.claim:
+        return {"persistentVolumeClaim": {"claimName": volume.claim}}
+    if volume.secret:
+        return {"secret": {"secretName": volume.secret}}
+    if volume.config_map:
+        return {"configMap": {"name": volume.config_map}}
+    if volume.host_path:
+        return {"hostPath": {"path": volume.host_path}}
+    return volume.source or {"emptyDir": {}}

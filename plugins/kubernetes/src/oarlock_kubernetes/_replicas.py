@@ -1,0 +1,163 @@
+"""Observes, relabels and stops an attempt's pods."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+
+from oarlock import Job, Manifest, ReplicaState, RuntimeContext
+from oarlock_kubernetes import _names as names
+from oarlock_kubernetes import _states as states
+from oarlock_kubernetes._api import METADATA_ONLY, Api, ApiError
+from oarlock_kubernetes._informer import Informer
+from oarlock_kubernetes._launch import attempt_folder, in_parallel
+from oarlock_kubernetes._logs import LogCopier, LogCopy
+from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, user_metadata
+
+
+def log_copy(context: RuntimeContext, job: Job, replica: str) -> LogCopy:
+    role, _, index = replica.rpartition("-")
+    pod = names.pod_name(job, role, int(index))
+    return LogCopy(attempt_folder(job) / replica, pod, context.log_max_size)
+
+
+class Replicas:
+    """`watching` gives the pods' informer and its stop event, in a process that has them."""
+
+    def __init__(
+        self,
+        api: Api,
+        context: RuntimeContext,
+        start_timeout: float,
+        logs: LogCopier,
+        watching: Callable[[], tuple[Informer, threading.Event] | None],
+    ) -> None:
+        self._api = api
+        self._context = context
+        self._start_timeout = start_timeout
+        self._logs = logs
+        self._watching = watching
+        # By attempt: pods confirmed absent, replicas' final states, and since when pods are stuck.
+        self._absent: dict[str, set[str]] = {}
+        self._final: dict[str, dict[str, ReplicaState]] = {}
+        self._stuck: dict[str, dict[str, float]] = {}
+
+    def observe(self, job: Job) -> list[ReplicaState]:
+        pods, watching = self._pods(job), self._watching()
+        final, found, ended = self._final_states(job), [], []
+        for role, index in job.members():
+            name, pod = f"{role}-{index}", pods.get(names.pod_name(job, role, index))
+            live = pod is not None and not states.is_gone(pod)
+            if name in final:
+                found.append(replace(final[name], live=live))
+            elif pod is not None:
+                state = self._state(job, pod, role, index)
+                found.append(state)
+                if states.has_started(pod) and states.has_exited(pod):
+                    ended.append(state)
+                elif states.has_started(pod):
+                    copy = log_copy(self._context, job, name)
+                    self._logs.follow(self._api, copy, watching[1] if watching else None)
+
+        def save(state: ReplicaState) -> None:
+            copy = log_copy(self._context, job, state.name)
+            self._logs.finish(self._api, copy)
+            partial = copy.folder / "state.partial"
+            partial.write_text(json.dumps(asdict(state)))
+            partial.rename(copy.folder / "state")
+            final[state.name] = state
+
+        # Saved at first sight, so that an exit and its reason outlast the pod.
+        in_parallel(save, ended)
+        return found
+
+    def relabel(self, job: Job) -> None:
+        wanted = user_metadata(job.spec.labels, job.spec.annotations)
+        wanted["annotations"][USER_KEYS] = user_keys(job)
+
+        def patch(pod: Manifest) -> None:
+            old = json.loads(pod["metadata"].get("annotations", {}).get(USER_KEYS, "{}"))
+            metadata = {key: dict.fromkeys(old.get(key, ())) | new for key, new in wanted.items()}
+            self._request("PATCH", pod, {"metadata": metadata})
+
+        in_parallel(patch, [*self._list(job).values()])
+
+    def stop(self, job: Job, *, force: bool) -> None:
+        """Lowering a pod's deadline stops it gracefully but, unlike deletion, keeps its log."""
+
+        def stop(pod: Manifest) -> None:
+            metadata = pod["metadata"]
+            if "deletionTimestamp" in metadata or names.STOPPED in metadata.get("annotations", {}):
+                return  # the kubelet does not shorten a grace period that has begun
+            if states.has_started(pod) and not force:
+                # With the version, a pod that has just exited by itself is not marked.
+                marked = {
+                    "annotations": {names.STOPPED: "true"},
+                    "resourceVersion": metadata["resourceVersion"],
+                }
+                self._request(
+                    "PATCH", pod, {"metadata": marked, "spec": {"activeDeadlineSeconds": 1}}
+                )
+            else:
+                # Never 0, which removes the object without waiting for its processes.
+                self._request("DELETE", pod, {"gracePeriodSeconds": 1})
+
+        self.observe(job)  # first, so that every log has its follower
+        in_parallel(stop, [pod for pod in self._pods(job).values() if not states.is_gone(pod)])
+
+    def forget(self, job: Job) -> None:
+        """The attempt is over; end the copies of pods that vanished."""
+        for role, index in job.members():
+            copy = log_copy(self._context, job, f"{role}-{index}")
+            if (copy.folder / "started").exists():
+                self._logs.finish(self._api, copy)
+        for table in (self._absent, self._final, self._stuck):
+            table.pop(names.attempt_name(job), None)
+
+    def _request(self, method: str, pod: Manifest, body: Manifest) -> None:
+        path = self._api.path(names.POD, pod["metadata"]["name"])
+        try:
+            self._api.request(method, path, body, missing_ok=True, accept=METADATA_ONLY)
+        except ApiError as error:
+            if error.status != 409:  # it has changed, and its event will bring us back
+                raise
+
+    def _list(self, job: Job) -> dict[str, Manifest]:
+        query = {"labelSelector": names.selector(attempt_labels(self._context.home_id, job))}
+        return {pod["metadata"]["name"]: pod for pod in self._api.list(names.POD, query)[0]}
+
+    def _pods(self, job: Job) -> Mapping[str, Manifest]:
+        """From the cache, except that only the API server itself can say that a pod is gone."""
+        watching = self._watching()
+        if watching is None:
+            return self._list(job)
+        key, expected = names.attempt_name(job), {names.pod_name(job, *m) for m in job.members()}
+        pods = {name: pod for name, pod in watching[0].objects(job.id).items() if name in expected}
+        if not (attempt_folder(job) / "created").exists() and not job.launched:
+            return pods
+        if not expected - pods.keys() <= self._absent.get(key, set()):
+            pods = self._list(job)
+            if job.launched:
+                self._absent[key] = expected - pods.keys()
+        return pods
+
+    def _final_states(self, job: Job) -> dict[str, ReplicaState]:
+        key = names.attempt_name(job)
+        if key not in self._final:
+            saved = attempt_folder(job).glob("*/state")
+            self._final[key] = {
+                p.parent.name: ReplicaState(**json.loads(p.read_text())) for p in saved
+            }
+        return self._final[key]
+
+    def _state(self, job: Job, pod: Manifest, role: str, index: int) -> ReplicaState:
+        state = states.replica_state(pod, role, index)
+        if state.disrupted and not job.launched and not states.has_started(pod):
+            return ReplicaState(role=role, index=index, live=state.live)  # a gang rolled back
+        if state.status == "pending" and (obstacle := states.obstacle(pod)):
+            stuck = self._stuck.setdefault(names.attempt_name(job), {})
+            waited = time.monotonic() - stuck.setdefault(state.name, time.monotonic())
+            if obstacle[1] or waited >= self._start_timeout:
+                return replace(state, status="failed")
+        return state

@@ -1,0 +1,341 @@
+"""The Kubernetes side of the runtime contract."""
+
+import builtins
+import contextlib
+import copy
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from oarlock import (
+    Address,
+    Check,
+    FrameworkVersion,
+    InputError,
+    Job,
+    JobSpec,
+    ListenerType,
+    LogFile,
+    LogPage,
+    LogRequest,
+    Manifest,
+    NotFoundError,
+    OarlockError,
+    Pod,
+    QuotaSummary,
+    ReplicaState,
+    Resources,
+    RuntimeClient,
+    RuntimeContext,
+    UnavailableError,
+)
+from oarlock_kubernetes import _checks, _manifests, _nodes
+from oarlock_kubernetes import _names as names
+from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._informer import Informer
+from oarlock_kubernetes._kubeconfig import Target, resolve
+from oarlock_kubernetes._launch import Launcher, attempt_folder
+from oarlock_kubernetes._logs import LogCopier
+from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
+from oarlock_kubernetes._replicas import Replicas, log_copy
+
+# Each pod has its own address, so ports need only differ within one.
+_FIRST_PORT = 23456
+
+
+class KubernetesRuntime(RuntimeClient):
+    """An attempt is bare pods and a headless Service, owned by one ConfigMap.
+
+    Beyond the contract, it offers gang and queue plugins `watched`, `labels`, `metadata`,
+    `priority_class`, `requests`, `quantities` and `denied`.
+    """
+
+    name = "kubernetes"
+    options_model = KubernetesOptions
+    job_options_model = JobOptions
+    role_options_model = PodOptions
+    options: KubernetesOptions
+    ships_code = True
+
+    def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
+        super().__init__(context, options)
+        self._lock = threading.RLock()
+        self._logs = LogCopier()
+        self._owners: dict[str, Manifest] = {}
+        self._stops: dict[ListenerType, threading.Event] = {}
+        self._informers: dict[FrameworkVersion, tuple[Informer, threading.Event]] = {}
+        home = self.labels()
+        self._watched: dict[FrameworkVersion, tuple[ListenerType, Mapping[str, str]]] = {
+            names.POD: ("task", home),
+            names.CONFIG_MAP: ("job", home | {names.PART_LABEL: "owner"}),
+        }
+
+    @cached_property
+    def _target(self) -> Target:
+        return resolve(self.options, self.context.config_dir)
+
+    @cached_property
+    def _api(self) -> Api:
+        try:
+            return Api(self._target, self.options.request_timeout)
+        except InputError as error:  # a job that is already stored must wait for the file
+            raise UnavailableError(str(error)) from None
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        return Launcher(self._api, self.options.code_budget, self._expect)
+
+    @cached_property
+    def _replicas(self) -> Replicas:
+        timeout = self.options.start_timeout
+        return Replicas(
+            self._api, self.context, timeout, self._logs, lambda: self._watching(names.POD)
+        )
+
+    # Identity
+
+    def cluster(self) -> str:
+        return f"namespace {self._target.namespace} of {self._target.server}"
+
+    def cluster_id(self) -> str:
+        return f"{self._target.server}/{self._target.namespace}"
+
+    def cluster_name(self) -> str:
+        return self._target.context or "in-cluster"
+
+    def pinned_options(self) -> dict[str, Any]:
+        # Read afresh: a long-lived client's user may have switched context since.
+        target = resolve(self.options, self.context.config_dir)
+        claim = {"output_claim": self.options.output_claim}
+        return {**vars(target), "in_cluster": target.kubeconfig is None, **claim}
+
+    def diagnose(self) -> Sequence[Check]:
+        return [*_checks.diagnose(self._api)]
+
+    def close(self) -> None:
+        if "_api" in vars(self):
+            self._api.close()
+
+    # Capacity
+
+    def capacity(self) -> Resources | None:
+        return self.options.capacity
+
+    def list_node_quota(self) -> QuotaSummary:
+        nodes, _ = self._api.list(names.NODE, {})
+        placed = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+        pods, _ = self._api.list(names.POD, placed, everywhere=True)
+        return _nodes.node_quota(nodes, pods, self.options.gpu_resource)
+
+    # Objects
+
+    def get(self, kind: FrameworkVersion, name: str) -> Manifest | None:
+        found = self._api.request("GET", self._api.path(kind, name), missing_ok=True)
+        return None if found is None else dict(found)
+
+    def list(
+        self, kind: FrameworkVersion, labels: Mapping[str, str] | None = None
+    ) -> builtins.list[Manifest]:
+        return self._api.list(kind, {"labelSelector": names.selector(labels or {})})[0]
+
+    def create(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
+        return self._api.create(kind, _stamped(kind, manifest))
+
+    def update(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
+        manifest, name = _stamped(kind, manifest), manifest["metadata"]["name"]
+        if "resourceVersion" not in manifest["metadata"]:  # custom resources insist on one
+            version = self._change("GET", kind, name, None)["metadata"]["resourceVersion"]
+            manifest["metadata"] = {**manifest["metadata"], "resourceVersion": version}
+        return self._change("PUT", kind, name, manifest)
+
+    def patch(self, kind: FrameworkVersion, name: str, changes: Manifest) -> Manifest:
+        return self._change("PATCH", kind, name, changes)
+
+    def delete(self, kind: FrameworkVersion, name: str) -> None:
+        body = {"propagationPolicy": "Background"}
+        self._api.request("DELETE", self._api.path(kind, name), body, missing_ok=True)
+
+    def _change(self, method: str, kind: FrameworkVersion, name: str, body: object) -> Manifest:
+        try:
+            changed = self._api.request(method, self._api.path(kind, name), body, missing_ok=True)
+        except ApiError as error:
+            raise UnavailableError(str(error)) if error.status == 409 else error from None
+        if changed is None:
+            raise NotFoundError(f"no {kind.framework} is named {name!r}")
+        return dict(changed)
+
+    def owner_reference(self, job: Job) -> Mapping[str, Any] | None:
+        return self._owners.get(names.attempt_name(job))
+
+    # For gang and queue plugins
+
+    def labels(self, job: Job | None = None) -> dict[str, str]:
+        """What marks an object as this home's, and as that attempt's."""
+        home = self.context.home_id
+        return _manifests.attempt_labels(home, job) if job else {names.HOME_LABEL: home}
+
+    def metadata(self, job: Job) -> Manifest:
+        """Labels, namespace and owner for an object that goes with the attempt."""
+        owner = self.owner_reference(job)
+        found = {"namespace": self._known_namespace(), "ownerReferences": owner and [dict(owner)]}
+        return {"labels": self.labels(job), **{key: value for key, value in found.items() if value}}
+
+    def _known_namespace(self) -> str | None:
+        with contextlib.suppress(InputError):  # a dry run needs no kubeconfig
+            return self._target.namespace
+        return self.options.namespace
+
+    def priority_class(self, job: Job) -> str | None:
+        return _manifests.priority_class(self.options, job)
+
+    def requests(self, job: Job, pods: Sequence[Pod]) -> Resources:
+        """What the scheduler will count for these pods, patches and sidecars included."""
+        manifests, gpu = self._manifests(job, None), self.options.gpu_resource
+        samples = {pod.role: pod for pod in pods}
+        each = {
+            role: _nodes.pod_request(manifests.pod(pod, 0)["spec"], gpu)
+            for role, pod in samples.items()
+        }
+        return sum((each[pod.role] for pod in pods), Resources())
+
+    def quantities(self, resources: Resources) -> dict[str, str]:
+        """As a manifest gives them."""
+        return _manifests.quantities(self.options, resources)
+
+    def denied(self, kind: FrameworkVersion, verbs: Sequence[str]) -> Sequence[str]:
+        """The verbs that are not permitted. `InputError` if the cluster has no such kind."""
+        return _checks.denied(self._api, kind, verbs)
+
+    def watched(
+        self, listener_type: ListenerType, kind: FrameworkVersion, name: str
+    ) -> Manifest | None:
+        """As `get`, but from a watch of the kind, which also notifies such listeners from now on.
+
+        A `job` object must carry `labels(job)` and be named after the job.
+        """
+        with self._lock:
+            if kind not in self._watched:
+                self._watched[kind] = (
+                    listener_type,
+                    {} if listener_type == "queue" else self.labels(),
+                )
+                self._start_informers()
+        watching = self._watching(kind)
+        found = watching[0].objects(name).get(name) if watching else None
+        return copy.deepcopy(found) or self.get(kind, name)
+
+    # Listeners
+
+    def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
+        with self._lock:
+            self._stops[listener_type] = stop
+            self._start_informers()
+
+    def _start_informers(self) -> None:
+        for kind, (listener_type, labels) in self._watched.items():
+            stop = self._stops.get(listener_type)
+            if stop and not stop.is_set() and self._watching(kind) is None:
+
+                def changed(key: str, listener_type: ListenerType = listener_type) -> None:
+                    self.notify(listener_type, key)
+
+                informer = Informer(self._api, kind, labels, self.options.watch_timeout, changed)
+                self._informers[kind] = (informer, stop)
+                informer.start(stop)
+
+    def _watching(self, kind: FrameworkVersion) -> tuple[Informer, threading.Event] | None:
+        watching = self._informers.get(kind)
+        return watching if watching and not watching[1].is_set() else None
+
+    def _expect(self, pod: Manifest) -> None:
+        if watching := self._watching(names.POD):
+            watching[0].expect(pod)
+
+    # Replicas
+
+    def validate(self, spec: JobSpec) -> Sequence[str]:
+        _checks.check_job(self.options, spec)
+        restarts = spec.max_restarts or spec.elastic_role
+        if restarts and not (job_options(spec).output_claim or self.options.output_claim):
+            return ["there is no output_claim, so OARLOCK_OUTPUT_DIR is not set for checkpoints"]
+        return ()
+
+    def snapshot_limit(self) -> int:
+        return self.options.snapshot_limit
+
+    def output_dir(self, job: Job) -> str | None:
+        claim = job_options(job.spec).output_claim or self.options.output_claim
+        return _manifests.OUTPUT_DIR if claim else None
+
+    def _manifests(self, job: Job, namespace: str | None) -> _manifests.Manifests:
+        owner = self.owner_reference(job)
+        return _manifests.Manifests(self.options, self.context.home_id, namespace, job, owner)
+
+    def allot(
+        self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
+    ) -> Mapping[str, Address]:
+        if not dry_run and self.owner_reference(job) is None:
+            metadata = self._launcher.create_owner(job, self._manifests(job, None))["metadata"]
+            owner = {"apiVersion": "v1", "kind": "ConfigMap", "controller": True}
+            self._owners[metadata["name"]] = owner | {key: metadata[key] for key in ("name", "uid")}
+        numbers = {
+            role: {port: n for n, port in enumerate(ports[role], _FIRST_PORT)} for role in job.sizes
+        }
+        return {
+            f"{role}-{index}": Address(names.address(job, role, index), numbers[role])
+            for role, index in job.members()
+        }
+
+    def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
+        manifests, chunks = (
+            self._manifests(job, self._known_namespace()),
+            int(job.snapshot is not None),
+        )
+        return [manifests.owner(), manifests.service(), *(manifests.pod(p, chunks) for p in pods)]
+
+    def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
+        self._launcher.launch(job, self._manifests(job, None), pods)
+
+    def list_pods(self, job: Job) -> Sequence[ReplicaState]:
+        return self._replicas.observe(job)
+
+    def update_pods(self, job: Job) -> None:
+        self._replicas.relabel(job)
+
+    def stop_pods(self, job: Job, *, force: bool = False) -> None:
+        self._replicas.stop(job, force=force)
+
+    def release(self, job: Job) -> None:
+        """Each kind is deleted by name or label, so nothing waits for the garbage collector."""
+        self._replicas.forget(job)
+        self._launcher.delete_pods(self.labels(job))
+        self.delete(names.SERVICE, names.attempt_name(job))
+        query = {"labelSelector": names.selector(self.labels(job))}
+        self._api.request("DELETE", self._api.path(names.CONFIG_MAP), query=query)
+        self._launcher.forget(job)
+        self._owners.pop(names.attempt_name(job), None)
+
+    def read_log(self, job: Job, request: LogRequest) -> LogPage:
+        self._catch_up(job, request.replica)
+        return LogFile(attempt_folder(job) / request.replica).read(request)
+
+    def last_output_at(self, job: Job) -> float | None:
+        times = []
+        for role, index in job.members():
+            log = log_copy(self.context, job, f"{role}-{index}")
+            self._catch_up(job, f"{role}-{index}")
+            times += [LogFile(log.folder).last_written(), self._logs.unsure_until(log)]
+        return max(filter(None, times), default=None)
+
+    def _catch_up(self, job: Job, replica: str) -> None:
+        log = log_copy(self.context, job, replica)
+        with contextlib.suppress(OarlockError):  # what is saved is still worth reading
+            if self._logs.is_stale(log):
+                self._logs.catch_up(self._api, log)
+
+
+def _stamped(kind: FrameworkVersion, manifest: Manifest) -> Manifest:
+    return {**manifest, "apiVersion": kind.api_version, "kind": kind.framework}

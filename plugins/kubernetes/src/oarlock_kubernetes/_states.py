@@ -1,0 +1,169 @@
+"""What a pod's status means for its replica, in plain words. Pure."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from oarlock import Manifest, ReplicaState
+from oarlock_kubernetes._names import INIT, MAIN, STOPPED
+from oarlock_kubernetes._scripts import PEERS_TIMEOUT_CODE
+
+# Waiting reasons that do not pass by themselves.
+_STUCK = {
+    "ErrImagePull": "cannot pull its image {image} (ImagePullBackOff)",
+    "ImagePullBackOff": "cannot pull its image {image} (ImagePullBackOff)",
+    "ErrImageNeverPull": "lacks its image {image}, and may not pull it",
+    "InvalidImageName": "has an invalid image name, {image}",
+    "CreateContainerConfigError": "cannot be configured",
+    "CreateContainerError": "cannot be created",
+}
+
+
+def is_gone(pod: Manifest) -> bool:
+    """Whether nothing of it runs or will run."""
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def has_started(pod: Manifest) -> bool:
+    state = _container(pod, "containerStatuses", MAIN).get("state", {})
+    return "running" in state or _ran(state.get("terminated"))
+
+
+def has_exited(pod: Manifest) -> bool:
+    return is_gone(pod) or "terminated" in _container(pod, "containerStatuses", MAIN).get(
+        "state", {}
+    )
+
+
+def obstacle(pod: Manifest) -> tuple[str, bool] | None:
+    """What keeps a container from starting for good, and whether no retry could cure it."""
+    status = pod.get("status", {})
+    for container in (
+        *status.get("initContainerStatuses", ()),
+        *status.get("containerStatuses", ()),
+    ):
+        waiting = container.get("state", {}).get("waiting", {})
+        if words := _STUCK.get(waiting.get("reason")):
+            cause = waiting.get("message", "")
+            # The kubelet flips between an error and its back-off; the cause is common to both.
+            cause = cause.partition("ErrImagePull: ")[2] or cause
+            text = f"{words.format(image=container.get('image'))}: {cause[:300]}"
+            return text, waiting["reason"] == "InvalidImageName"
+    return None
+
+
+def replica_state(pod: Manifest, role: str, index: int) -> ReplicaState:
+    status = pod.get("status", {})
+    state = ReplicaState(
+        role=role,
+        index=index,
+        live=not is_gone(pod),
+        node=pod.get("spec", {}).get("nodeName"),
+        # The kubelet counts activeDeadlineSeconds from here, so the host's timeout does too.
+        started_at=_time(status.get("startTime")),
+    )
+    exited = _container(pod, "containerStatuses", MAIN).get("state", {}).get("terminated")
+    exited = exited if _ran(exited) else None
+    if exited:
+        state = replace(
+            state, exit_code=exited["exitCode"], finished_at=_time(exited.get("finishedAt"))
+        )
+    if STOPPED in pod["metadata"].get("annotations", {}):
+        return replace(state, status="terminated" if has_exited(pod) else "running")
+    if why := _disruption(pod, state.finished_at):
+        return replace(state, status="failed", disrupted=True, reason=why)
+    if status.get("reason") == "DeadlineExceeded":
+        return replace(state, status="failed", reason="at the job's timeout")
+    if status.get("reason") == "Evicted":  # for going over a limit of its own
+        return replace(
+            state, status="failed", reason=f"was evicted (Evicted): {status.get('message', '')}"
+        )
+    if exited:
+        if exited["exitCode"] == 0:
+            return replace(state, status="succeeded")
+        return replace(state, status="failed", reason=_exit_reason(exited))
+    if is_gone(pod):
+        return _failed_to_start(pod, state)
+    if has_started(pod):
+        return replace(state, status="running")
+    return replace(state, reason=_waiting(pod))
+
+
+def _ran(terminated: Manifest | None) -> bool:
+    """The kubelet also reports a container that never started as terminated."""
+    return terminated is not None and terminated.get("reason") != "ContainerStatusUnknown"
+
+
+def _exit_reason(exited: Manifest) -> str:
+    if exited.get("reason") == "OOMKilled":
+        return "out of memory (OOMKilled); ask for more"
+    return "" if exited.get("reason") == "Error" else exited.get("message", "")[:300]
+
+
+def _disruption(pod: Manifest, finished_at: float | None) -> str | None:
+    """What took the pod away, unless its program had ended by itself before."""
+    metadata, status = pod["metadata"], pod.get("status", {})
+    target = _condition(pod, "DisruptionTarget")
+    if target.get("status") == "True":
+        since = _time(target.get("lastTransitionTime"))
+        # The kubelet sets its condition only after it has stopped the containers.
+        if target.get("reason") == "TerminationByKubelet" or not _before(finished_at, since):
+            return f"was evicted (Evicted): {target.get('message') or target.get('reason')}"
+    if deleted := _time(metadata.get("deletionTimestamp")):
+        asked = deleted - metadata.get("deletionGracePeriodSeconds", 0)
+        if not _before(finished_at, asked):
+            return "lost its pod, which was deleted"
+    if is_gone(pod) and status.get("reason") not in (None, "DeadlineExceeded", "Evicted"):
+        return f"was ended by its node ({status['reason']}): {status.get('message', '')}"
+    return None
+
+
+def _before(first: float | None, second: float | None) -> bool:
+    return first is not None and second is not None and first < second
+
+
+def _failed_to_start(pod: Manifest, state: ReplicaState) -> ReplicaState:
+    state = replace(state, status="failed")
+    for container in pod["status"].get("initContainerStatuses", ()):
+        exited = container.get("state", {}).get("terminated")
+        if _ran(exited) and exited["exitCode"]:
+            said = " ".join(exited.get("message", "").split())[-300:] or exited.get("reason", "")
+            if container["name"] != INIT:
+                return replace(
+                    state, reason=f"failed in init container {container['name']}: {said}"
+                )
+            if exited["exitCode"] == PEERS_TIMEOUT_CODE:
+                return replace(
+                    state, disrupted=True, reason=f"gave up waiting for {said} to appear"
+                )
+            return replace(
+                state, reason=f"could not be set up (init_image needs sh and tar): {said}"
+            )
+    return replace(state, disrupted=True, reason="lost its container")
+
+
+def _waiting(pod: Manifest) -> str:
+    if stuck := obstacle(pod):
+        return stuck[0]
+    scheduled = _condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        message = scheduled.get("message", "").partition(" preemption:")[0]
+        return f"fits no node ({scheduled.get('reason')}): {message}"
+    if not pod.get("spec", {}).get("nodeName"):
+        return "waiting for the scheduler"
+    if "running" in _container(pod, "initContainerStatuses", INIT).get("state", {}):
+        return "waiting for its peers"
+    return "starting its containers"
+
+
+def _container(pod: Manifest, key: str, name: str) -> Manifest:
+    return next((c for c in pod.get("status", {}).get(key, ()) if c["name"] == name), {})
+
+
+def _condition(pod: Manifest, kind: str) -> Manifest:
+    return next((c for c in pod.get("status", {}).get("conditions", ()) if c["type"] == kind), {})
+
+
+def _time(text: Any) -> float | None:
+    seconds = datetime.fromisoformat(text).timestamp() if text else 0
+    return seconds if seconds > 0 else None

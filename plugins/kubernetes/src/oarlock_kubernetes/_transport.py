@@ -1,0 +1,102 @@
+"""Authenticated connections, from the official client. The only module that imports it."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import urllib3
+from kubernetes import client, config
+
+from oarlock import UnavailableError
+from oarlock_kubernetes._kubeconfig import Target
+
+# Creating a gang, a few workers and the followers of logs each hold a connection.
+_POOL_SIZE = 32
+
+
+class Transport:
+    """Raises `ConnectionError` for whatever goes wrong on the wire."""
+
+    def __init__(self, target: Target) -> None:
+        self._server = target.server.rstrip("/")
+        self._lock = threading.Lock()
+        self._settings = client.Configuration()
+        complaints = _Complaints()
+        logging.getLogger().addHandler(complaints)
+        try:
+            if target.kubeconfig is None:
+                config.load_incluster_config(self._settings)
+            else:
+                config.load_kube_config(
+                    target.kubeconfig, target.context, self._settings, persist_config=False
+                )
+            self._settings.connection_pool_maxsize = _POOL_SIZE
+            self._pool = client.rest.RESTClientObject(self._settings).pool_manager
+        except Exception as error:
+            complaints.messages.append(str(error))
+        finally:
+            logging.getLogger().removeHandler(complaints)
+        if complaints.messages:
+            who = f"context {target.context}" if target.context else "the service account"
+            raise UnavailableError(f"cannot get credentials for {who}: {complaints.messages[0]}")
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        timeout: float,
+        *,
+        stream: bool,
+    ) -> Any:
+        with self._lock:  # this may run a credential plugin
+            token = self._settings.auth_settings().get("BearerToken")
+        try:
+            return self._pool.request(
+                method,
+                self._server + path,
+                body=body,
+                headers={**headers, **({"Authorization": token["value"]} if token else {})},
+                timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
+                retries=False,
+                preload_content=not stream,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise ConnectionError(_words(error)) from None
+
+    @staticmethod
+    def chunks(response: Any) -> Iterator[bytes]:
+        """A streamed body, as it arrives."""
+        try:
+            while data := response.read1(1 << 16):
+                yield data
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise ConnectionError(_words(error)) from None
+        finally:
+            response.close()
+            response.release_conn()
+
+    def close(self) -> None:
+        self._pool.clear()
+
+
+class _Complaints(logging.Handler):
+    """The client only logs a credential plugin's failure, and goes on anonymously."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self._thread = threading.get_ident()
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.messages.append(record.getMessage())
+
+
+def _words(error: BaseException) -> str:
+    """The innermost cause, which has no object addresses in it to change at every try."""
+    while (cause := error.__cause__ or error.__context__) is not None:
+        error = cause
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,147 @@
+"""What needs no cluster: names, refusals, manifests and finding the kubeconfig."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from oarlock import InputError
+from oarlock_kubernetes import _kubeconfig, dns_label
+from oarlock_kubernetes._manifests import _literal
+from oarlock_kubernetes._names import label_key
+from oarlock_kubernetes._options import KubernetesOptions
+
+quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+CONFIG = '[runtimes.prod]\ntype = "kubernetes"\n'
+
+
+@pytest.fixture
+def render(oarlock):
+    def pod(options=None, config="", role=None, **keys):
+        oarlock.configure(CONFIG + config)
+        job = {"image": "i", "runtime": "prod", "options": {"kubernetes": options or {}}}
+        job["roles"] = {"w": {"command": "x", "resources": {"memory": "1Gi"}, **(role or {})}}
+        return oarlock.client.dry_run(job | keys)[-1]
+
+    return pod
+
+
+@quick
+@given(st.text(min_size=1, max_size=100))
+def test_any_text_gives_a_valid_name_and_key(text):
+    assert re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", dns_label(text))
+    assert dns_label(text) != dns_label(text + "!")
+    name = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+    assert re.fullmatch(rf"([a-z0-9.-]+/)?{name}", label_key(text))
+
+
+@quick
+@given(st.text("$(A) ", max_size=12))
+def test_text_survives_the_kubelets_expansion(text):
+    expanded = re.sub(r"\$\$|\$\(A\)", lambda m: "$" if m[0] == "$$" else "value", _literal(text))
+    assert expanded == text
+
+
+@pytest.mark.parametrize(
+    ("options", "keys", "message"),
+    [
+        ({}, {"image": None}, "image: is required on Kubernetes"),
+        ({"volume": []}, {}, "options.kubernetes.volume: unknown key; did you mean 'volumes'"),
+        ({"volumes": [{"path": "/a", "claim": "c", "secret": "s"}]}, {}, "both claim and secret"),
+        ({"limits": {"memory": "1Mi"}}, {}, "limits.memory: must be at least"),
+        ({"limits": {"gpu": 1}}, {}, "limits.gpu: must be equal to"),
+        ({"pod_patch": {"containers": []}}, {}, "a patch has only metadata and spec"),
+        ({"pod_patch": {"spec": {"containers": [{"image": "x"}]}}}, {}, "needs a name"),
+        ({"secret_env": {"A": {"secret": "s", "key": "k"}}}, {"env": {"A": 1}}, "is also in env"),
+    ],
+)
+def test_refusals(render, options, keys, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        render(options, **keys)
+
+
+def test_defaults(render):
+    pod = render(priority="very-high", snapshot=False)
+    assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+    assert not {"priorityClassName", "initContainers", "activeDeadlineSeconds"} & pod["spec"].keys()
+    assert pod["spec"]["volumes"] == [{"name": "oarlock-shm", "emptyDir": {"medium": "Memory"}}]
+    assert "OARLOCK_OUTPUT_DIR" not in json.dumps(pod)
+
+
+def test_the_users_own_shm_and_the_images_own_command_are_left_alone(render):
+    pod = render({"volumes": [{"path": "/dev/shm", "host_path": "/x"}]}, role={"command": None})
+    assert "oarlock-shm" not in json.dumps(pod)
+    assert "command" not in pod["spec"]["containers"][0]
+
+
+def test_options_add_up_and_one_claim_is_one_volume(render):
+    pod = render(
+        {"node_selector": {"a": "job", "b": "job"}, "volumes": [{"path": "/d", "claim": "c"}]},
+        'output_claim = "c"\npods = { pull_secrets = ["all"], node_selector = { c = "all" } }',
+        {"options": {"kubernetes": {"node_selector": {"b": "role"}, "pull_secrets": ["own"]}}},
+    )
+    assert pod["spec"]["nodeSelector"] == {"a": "job", "b": "role", "c": "all"}
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "all"}, {"name": "own"}]
+    assert json.dumps(pod).count("claimName") == 1
+
+
+def test_neither_a_patch_nor_a_label_can_hide_a_pod_from_its_home(render):
+    patch = {"metadata": {"name": "x", "labels": {"oarlock/home": "x"}}}
+    pod = render(
+        {"pod_patch": patch | {"spec": {"restartPolicy": "Always"}}}, labels={"oarlock/job": "x"}
+    )
+    assert "x" not in (pod["metadata"]["name"], *pod["metadata"]["labels"].values())
+    assert pod["spec"]["restartPolicy"] == "Never"
+
+
+@pytest.mark.parametrize(
+    ("priority", "expected"), [(-1, None), (0, "usual"), ("very-high", "urgent")]
+)
+def test_priority_classes(render, priority, expected):
+    pod = render(config="priority_classes = { urgent = 100, usual = 0 }", priority=priority)
+    assert pod["spec"].get("priorityClassName") == expected
+
+
+def kubeconfig(path, name):
+    contexts = [{"name": name, "context": {"cluster": name, "namespace": f"{name}-space"}}]
+    clusters = [{"name": name, "cluster": {"server": f"https://127.0.0.1:1/{name}"}}]
+    path.write_text(
+        json.dumps({"current-context": name, "contexts": contexts, "clusters": clusters})
+    )
+    return str(path)
+
+
+def test_the_kubeconfig_is_found_as_kubectl_finds_it(tmp_path, monkeypatch):
+    def resolve(**options):
+        return _kubeconfig.resolve(KubernetesOptions(**options), tmp_path)
+
+    files = [kubeconfig(tmp_path / name, name) for name in "ab"]
+    monkeypatch.setenv("KUBECONFIG", ":".join([str(tmp_path / "absent"), *files]))
+    assert (resolve().context, resolve().namespace) == ("a", "a-space")
+    assert resolve(context="b", namespace="n").namespace == "n"
+    assert resolve(kubeconfig="b").kubeconfig == files[1]
+    with pytest.raises(InputError, match="has no context 'c'; set context to one of: a, b"):
+        resolve(context="c")
+    (tmp_path / "bad").write_text("token: [s3cret")
+    with pytest.raises(InputError, match=r"bad is not a valid kubeconfig; try it with kubectl$"):
+        resolve(kubeconfig="bad")
+
+
+def test_submitting_without_a_kubeconfig_is_refused(oarlock):
+    oarlock.configure(CONFIG)
+    refusal = oarlock("submit", "--runtime", "prod", "--image", "i", "--", "x", status=2).stderr
+    assert "there is no kubeconfig at" in refusal
+
+
+def test_local_commands_never_import_the_client(oarlock):
+    oarlock.configure(f'{CONFIG}gang_scheduler = "volcano"\n[queues.far]\nruntime = "prod"')
+    for args in (["run", "--", "true"], ["list"], ["queue", "list"], ["nodes"], ["plugins"]):
+        command = [sys.executable, "-X", "importtime", "-m", "oarlock", *args]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert re.search(r"\| +pydantic\b", report)
+        assert not re.search(r"\| +(kubernetes|urllib3)\b", report)
+    assert not re.search(r"\| +kubernetes\b", (oarlock.home / "driver.log").read_text())

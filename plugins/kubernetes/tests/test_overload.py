@@ -1,0 +1,115 @@
+"""A stand-in API server, for the answers that a real one cannot be made to give."""
+
+import http.server
+import json
+import threading
+import time
+
+import pytest
+
+from oarlock import LogFile, LogRequest, UnavailableError
+from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._kubeconfig import Target
+from oarlock_kubernetes._logs import LogCopy
+from oarlock_kubernetes._names import POD
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Gives an `Api` whose requests get these (status, headers, body) replies in turn."""
+    replies, requests = [], []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((time.monotonic(), self.path))
+            status, headers, body = replies.pop(0) if len(replies) > 1 else replies[0]
+            self.send_response_only(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    url, path = f"http://127.0.0.1:{server.server_port}", tmp_path / "kubeconfig"
+    contexts = [{"name": "c", "context": {"cluster": "c"}}]
+    path.write_text(
+        json.dumps({"contexts": contexts, "clusters": [{"name": "c", "cluster": {"server": url}}]})
+    )
+
+    def start(*given):
+        replies[:] = given
+        return Api(Target(str(path), "c", "n", url), timeout=20), requests
+
+    yield start
+    server.shutdown()
+    server.server_close()
+
+
+def test_retry_after_is_honoured_and_a_server_error_is_retried(serve):
+    api, requests = serve((429, {"Retry-After": "1"}, {}), (500, {}, {}), (200, {}, {"ok": 1}))
+    assert api.request("GET", "/version") == {"ok": 1}
+    assert requests[1][0] - requests[0][0] >= 1
+
+
+def test_a_long_retry_after_quiets_every_request(serve):
+    api, requests = serve((429, {"Retry-After": "200"}, {"message": "slow down"}))
+    for words in ("slow down", "fewer requests"):
+        with pytest.raises(UnavailableError, match=words):
+            api.request("GET", "/version")
+    assert len(requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "tries"),
+    [
+        ((503, {}, b"<html>"), UnavailableError, 4),
+        ((200, {}, b"<html>"), UnavailableError, 1),
+        ((422, {}, {}), ApiError, 1),
+    ],
+)
+def test_retries_are_bounded(serve, reply, error, tries):
+    api, requests = serve(reply)
+    with pytest.raises(error):
+        api.request("GET", "/version")
+    assert len(requests) == tries
+
+
+def test_a_list_whose_pages_expire_starts_again(serve):
+    first = {"items": [{"n": 1}], "metadata": {"continue": "t"}}
+    whole = {"items": [{"n": 1}, {"n": 2}], "metadata": {"resourceVersion": "9"}}
+    api, _ = serve((200, {}, first), (410, {}, {}), (200, {}, whole))
+    items, version = api.list(POD, {})
+    assert ([item["n"] for item in items], version) == ([1, 2], "9")
+
+
+LINES = [(1, b"a\n"), (2, b"b c\n"), (1, b"late\n"), (2, b"\n"), (2, b"\xff\n"), (3, b"no newline")]
+
+
+def stamped(since=0):
+    return b"".join(
+        b"2026-01-01T00:00:0%d.000000001Z %s" % line for line in LINES if line[0] >= since
+    )
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["cut off", "killed before recording"])
+def test_a_log_cut_at_any_byte_resumes_without_loss_or_repeat(tmp_path, recorded):
+    class Kubelet:
+        cut = None
+
+        def path(self, *_):
+            return ""
+
+        def stream(self, path, query, silence):
+            data = stamped(int(query.get("sinceTime", "0Z")[-2]))[: self.cut]
+            return (data[n : n + 7] for n in range(0, len(data), 7))
+
+    for cut in range(len(stamped())):
+        copy, kubelet = LogCopy(tmp_path / str(cut), "pod", 1 << 20), Kubelet()
+        copy.mark("started")
+        for kubelet.cut in (cut, None):
+            copy.copy(kubelet, follow=False)
+            if not recorded:
+                (copy.folder / "position").unlink(missing_ok=True)
+        saved = LogFile(copy.folder).read(LogRequest(replica="")).data
+        assert saved == b"".join(text for _, text in LINES), cut

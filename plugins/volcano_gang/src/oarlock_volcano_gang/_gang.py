@@ -1,0 +1,113 @@
+"""One PodGroup per job, for as long as it has an attempt."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import Field
+
+from oarlock import Gang, GangScheduler, InputError, Job, Manifest, Options, Pod, Text
+from oarlock_kubernetes import dns_label
+from oarlock_volcano_gang._objects import (
+    COMMAND,
+    POD_GROUP,
+    QUEUE,
+    cluster,
+    given,
+    reference,
+    set_spec,
+)
+
+_NEEDED = (
+    (POD_GROUP, ("create", "get", "list", "watch", "patch", "delete")),
+    (QUEUE, ("get", "list", "watch")),
+    (COMMAND, ()),
+)
+
+
+class VolcanoOptions(Options):
+    scheduler_name: Text = Field(default="volcano", description="As the scheduler was started.")
+
+
+class VolcanoGang(GangScheduler):
+    name = "volcano"
+    queue_plugin = "volcano"
+    options_model = VolcanoOptions
+    options: VolcanoOptions
+
+    def scheduler_name(self) -> str:
+        return self.options.scheduler_name
+
+    def check(self) -> None:
+        runtime = cluster(self.runtime)
+        try:
+            denied = [verb for kind, verbs in _NEEDED for verb in runtime.denied(kind, verbs)]
+        except InputError as error:
+            fix = 'install Volcano, or set gang_scheduler = "none"'
+            raise InputError(f"gang scheduler volcano cannot be used: {error}; {fix}") from None
+        if denied:
+            cause = f"may not {', '.join(denied)}; apply the plugin's rbac.yaml"
+            raise InputError(f"gang scheduler volcano cannot be used: these credentials {cause}")
+
+    def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
+        group = self.runtime.create(POD_GROUP, self._manifest(job, pods))
+        set_spec(self.runtime, POD_GROUP, group, self._spec(job, pods))
+        return _gang(group)
+
+    def preview_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
+        return Gang(name=job.id, details={"manifest": self._manifest(job, pods)})
+
+    def bind_pod_to_gang(self, job: Job, pod: Pod, gang: Gang) -> Pod:
+        annotations = {
+            **pod.annotations,
+            "scheduling.k8s.io/group-name": gang.name,
+            "volcano.sh/task-spec": dns_label(pod.role),
+            "volcano.sh/task-index": str(pod.index),
+        }
+        pod = replace(pod, annotations=annotations, scheduler_name=self.scheduler_name())
+        return pod.append_owner_reference(gang.details["owner"]) if "owner" in gang.details else pod
+
+    def get_gang(self, job: Job) -> Gang | None:
+        group = cluster(self.runtime).watched("job", POD_GROUP, job.id)
+        return _gang(group) if group else None
+
+    def delete_gang(self, job: Job) -> None:
+        self.runtime.delete(POD_GROUP, job.id)
+
+    def _spec(self, job: Job, pods: Sequence[Pod]) -> Manifest:
+        runtime = cluster(self.runtime)
+        return {
+            "minMember": len(pods),
+            "minTaskMember": dict(Counter(dns_label(pod.role) for pod in pods)),
+            "minResources": runtime.quantities(runtime.requests(job, pods)) or None,
+            "queue": dns_label(job.spec.queue or "default"),
+            "priorityClassName": runtime.priority_class(job),
+        }
+
+    def _manifest(self, job: Job, pods: Sequence[Pod]) -> Manifest:
+        metadata = {"name": job.id, **cluster(self.runtime).metadata(job)}
+        head = {"apiVersion": POD_GROUP.api_version, "kind": POD_GROUP.framework}
+        return {**head, "metadata": metadata, "spec": given(self._spec(job, pods))}
+
+
+def _gang(group: Manifest) -> Gang:
+    return Gang(
+        name=group["metadata"]["name"], reason=_reason(group), details={"owner": reference(group)}
+    )
+
+
+def _reason(group: Manifest) -> str:
+    status = group.get("status", {})
+    phase = status.get("phase")
+    if phase in ("Running", "Completed"):  # an old Unschedulable condition stays True
+        return ""
+    said = [
+        f"{condition.get('reason')}: {condition.get('message')}"
+        for condition in status.get("conditions", ())
+        if condition.get("type") == "Unschedulable" and condition.get("status") == "True"
+    ]
+    if not phase:
+        said = ["has not seen the gang yet; if that lasts, its scheduler is not running"]
+    elif phase == "Pending":
+        said.insert(0, f"has not admitted the gang to queue {group['spec'].get('queue')}")
+    return f"Volcano: {'; '.join(said)}" if said else ""

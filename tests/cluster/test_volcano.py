@@ -1,0 +1,209 @@
+"""Against Volcano's own CRDs, and its own scheduler where one is named."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lab import kubectl, lab_folder
+from scratch import ROOT, eventually
+
+pytestmark = pytest.mark.alone
+
+CRDS = ROOT.parent / "shared/data/crds"
+VOLCANO = 'gang_scheduler = "volcano"\n'
+
+
+def test_without_its_crds_the_job_is_refused(oarlock, lab):
+    assert "volcano.sh" not in kubectl("get", "crds")
+    lab.configure(VOLCANO)
+    refusal = oarlock("submit", "--runtime", "prod", "--", "true", status=2).stderr
+    assert "no PodGroup (scheduling.volcano.sh/v1beta1): its CRD is not installed" in refusal
+    assert oarlock.json("list") == []
+    assert "CRD is not installed" in oarlock("doctor", status=1).stdout
+
+
+@pytest.fixture(scope="module")
+def crds():
+    if not CRDS.is_dir():
+        pytest.skip("Volcano's CRDs are other people's files, and are not beside this checkout")
+    files = [f"--filename={path}" for path in sorted(CRDS.glob("volcano-*.yaml"))]
+    kubectl("create", *files)
+    kubectl("wait", "--for=condition=Established", *files)
+    yield
+    kubectl("delete", *files)
+
+
+@pytest.fixture
+def volcano(crds, lab):
+    lab.kubectl("apply", "-f", ROOT / "plugins/volcano_gang/rbac.yaml")
+    lab.grant("oarlock-volcano")
+    lab.configure(VOLCANO)
+    return lab
+
+
+def set_status(lab, kind, name, status, *flags):
+    lab.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps({"status": status}), *flags)
+
+
+@pytest.mark.filterwarnings("ignore:there is no output_claim")
+def test_the_group_is_exact_follows_the_job_and_explains_it(oarlock, volcano):
+    lab = volcano
+    lab.create("PriorityClass", lab.namespace, "scheduling.k8s.io/v1", value=5, cluster_wide=True)
+    lab.configure(
+        f'{VOLCANO}priority_classes = {{ {lab.namespace} = 0 }}\n[queues.Team_A]\nruntime = "prod"'
+    )
+    roles = {
+        "master": {"command": "x", "resources": {"cpu": "250m"}},
+        "worker": {
+            "command": "x",
+            "replicas": 3,
+            "max_replicas": 4,
+            "resources": {"cpu": "500m", "gpu": 1},
+        },
+    }
+    keys = {"roles": roles, "queue": "Team_A", "runtime": "prod"}
+    preview = json.dumps(
+        {"kind": "List", "apiVersion": "v1", "items": oarlock.client.dry_run(keys)}
+    )
+    assert "podgroup" in lab.kubectl("apply", "--dry-run=server", "-f", "-", input=preview)
+    job = oarlock.client.submit(keys).id
+    pods = eventually(lambda: len(found := lab.get("pods")) == 4 and found)
+    [group] = lab.get("podgroups")
+    assert lab.get("queue", group["spec"].pop("queue"))["metadata"]["name"].startswith("team-a-")
+    assert group["spec"] == {
+        "minMember": 4,
+        "minTaskMember": {"master": 1, "worker": 3},
+        "minResources": {"cpu": "1750m", "nvidia.com/gpu": "3"},
+        "priorityClassName": lab.namespace,
+    }
+    for pod in pods:
+        assert pod["spec"]["schedulerName"] == "volcano"
+        assert pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"] == job
+        assert [o["kind"] for o in pod["metadata"]["ownerReferences"]] == ["ConfigMap", "PodGroup"]
+    why = {
+        "type": "Unschedulable",
+        "status": "True",
+        "reason": "NotEnoughResources",
+        "message": "3/4",
+    }
+    set_status(lab, "podgroup", job, {"phase": "Inqueue", "conditions": [why]})
+    lab.says(job, "Volcano: NotEnoughResources: 3/4")
+    assert "gang scheduler: volcano" in oarlock("status", job).stdout
+
+    oarlock("scale", job, 4)
+    eventually(lambda: [group["spec"]["minMember"] for group in lab.get("podgroups")] == [5])
+    oarlock("suspend", job)
+    assert lab.get("podgroups") == []
+
+
+def test_a_preempted_jobs_group_is_deleted(oarlock, volcano):
+    oarlock("queue", "create", "tight", "--runtime", "prod", "--max", "gpu=1", "--preemption")
+    for priority in (0, 1):
+        job = volcano.submit("x", role={"resources": {"gpu": 1}}, queue="tight", priority=priority)
+        eventually(lambda j=job: [g["metadata"]["name"] for g in volcano.get("podgroups")] == [j])
+
+
+def test_queues_are_mirrored_closed_by_command_and_read_back(oarlock, volcano):
+    lab, status = volcano, "--subresource=status"
+    oarlock(
+        "queue", "create", "mine", "--runtime", "prod", "--max", "gpu=4,cpu=8", "--min", "gpu=2"
+    )
+    oarlock("queue", "update", "mine", "--max", "cpu=", "--weight", 3)
+    expected = {
+        "capability": {"nvidia.com/gpu": "4"},
+        "deserved": {"nvidia.com/gpu": "2"},
+        "weight": 3,
+    }
+    assert expected.items() <= lab.get("queue", "mine")["spec"].items()
+
+    def commands():
+        return [(c["action"], c["target"]["name"]) for c in lab.get("commands")]
+
+    oarlock("queue", "close", "mine")
+    assert commands() == [("CloseQueue", "mine")]
+    set_status(lab, "queue", "mine", {"state": "Closed"}, status)
+    oarlock("queue", "open", "mine")
+    assert commands() == [("OpenQueue", "mine")]
+    job = lab.submit("x", queue="mine")
+    lab.says(job, "queue mine is unavailable: volcano reports it closed")
+    set_status(lab, "queue", "mine", {"state": "Open"}, status)
+    oarlock.until(job, "pending")
+
+    oarlock("queue", "close", "mine")
+    assert ("CloseQueue", "mine") not in commands(), "it has a job to drain"
+    oarlock("stop", job)
+    eventually(lambda: commands() == [("CloseQueue", "mine")])
+    oarlock("queue", "delete", "mine")
+    assert (commands(), "mine" in kubectl("get", "queues")) == ([], False)
+
+
+def test_a_queue_that_exists_is_never_altered_or_deleted(oarlock, volcano):
+    api = "scheduling.volcano.sh/v1beta1"
+    volcano.create("Queue", "theirs", api, spec={"weight": 7}, cluster_wide=True)
+    before = volcano.get("queue", "theirs")
+    oarlock("queue", "create", "theirs", "--runtime", "prod", "--max", "gpu=1")
+    for verb in ("close", "open", "delete"):
+        oarlock("queue", verb, "theirs")
+    assert (volcano.get("queue", "theirs"), volcano.get("commands")) == (before, [])
+
+
+@pytest.fixture
+def scheduler(volcano):
+    program = os.environ.get("OARLOCK_TEST_VC_SCHEDULER")
+    if not program:
+        pytest.skip("set OARLOCK_TEST_VC_SCHEDULER to a Volcano scheduler binary")
+    # The scheduler does not start until it can list these.
+    volcano.define("Numatopology", "numatopologies", "nodeinfo.volcano.sh/v1alpha1", "Cluster")
+    plugins = [{"name": name} for name in ("priority", "gang", "predicates", "proportion")]
+    settings = {"actions": "enqueue, allocate, backfill", "tiers": [{"plugins": plugins}]}
+    path, kubeconfig = (
+        volcano.oarlock.write("conf/volcano", json.dumps(settings)),
+        lab_folder() / "kubeconfig",
+    )
+    command = [
+        program,
+        f"--kubeconfig={kubeconfig}",
+        f"--scheduler-conf={path}",
+        "--leader-elect=false",
+    ]
+    command += ["--listen-address=127.0.0.1:18080", "--healthz-address=127.0.0.1:11251"]
+    with (
+        Path(os.environ["LAB_LOGS"], "volcano").open("w") as log,
+        subprocess.Popen(
+            command, env={"KUBECONFIG": kubeconfig}, stdout=log, stderr=log
+        ) as process,
+    ):
+        yield
+        process.kill()
+
+
+def test_two_gangs_that_each_need_six_of_eight_gpus_never_interleave(oarlock, volcano, scheduler):
+    lab, gate = volcano, {"path": "/gate", "host_path": str(oarlock.folder)}
+    command = "until [ -e /gate/$OARLOCK_JOB_ID ]; do sleep 0.1; done"
+    keys = {"options": {"kubernetes": {"volumes": [gate]}}, "snapshot": False}
+    jobs = {lab.submit(command, 3, {"resources": {"gpu": 2}}, **keys) for _ in range(2)}
+    order = []
+
+    def running():
+        live = [p for p in lab.get("pods") if p["status"]["phase"] not in ("Succeeded", "Failed")]
+        bound = [p["metadata"]["labels"]["oarlock/job"] for p in live if p["spec"].get("nodeName")]
+        # While the first gang's pods end one by one, the second may take their place, but whole.
+        assert len({job for job in bound if job not in order}) <= 1, bound
+        return [job for job in jobs - set(order) if oarlock.client.status(job).status == "running"]
+
+    for _ in range(2):
+        [job] = eventually(running, 120)
+        for waiting in jobs - {job, *order}:
+            lab.says(waiting, "NotEnoughResources")
+            assert not any(
+                p["spec"].get("nodeName") for p in lab.get("pods", "-l", f"oarlock/job={waiting}")
+            )
+        order.append(job)
+        oarlock.write(job, "")
+    assert [(lab.wait(job).status, lab.wait(job).attempt) for job in order] == [
+        ("succeeded", 1)
+    ] * 2
+    assert lab.get("podgroups") == []
