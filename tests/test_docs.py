@@ -8,8 +8,10 @@ import tomllib
 
 import pytest
 
+import oarlock as api
 from oarlock import JobSpec, RoleSpec
 from oarlock._cli.main import cli
+from oarlock._plugins import hookspecs
 from scratch import ROOT
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*/README.md")])
@@ -37,6 +39,24 @@ def test_the_python_example_runs(oarlock):
     [source] = blocks(ROOT / "docs/commands.md", "python")
     printed = subprocess.check_output([sys.executable, "-c", source], text=True)
     assert printed == "rate 0.1\nrate 0.01\n"
+
+
+def test_the_testing_example_passes(oarlock):
+    [source] = blocks(ROOT / "docs/plugins.md", "python")
+    command = [sys.executable, "-m", "pytest", "-q", oarlock.write("test_it.py", source)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+def test_every_hook_and_contract_method_is_documented():
+    reference = (ROOT / "docs/plugins.md").read_text()
+    contracts = (
+        "JobInterface ReplicatedJob RuntimeClient GangScheduler QueueInterface Policy JobReader"
+    )
+    names = {name for name in vars(hookspecs) if name.startswith("oarlock_")}
+    for contract in contracts.split():
+        names |= {k for k, v in vars(getattr(api, contract)).items() if callable(v) and k[0] != "_"}
+    assert [name for name in sorted(names) if not re.search(rf"`{name}\b", reference)] == []
 
 
 def test_the_command_example_runs(oarlock):

@@ -32,6 +32,12 @@ BROKEN = {
     "abstract": (FRAMEWORK.replace("ReplicatedJob", "JobInterface"), "does not implement delete"),
     "repeats": (FRAMEWORK.replace('"toy"', '"command"'), "'command' is already registered"),
     "half": (FRAMEWORK.replace('"toy"', '"half"').replace("[Toy]", "[Toy, 1]"), "returned 1"),
+    "newer": (
+        FRAMEWORK + "OARLOCK_API = 2",
+        "needs plugin API 2, and this Oarlock has 1; upgrade Oarlock",
+    ),
+    "older": (FRAMEWORK + "OARLOCK_API = 0", "upgrade the plugin"),
+    "model": (FRAMEWORK + "Toy.options_model = dict", "options_model must be a subclass"),
     "local": (FRAMEWORK, "already named 'local'"),
 }
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from lab import kubectl, lab_folder
+from oarlock.testing import GangConformance, QueueConformance
+from oarlock_volcano_gang import VolcanoGang, VolcanoQueue
 from scratch import ROOT, eventually
 
 pytestmark = pytest.mark.alone
@@ -151,7 +153,7 @@ def test_a_queue_that_exists_is_never_altered_or_deleted(oarlock, volcano):
 
 
 @pytest.fixture
-def scheduler(volcano):
+def vc_scheduler(volcano):
     program = os.environ.get("OARLOCK_TEST_VC_SCHEDULER")
     if not program:
         pytest.skip("set OARLOCK_TEST_VC_SCHEDULER to a Volcano scheduler binary")
@@ -180,7 +182,9 @@ def scheduler(volcano):
         process.kill()
 
 
-def test_two_gangs_that_each_need_six_of_eight_gpus_never_interleave(oarlock, volcano, scheduler):
+def test_two_gangs_that_each_need_six_of_eight_gpus_never_interleave(
+    oarlock, volcano, vc_scheduler
+):
     lab, gate = volcano, {"path": "/gate", "host_path": str(oarlock.folder)}
     command = "until [ -e /gate/$OARLOCK_JOB_ID ]; do sleep 0.1; done"
     keys = {"options": {"kubernetes": {"volumes": [gate]}}, "snapshot": False}
@@ -207,3 +211,33 @@ def test_two_gangs_that_each_need_six_of_eight_gpus_never_interleave(oarlock, vo
         ("succeeded", 1)
     ] * 2
     assert lab.get("podgroups") == []
+
+
+class TestGangs(GangConformance):
+    plugin = VolcanoGang
+
+    @pytest.fixture
+    def connect(self, volcano, context):
+        return volcano.connector(context)
+
+
+class TestQueues(QueueConformance):
+    plugin = VolcanoQueue
+
+    @pytest.fixture
+    def connect(self, volcano, context):
+        self.lab = volcano
+        return volcano.connector(context)
+
+    def settle(self, queue):
+        """As Volcano's controller does with a Command."""
+        for command in self.lab.get("commands"):
+            state = {"OpenQueue": "Open", "CloseQueue": "Closed"}[command["action"]]
+            set_status(
+                self.lab,
+                "queue",
+                command["target"]["name"],
+                {"state": state},
+                "--subresource=status",
+            )
+            self.lab.kubectl("delete", "command", command["metadata"]["name"])

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from oarlock_kubernetes import KubernetesRuntime
 from scratch import ROOT, alive, eventually
 
 
@@ -107,6 +108,11 @@ class Lab:
         name, account = f"{self.namespace}-{cluster_role}", f"{self.namespace}:oarlock"
         binding = ["clusterrolebinding", name, "--clusterrole", cluster_role]
         kubectl("create", *binding, "--serviceaccount", account)
+
+    def connector(self, context):
+        """For a conformance suite's `connect`."""
+        options = KubernetesRuntime.options_model(kubeconfig=str(self.kubeconfig))
+        return lambda: KubernetesRuntime(context, options)
 
     def submit(self, command, replicas=1, role=None, **keys):
         roles = {"worker": {"command": command, "replicas": replicas, **(role or {})}}

@@ -1,6 +1,7 @@
-"""`plugins`, `doctor` and `completion`."""
+"""`plugins`, `schema`, `doctor` and `completion`."""
 
 import sys
+from typing import Literal
 
 import click
 
@@ -28,6 +29,15 @@ def plugins(client: Client, as_json: bool) -> None:
         for p in found
     ]
     output.print_table(("NAME", "DISTRIBUTION", "STATE", "DETAIL"), rows)
+
+
+@click.command(epilog=examples("schema job > job.schema.json", "schema config"))
+@click.argument("of", metavar="job|config", type=click.Choice(["job", "config"]))
+@click.option("--json", is_flag=True, expose_value=False, hidden=True)
+@click.pass_obj
+def schema(client: Client, of: Literal["job", "config"]) -> None:
+    """Print a JSON Schema for editors, installed plugins included."""
+    output.print_json(client.schema(of))
 
 
 @click.command(epilog=examples("doctor"))

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from oarlock._client import wishes
 from oarlock._client.connection import Connection
@@ -183,6 +183,12 @@ class Client:
 
     def plugins(self) -> builtins.list[PluginInfo]:
         return [*self._connection.host.registry.plugins]
+
+    def schema(self, of: Literal["job", "config"]) -> dict[str, Any]:
+        """The JSON Schema of job files or of the configuration, with installed plugins' options."""
+        from oarlock._host.schema import config_schema, job_schema
+
+        return {"job": job_schema, "config": config_schema}[of](self._connection.host.registry)
 
     def doctor(self) -> builtins.list[Check]:
         from oarlock._client.doctor import diagnose

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from oarlock._contracts.runtime import RuntimeClient
     from oarlock._model.job import Event
 
+# The plugin API versions that this release can load. Additions keep the number.
+SUPPORTED_APIS = (1,)
+
 hookspec = pluggy.HookspecMarker("oarlock")
 hookimpl = pluggy.HookimplMarker("oarlock")
 

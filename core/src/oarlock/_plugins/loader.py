@@ -9,6 +9,7 @@ from typing import Any
 
 import importlib_metadata
 import pluggy
+from pydantic import BaseModel
 
 from oarlock._contracts.gang import GangScheduler
 from oarlock._contracts.job import JobInterface
@@ -34,6 +35,7 @@ _REGISTERING: dict[str, tuple[str, type | None, str]] = {
     "oarlock_commands": ("command", None, "commands"),
 }
 _OBSERVING = "oarlock_job_event"
+_MODELS = ("options_model", "job_options_model", "role_options_model")
 
 
 class Loader:
@@ -89,6 +91,7 @@ class Loader:
             raise OarlockError(f"another plugin is already named {name!r}; rename its entry point")
         if self._manager.is_registered(plugin):
             raise OarlockError(f"its module is already loaded as {self._manager.get_name(plugin)}")
+        _check_api(plugin)
         self._check_hook_names(plugin)
         undo.callback(self._manager.unregister, name=name)
         self._manager.register(plugin, name)
@@ -125,6 +128,8 @@ class Loader:
                 raise OarlockError(f"{hook} returned {quote(item)}; return click commands")
         elif not (isinstance(item, type) and issubclass(item, base)):
             raise OarlockError(f"{hook} returned {quote(item)}; return {base.__name__} subclasses")
+        elif wrong := [key for key in _MODELS if not _is_model(getattr(item, key))]:
+            raise OarlockError(f"{item.__name__}.{wrong[0]} must be a subclass of oarlock.Options")
         elif inspect.isabstract(item):
             absent = ", ".join(sorted(vars(item)["__abstractmethods__"]))
             raise OarlockError(f"{item.__name__} does not implement {absent}")
@@ -139,6 +144,22 @@ class Loader:
             table.register(name, item)
         undo.callback(table.discard, item)
         return f"{noun} {name}"
+
+
+def _is_model(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseModel)
+
+
+def _check_api(plugin: object) -> None:
+    needed, supported = getattr(plugin, "OARLOCK_API", 1), hookspecs.SUPPORTED_APIS
+    if type(needed) is not int:
+        raise OarlockError(f"its OARLOCK_API is {quote(needed)}; set it to {max(supported)}")
+    if needed not in supported:
+        older = "Oarlock" if needed > max(supported) else "the plugin"
+        offered = " and ".join(map(str, supported))
+        raise OarlockError(
+            f"it needs plugin API {needed}, and this Oarlock has {offered}; upgrade {older}"
+        )
 
 
 def _observer(hook: pluggy.HookImpl) -> Callable[[object], object]:

@@ -47,6 +47,7 @@ class MemoryCluster:
 
     Set `unreachable` to make every call raise `UnavailableError`, `ignores_term` to make
     replicas use their whole grace period, and `drops_events` to silence the listeners.
+    `requests` has the pods of each call of `create_pods`. `runtime` is the client's class.
     """
 
     def __init__(self, clock: Clock | None = None) -> None:
@@ -55,6 +56,7 @@ class MemoryCluster:
         self.ignores_term = False
         self.drops_events = False
         self.objects: dict[tuple[FrameworkVersion, str], Manifest] = {}
+        self.requests: builtins.list[Sequence[Pod]] = []
         self._pods: dict[tuple[str, int], dict[str, MemoryPod]] = {}
         self._addresses: dict[tuple[str, int], Mapping[str, Address]] = {}
         self._allotted = 0
@@ -196,6 +198,7 @@ class _Memory(RuntimeClient):
 
     def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
         cluster = self._cluster._enter("create_pods")
+        cluster.requests.append(pods)
         started = cluster._pods.setdefault(_key(job), {})
         for pod in pods:
             state = ReplicaState(

@@ -7,6 +7,8 @@ from oarlock_kubernetes._runtime import KubernetesRuntime
 
 __all__ = ["JOB_LABEL", "ApiError", "KubernetesRuntime", "dns_label", "oarlock_runtimes"]
 
+OARLOCK_API = 1
+
 
 @hookimpl
 def oarlock_runtimes() -> list[type[RuntimeClient]]:

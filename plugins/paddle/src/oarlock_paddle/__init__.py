@@ -6,6 +6,8 @@ from oarlock_paddle._options import PaddleOptions
 
 __all__ = ["PaddleJob", "PaddleOptions"]
 
+OARLOCK_API = 1
+
 
 @hookimpl
 def oarlock_jobs() -> list[type[JobInterface]]:

@@ -5,6 +5,8 @@ from oarlock_pytorch._job import PyTorch, PyTorchOptions
 
 __all__ = ["PyTorch", "PyTorchOptions", "oarlock_jobs"]
 
+OARLOCK_API = 1
+
 
 @hookimpl
 def oarlock_jobs() -> list[type[JobInterface]]:

@@ -6,6 +6,8 @@ from oarlock_volcano_gang._queue import VolcanoQueue
 
 __all__ = ["VolcanoGang", "VolcanoQueue", "oarlock_gang_schedulers", "oarlock_queues"]
 
+OARLOCK_API = 1
+
 
 @hookimpl
 def oarlock_gang_schedulers() -> list[type[GangScheduler]]:
