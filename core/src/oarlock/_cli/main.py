@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import click
 
-from oarlock._cli import changing, installation, output, queues, reading, submitting
+from oarlock._cli import changing, installation, output, queues, reading, scaffold, submitting
 from oarlock._cli.parameters import config_option, examples
 from oarlock._client.client import Client
 from oarlock._model.errors import InputError, OarlockError
@@ -51,7 +51,8 @@ class _Root(click.Group):
         *(reading.list_jobs, reading.status, reading.events, reading.logs, reading.wait),
         *(changing.stop, changing.delete, changing.update, changing.scale),
         *(changing.suspend, changing.resume, queues.queue, queues.nodes),
-        *(installation.plugins, installation.doctor, installation.completion),
+        *(installation.plugins, installation.schema, installation.doctor, installation.completion),
+        scaffold.plugin,
     ],
     epilog=examples("run -f pytorch -n 4 -- python train.py", "submit job.toml", "logs -f job"),
 )
