@@ -252,3 +252,16 @@ def test_a_lenient_success_rule_does_not_hide_a_failed_service(simulate, service
         sim.cluster.exit(job, "ps-0", service_code)
     sim.finish(job, "w-1", 1)
     assert sim[job].status == status
+
+
+def test_a_replica_that_will_not_go_is_named_and_can_be_abandoned(sim):
+    stuck, waiting = sim.submit(gpu=4), sim.submit(gpu=4)
+    sim.cluster.runtime.stop_pods = lambda *_, **__: None
+    sim.client.stop(stuck, wait=False)
+    sim.settle()
+    with pytest.raises(OarlockError, match="can still be reached"):
+        sim.client.abandon(stuck)
+    sim.advance(41)
+    assert sim[stuck].reason.startswith("worker-0 was killed, but is not yet seen gone")
+    sim.client.abandon(stuck)
+    assert sim.statuses(stuck, waiting) == ["terminated", "running"]

@@ -20,6 +20,9 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [create, get, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -27,7 +30,7 @@ metadata: {name: oarlock}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: oarlock}
 subjects: [{kind: ServiceAccount, name: oarlock}]
 ---
-# Optional, for `oarlock nodes`. It shows every namespace's pods, so it is not bound here:
+# Optional, for placement and `oarlock nodes`. It shows all pods, so it is not bound here:
 #   kubectl create clusterrolebinding oarlock-nodes --clusterrole oarlock-nodes \
 #     --serviceaccount NAMESPACE:oarlock
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,4 +39,4 @@ metadata: {name: oarlock-nodes}
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
-    verbs: [list]
+    verbs: [list, watch]

@@ -1,5 +1,6 @@
 """The runtime client's own verbs and listeners."""
 
+import contextlib
 import json
 import queue
 import threading
@@ -7,8 +8,8 @@ import threading
 import pytest
 
 from lab import api_server_down
-from oarlock import FrameworkVersion, InputError, NotFoundError, Resources
-from oarlock_kubernetes import _api
+from oarlock import FrameworkVersion, InputError, NotFoundError, Resources, UnavailableError
+from oarlock_kubernetes import _api, _informer
 from oarlock_kubernetes._informer import Informer
 from scratch import eventually
 
@@ -21,6 +22,12 @@ WIDGET = FrameworkVersion("Widget", "test.example/v1")
 @pytest.fixture
 def runtime(oarlock, lab):
     return oarlock.client._connection.current_host().runtime("prod")
+
+
+@pytest.fixture
+def stop():
+    yield (event := threading.Event())
+    event.set()
 
 
 def test_verbs_work_on_a_custom_resource(lab, runtime, monkeypatch):
@@ -46,9 +53,9 @@ def test_verbs_work_on_a_custom_resource(lab, runtime, monkeypatch):
     assert [widget["metadata"]["name"] for widget in runtime.list(WIDGET, {"k": "v"})] == [*"ade"]
 
 
-def test_a_watch_that_is_told_410_lists_again_and_reports_what_it_missed(lab, runtime):
+def test_a_watch_that_is_told_410_lists_again_and_reports_what_it_missed(lab, runtime, stop):
     lab.create("ConfigMap", "doomed")
-    api, keys, stop, lists = runtime._api, queue.SimpleQueue(), threading.Event(), []
+    api, keys, lists = runtime._api, queue.SimpleQueue(), []
     real_list = api.list
 
     def list_then_fall_behind(*args):
@@ -63,11 +70,8 @@ def test_a_watch_that_is_told_410_lists_again_and_reports_what_it_missed(lab, ru
     api.list = list_then_fall_behind
     informer = Informer(api, CONFIG_MAP, {}, 60, keys.put)
     informer.start(stop)
-    try:
-        assert [keys.get(timeout=90) for _ in range(3)].count("doomed") == 2
-        assert (informer.objects("doomed"), len(lists)) == ({}, 2)
-    finally:
-        stop.set()
+    assert [keys.get(timeout=90) for _ in range(3)].count("doomed") == 2
+    assert (informer.objects("doomed"), len(lists)) == ({}, 2)
 
 
 def test_node_quota_counts_as_the_scheduler_does(oarlock, lab):
@@ -107,3 +111,21 @@ def test_node_quota_counts_as_the_scheduler_does(oarlock, lab):
     nodes = {node.name: node for node in oarlock.client.nodes("prod").nodes}
     assert nodes.keys() == {"lab", "fake-ok"}
     assert nodes["fake-ok"].idle == Resources(cpu="4750m", memory="5Gi", gpu=3)
+
+
+def test_after_a_sleep_the_cache_is_not_trusted_until_it_is_listed_again(
+    lab, runtime, stop, monkeypatch
+):
+    informer = Informer(runtime._api, CONFIG_MAP, {}, 60, lambda _: None)
+    informer.start(stop)
+    eventually(lambda: informer.objects("kube-root-ca.crt") and informer._line.reply)
+    later = _informer._skew() + 3600
+    monkeypatch.setattr(_informer, "_skew", lambda: later)
+    with pytest.raises(UnavailableError, match="catching up"):
+        informer.objects("kube-root-ca.crt")
+
+    def recovered():
+        with contextlib.suppress(UnavailableError):
+            return informer.objects("kube-root-ca.crt")
+
+    eventually(recovered, 20)

@@ -111,3 +111,16 @@ def test_exec_credentials_and_what_doctor_says(oarlock, lab):
     assert "in namespace kube-system: may not create pods" in oarlock("doctor", status=1).stdout
     plugin("raise SystemExit('please log in')")
     assert "please log in" in oarlock("doctor", status=1).stdout
+
+
+@pytest.mark.filterwarnings("ignore:.*unreachable")
+def test_dead_connections_cost_neither_a_log_nor_a_false_stall(oarlock, lab):
+    with Proxy() as proxy:
+        lab.write_kubeconfig(proxy.port)
+        lab.configure('watch_timeout = "10s"\nrequest_timeout = "3s"')
+        job = gated(lab, stall_timeout="3s")
+        proxy.silence()
+        lines = oarlock.log(job).count("\n")
+        eventually(lambda: oarlock.log(job).count("\n") > lines + 40)
+        proxy.silence()
+        finishes_whole(lab, job)

@@ -249,3 +249,23 @@ def test_ten_mebibytes_of_code_arrive_whole_and_the_total_is_capped(oarlock, lab
 def test_what_the_cluster_refuses_fails_the_job_with_its_words(lab):
     job = lab.submit("true", options={"kubernetes": {"service_account": "nobody"}})
     assert 'serviceaccount "nobody" not found' in lab.wait(job).reason
+
+
+def test_a_volume_that_cannot_be_mounted_is_named(lab):
+    lab.configure('start_timeout = "1s"')
+    job = lab.submit(
+        "true", options={"kubernetes": {"volumes": [{"path": "/k", "secret": "typo"}]}}
+    )
+    assert 'secret "typo" not found' in lab.wait(job).reason
+
+
+def test_a_pod_whose_deadline_cannot_be_lowered_is_still_stopped(oarlock, lab):
+    lab.create("ResourceQuota", "none", spec={"hard": {"pods": "0"}, "scopes": ["Terminating"]})
+    job = lab.submit(FOREVER)
+    eventually(lambda: oarlock.log(job))
+    oarlock("stop", job, timeout=60)
+    assert (oarlock.log(job), lab.leftovers()) == ("up\n", [])
+
+
+def test_a_silent_gang_stalls(lab):
+    assert lab.wait(lab.submit(FOREVER, stall_timeout="2s")).reason.startswith("stalled")

@@ -101,6 +101,14 @@ def test_the_group_is_exact_follows_the_job_and_explains_it(oarlock, volcano):
     assert lab.get("podgroups") == []
 
 
+def test_a_job_whose_group_is_deleted_gets_a_new_one(oarlock, volcano):
+    job = volcano.submit("x")
+    volcano.says(job, "has not seen the gang")
+    volcano.kubectl("delete", "podgroup", job)
+    assert oarlock.until(job, "pending", attempt=2).restarts == 0
+    eventually(lambda: volcano.get("podgroups"))
+
+
 def test_a_preempted_jobs_group_is_deleted(oarlock, volcano):
     oarlock("queue", "create", "tight", "--runtime", "prod", "--max", "gpu=1", "--preemption")
     for priority in (0, 1):

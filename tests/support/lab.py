@@ -1,5 +1,6 @@
 """The test cluster, as its administrator and as Oarlock's own service account see it."""
 
+import base64
 import contextlib
 import json
 import os
@@ -60,8 +61,9 @@ class Lab:
         eventually(lambda: self.kubectl("get", "configmap", "kube-root-ca.crt", check=False))
 
     def write_kubeconfig(self, port=6443, user=None, current="lab"):
-        authority = str(lab_folder() / "pki/apiserver.crt")
-        cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": authority}
+        # Embedded, as cloud providers and kubeadm write it.
+        authority = base64.b64encode((lab_folder() / "pki/apiserver.crt").read_bytes()).decode()
+        cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority-data": authority}
         contexts = {"lab": self.namespace, "elsewhere": "kube-system"}
         config = {
             "clusters": [{"name": "lab", "cluster": cluster}],

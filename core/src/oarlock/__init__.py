@@ -7,11 +7,14 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from oarlock._cli.output import print_json as print_json
+    from oarlock._cli.output import print_table as print_table
     from oarlock._client.client import Client as Client
     from oarlock._client.info import JobInfo as JobInfo
     from oarlock._client.logs import LogChunk as LogChunk
     from oarlock._contracts.gang import Gang as Gang
     from oarlock._contracts.gang import GangScheduler as GangScheduler
+    from oarlock._contracts.guarded_policy import GuardedPolicy as GuardedPolicy
     from oarlock._contracts.job import JobInterface as JobInterface
     from oarlock._contracts.plugin import Check as Check
     from oarlock._contracts.plugin import Listener as Listener
@@ -66,10 +69,12 @@ if TYPE_CHECKING:
     from oarlock._plugins.registry import PluginInfo as PluginInfo
 
 _EXPORTS = {
+    "_cli.output": "print_json print_table",
     "_client.client": "Client",
     "_client.info": "JobInfo",
     "_client.logs": "LogChunk",
     "_contracts.gang": "Gang GangScheduler",
+    "_contracts.guarded_policy": "GuardedPolicy",
     "_contracts.job": "JobInterface",
     "_contracts.plugin": "Check Listener ListenerType",
     "_contracts.policy": "JobView Policy Refusal Session TaskView",

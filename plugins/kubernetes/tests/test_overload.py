@@ -100,7 +100,7 @@ def test_a_log_cut_at_any_byte_resumes_without_loss_or_repeat(tmp_path, recorded
         def path(self, *_):
             return ""
 
-        def stream(self, path, query, silence):
+        def stream(self, path, query, silence, line):
             data = stamped(int(query.get("sinceTime", "0Z")[-2]))[: self.cut]
             return (data[n : n + 7] for n in range(0, len(data), 7))
 
@@ -108,7 +108,7 @@ def test_a_log_cut_at_any_byte_resumes_without_loss_or_repeat(tmp_path, recorded
         copy, kubelet = LogCopy(tmp_path / str(cut), "pod", 1 << 20), Kubelet()
         copy.mark("started")
         for kubelet.cut in (cut, None):
-            copy.copy(kubelet, follow=False)
+            copy.copy(kubelet, follow=None)
             if not recorded:
                 (copy.folder / "position").unlink(missing_ok=True)
         saved = LogFile(copy.folder).read(LogRequest(replica="")).data

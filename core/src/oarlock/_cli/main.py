@@ -9,7 +9,16 @@ from collections.abc import Mapping
 
 import click
 
-from oarlock._cli import changing, installation, output, queues, reading, scaffold, submitting
+from oarlock._cli import (
+    changing,
+    installation,
+    nodes,
+    output,
+    queues,
+    reading,
+    scaffold,
+    submitting,
+)
 from oarlock._cli.parameters import config_option, examples
 from oarlock._client.client import Client
 from oarlock._model.errors import InputError, OarlockError
@@ -50,7 +59,7 @@ class _Root(click.Group):
         *(submitting.run, submitting.submit, submitting.validate),
         *(reading.list_jobs, reading.status, reading.events, reading.logs, reading.wait),
         *(changing.stop, changing.delete, changing.update, changing.scale),
-        *(changing.suspend, changing.resume, queues.queue, queues.nodes),
+        *(changing.suspend, changing.resume, queues.queue, nodes.nodes),
         *(installation.plugins, installation.schema, installation.doctor, installation.completion),
         scaffold.plugin,
     ],

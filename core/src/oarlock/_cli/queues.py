@@ -126,19 +126,3 @@ def delete(client: Client, name: str) -> None:
     """Delete a queue that has no live job."""
     client.queues.delete(name)
     output.say(f"queue {name} deleted")
-
-
-@click.command(epilog=examples("nodes", "nodes --runtime prod --json"))
-@click.option("--runtime", help="Whose nodes (default: the default runtime's).")
-@json_option
-@click.pass_obj
-def nodes(client: Client, runtime: str | None, as_json: bool) -> None:
-    """Show each node's total and idle resources."""
-    quota = client.nodes(runtime)
-    if as_json:
-        output.print_json(quota.nodes)
-        return
-    rows = [(node.name, node.total, node.idle) for node in quota.nodes]
-    if len(rows) > 1:
-        rows.append(("(all)", quota.total, quota.idle))
-    output.print_table(("NODE", "TOTAL", "IDLE"), rows)

@@ -112,7 +112,7 @@ def _oarlock_source() -> str:
 
 def _render(kind: str, values: Mapping[str, str]) -> dict[str, str]:
     """Each file's text, by its path. `{{key}}` stands for a value, and a path's MODULE too."""
-    files = {}
+    files: dict[str, str] = {}
     for part in ("common", kind):
         root = Path(__file__).with_name("templates") / part
         for template in root.rglob(f"*{_SUFFIX}"):

@@ -2,20 +2,21 @@
 
 import builtins
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from oarlock._client import wishes
+from oarlock._client import forecasts, wishes
 from oarlock._client.connection import Connection
 from oarlock._client.info import JobInfo, job_info
-from oarlock._client.job_files import JobLike, check_jobs
+from oarlock._client.job_files import JobLike, check_jobs, read_jobs
 from oarlock._client.logs import AttemptLogs, LogChunk, Poller, check_replica, follow
 from oarlock._client.queues import Queues
 from oarlock._contracts.plugin import Check
+from oarlock._contracts.policy import Policy
 from oarlock._contracts.runtime import Manifest
 from oarlock._host import removal
 from oarlock._host.home import Home
@@ -179,7 +180,57 @@ class Client:
 
     def nodes(self, runtime: str | None = None) -> QuotaSummary:
         host = self._connection.tended_host()
-        return host.runtime(runtime or host.config.default_runtime).list_node_quota()
+        client = host.runtime(runtime or host.config.default_runtime)
+        return host.gang(client, host.gang_choices(client)[0]).list_node_quota()
+
+    def forecast(
+        self,
+        jobs: Iterable[JobLike],
+        *,
+        listing: Sequence[Manifest] | None = None,
+        strategy: str | None = None,
+        **overrides: Any,
+    ) -> builtins.list[Mapping[str, Any]]:
+        """Where each job would be placed now, after those before it. Nothing is held.
+
+        A `listing` of Kubernetes nodes and pods stands in for the runtime's own.
+        """
+        host, warn = self._connection.current_host(), cache(self._connection.warn)
+        specs = [s for job in jobs for s in read_jobs(host, job, overrides, warn, lambda s, *_: s)]
+        runtimes = sorted({forecasts.runtime_of(host, spec) for spec in specs})
+        if len(runtimes) > 1 and listing is None:
+            message = f"the jobs are for runtimes {' and '.join(runtimes)}; choose one"
+            raise InputError(message, field="runtime")
+        attempts = [forecasts.first_attempt(host, spec, n) for n, spec in enumerate(specs)]
+        scheduler = forecasts.forecaster(host, runtimes[0] if len(runtimes) == 1 else None)
+        return [*scheduler.forecast(attempts, listing, strategy)]
+
+    def history(
+        self,
+        decision: str | None = None,
+        *,
+        runtime: str | None = None,
+        before: str | None = None,
+        limit: int = 50,
+        with_forecasts: bool = False,
+    ) -> builtins.list[Mapping[str, Any]]:
+        """Placement decisions, newest first. For the next page, pass the last id as `before`.
+
+        With a `decision`'s id, or its job's, only that one, with each predicate's verdicts.
+        """
+        scheduler = forecasts.forecaster(self._connection.host, runtime)
+        return [
+            *scheduler.history(
+                decision=decision, before=before, limit=limit, forecasts=with_forecasts
+            )
+        ]
+
+    def policies(self) -> builtins.list[Policy]:
+        """A new instance of each policy that the configuration turns on, in its order."""
+        host = self._connection.current_host()
+        for name in host.config.policies.keys() - host.registry.policies.keys():
+            self._connection.warn(f"policy {name} is not applied: its plugin did not load")
+        return [make() for _, make in host.policies()]
 
     def plugins(self) -> builtins.list[PluginInfo]:
         return [*self._connection.host.registry.plugins]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from oarlock._files.documents import Source
 from oarlock._host.host import Host
@@ -17,6 +17,7 @@ from oarlock._model.spec import JobSpec
 JobLike: TypeAlias = JobSpec | Mapping[str, Any] | str | os.PathLike[str]
 """A job, its keys, or the path of a job file."""
 
+_T = TypeVar("_T")
 _PER_ROLE = ("replicas", "processes", "resources")
 
 
@@ -28,6 +29,20 @@ def check_jobs(
     *,
     offline: bool,
 ) -> list[Submission]:
+    def check(spec: JobSpec, warn_here: Callable[[str], None], name: str) -> Submission:
+        return Submission(host, spec, warn_here, name, offline=offline)
+
+    return read_jobs(host, job, overrides, warn, check)
+
+
+def read_jobs(
+    host: Host,
+    job: JobLike,
+    overrides: Mapping[str, Any],
+    warn: Callable[[str], None],
+    then: Callable[[JobSpec, Callable[[str], None], str], _T],
+) -> list[_T]:
+    """`then` gets each job, a `warn` and the file's name. Errors and warnings name the file."""
     source = None
     if isinstance(job, str | os.PathLike):
         source = Source.read(os.fspath(job))
@@ -43,7 +58,7 @@ def check_jobs(
             keys = job.model_dump(exclude_unset=True) if isinstance(job, JobSpec) else job
             specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
         specs = [_override(host, spec, overrides, warn_here) for spec in specs]
-        return [Submission(host, spec, warn_here, name, offline=offline) for spec in specs]
+        return [then(spec, warn_here, name) for spec in specs]
     except InputError as error:
         error.source = error.source or name
         raise

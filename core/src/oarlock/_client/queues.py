@@ -10,7 +10,7 @@ from oarlock._contracts.queue import QueueInterface
 from oarlock._host.host import Host
 from oarlock._host.queue_book import with_spec
 from oarlock._host.queue_mirror import QueueMirror
-from oarlock._model.errors import InputError, UnavailableError
+from oarlock._model.errors import InputError, OarlockError
 from oarlock._model.options import parse_options
 from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo, QueueSpec, check_name
 from oarlock._model.resources import Resources
@@ -79,7 +79,7 @@ class Queues:
             self._require_editable(queue)  # second, so that a queue in use says that first
         try:
             QueueMirror(host, queue.runtime).delete(queue)
-        except UnavailableError as error:
+        except OarlockError as error:
             host.queues.put(replace(queue, state="closed", reason="deleted"))
             self._connection.warn(f"its copy on {queue.runtime} will be removed later: {error}")
 
@@ -103,7 +103,7 @@ class Queues:
     def _announce(self, host: Host, queue: QueueInfo) -> QueueInfo:
         try:
             QueueMirror(host, queue.runtime).send(queue)
-        except UnavailableError as error:
+        except OarlockError as error:
             self._connection.warn(f"{queue.runtime} will be told with its next job: {error}")
         if host.store.any_active():
             self._connection.wake_driver()

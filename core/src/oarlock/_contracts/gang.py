@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel
 
 from oarlock._contracts.plugin import Plugin
-from oarlock._contracts.runtime import RuntimeClient
+from oarlock._contracts.runtime import Manifest, RuntimeClient
 from oarlock._model.job import Job
 from oarlock._model.pod import Pod
+from oarlock._model.queue import QuotaSummary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,3 +67,27 @@ class GangScheduler(Plugin, ABC):
     def preview_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
         """Offline: the gang that `--dry-run` binds pods to. It shows `details["manifest"]`."""
         return Gang(name=job.id)
+
+    def close(self) -> None:
+        """Let go of threads and files. Gangs stay as they are."""
+
+    # For one that chooses nodes itself
+
+    def list_node_quota(self) -> QuotaSummary:
+        """The nodes as it sees them, with what it holds on each."""
+        return self.runtime.list_node_quota()
+
+    def forecast(
+        self, jobs: Sequence[Job], listing: Sequence[Manifest] | None, strategy: str | None
+    ) -> Sequence[Mapping[str, Any]]:
+        """For each job, in JSON's types: where it would go after those before it. Holds nothing.
+
+        A `listing` of nodes and pods stands in for the runtime.
+        """
+        raise NotImplementedError
+
+    def history(
+        self, *, decision: str | None, before: str | None, limit: int, forecasts: bool
+    ) -> Sequence[Mapping[str, Any]]:
+        """Its decisions in JSON's types, newest first; or the one named, in full."""
+        raise NotImplementedError

@@ -17,6 +17,7 @@ class JobView:
     name: str
     queue: str
     user: str = ""
+    namespace: str = ""
     priority: int = 0
     min_replicas: int = 1
     request: Resources = field(default_factory=Resources)
@@ -32,6 +33,7 @@ class TaskView:
     job: str
     role: str = ""
     user: str = ""
+    namespace: str = ""
     priority: int = 0
     request: Resources = field(default_factory=Resources)
     labels: Mapping[str, str] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Every job verb, on any runtime, from a framework's pure description of its replicas."""
 
+import contextlib
 import graphlib
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -129,7 +130,14 @@ class ReplicatedJob(JobInterface):
         gang = self.gang.create_gang(job, pods)
         if gang.state == "waiting":
             raise UnavailableError(gang.reason)
-        self.runtime.create_pods(job, self._bind(job, pods, gang))
+        try:
+            self.runtime.create_pods(job, self._bind(job, pods, gang))
+        except UnavailableError:
+            # A gang with no pods to show for it would hold room that others are waiting for.
+            with contextlib.suppress(UnavailableError):
+                if not any(replica.live for replica in self.runtime.list_pods(job)):
+                    self.gang.delete_gang(job)
+            raise
 
     def get_status(self, job: Job) -> AttemptStatus:
         seen = {(state.role, state.index): state for state in self.runtime.list_pods(job)}

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel
 
+from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.plugin import Check, Listener, ListenerType, Plugin
 from oarlock._model.job import FrameworkVersion, Job, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
@@ -40,6 +41,7 @@ class RuntimeContext:
     `home_id` tells this home's objects from another's. `folder` is the runtime's own, for
     state that must outlast the driver; it may not exist yet. `log_max_size` caps each
     replica's log. `driver_command` starts the home's driver, unless one runs.
+    `policies` makes a fresh set of the configured policies; close each when done.
     """
 
     name: str
@@ -50,6 +52,7 @@ class RuntimeContext:
     log_max_size: int = 100 << 20
     driver_command: tuple[str, ...] = ()
     clock: Callable[[], float] = time.time
+    policies: Callable[[], Sequence[GuardedPolicy]] = tuple
 
 
 class RuntimeClient(Plugin, ABC):

@@ -4,11 +4,12 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.queue import QueueInterface
 from oarlock._host import lifecycle
 from oarlock._host.admission.claims import Claim, Plan
 from oarlock._host.admission.planner import plan
-from oarlock._host.advisor import GuardedPolicy, PolicyAdvisor
+from oarlock._host.advisor import PolicyAdvisor
 from oarlock._host.host import Host
 from oarlock._host.queue_mirror import QueueMirror
 from oarlock._host.reconciler import commit
@@ -103,8 +104,7 @@ class Admitter:
     ) -> Plan:
         host, scheduling = self._host, self._host.config.scheduling
         if self._policies is None:
-            timeout = scheduling.policy_timeout
-            self._policies = [GuardedPolicy(name, make, timeout) for name, make in host.policies()]
+            self._policies = host.guarded_policies()
         limits = None if capacity is None else capacity.milli
         if not self._policies or all(claim.size is not None for claim in claims):
             return plan(limits, queues, claims, backfill=scheduling.backfill)

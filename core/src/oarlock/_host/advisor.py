@@ -1,68 +1,16 @@
 """Puts admission's questions to the configured policies, each call with a deadline."""
 
-import queue as queues
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from oarlock._contracts.policy import JobView, Policy, Refusal, Session, TaskView
+from oarlock._contracts.guarded_policy import GuardedPolicy
+from oarlock._contracts.policy import JobView, Refusal, Session, TaskView
 from oarlock._host.admission.claims import Advisor, Amounts, Claim
 from oarlock._host.record import JobRecord
-from oarlock._model.duration import format_duration
-from oarlock._model.errors import describe
+from oarlock._model.errors import UnavailableError
 from oarlock._model.queue import QueueInfo
 from oarlock._model.resources import Resources
-
-
-class _PolicyError(Exception):
-    pass
-
-
-class GuardedPolicy:
-    """Runs one policy on a thread of its own, so that a hung call can be left behind."""
-
-    def __init__(self, name: str, make: Callable[[], Policy], timeout: float) -> None:
-        self.name = name
-        self._make = make
-        self._policy: Policy | None = None
-        self._timeout = timeout
-        self._calls: queues.SimpleQueue[Callable[[], None] | None] = queues.SimpleQueue()
-        self._idle = threading.Event()
-        self._idle.set()
-        threading.Thread(target=self._serve, daemon=True).start()
-
-    def ask(self, verb: str, read: Callable[[Any], Any], *arguments: object) -> Any:
-        """`read` of the policy's answer, so that a malformed one is also the policy's error."""
-        outcome: list[Any] = []
-
-        def call() -> None:
-            try:
-                self._policy = self._policy or self._make()
-                outcome.append(read(getattr(self._policy, verb)(*arguments)))
-            except (Exception, SystemExit) as error:
-                outcome.append(
-                    _PolicyError(f"policy {self.name} failed in {verb}: {describe(error)}")
-                )
-            self._idle.set()
-
-        if self._idle.is_set():
-            self._idle.clear()
-            self._calls.put(call)
-            self._idle.wait(self._timeout)
-        if not outcome:
-            limit = format_duration(self._timeout)
-            raise _PolicyError(f"policy {self.name} did not answer within {limit}")
-        if isinstance(outcome[0], _PolicyError):
-            raise outcome[0]
-        return outcome[0]
-
-    def close(self) -> None:
-        self._calls.put(None)
-
-    def _serve(self) -> None:
-        while call := self._calls.get():
-            call()
 
 
 class PolicyAdvisor(Advisor):
@@ -82,7 +30,7 @@ class PolicyAdvisor(Advisor):
         for policy in policies:
             try:
                 policy.ask("on_session_open", bool, session)
-            except _PolicyError as error:
+            except UnavailableError as error:
                 self._broken = self._broken or str(error)
 
     def close(self) -> list[str]:
@@ -91,7 +39,7 @@ class PolicyAdvisor(Advisor):
         for policy in self._policies:
             try:
                 policy.ask("on_session_close", bool)
-            except _PolicyError as error:
+            except UnavailableError as error:
                 errors.append(str(error))
         return errors
 
@@ -120,7 +68,7 @@ class PolicyAdvisor(Advisor):
                     allowed = policy.ask(verb, _task_keys, evictor, tasks)
                     if allowed is not None:
                         spared |= {t.job for t in tasks if (t.job, t.name) not in allowed}
-        except _PolicyError as error:
+        except UnavailableError as error:
             self.errors[claim.id] = str(error)
             return []
         return [candidate for candidate in candidates if candidate.id not in spared]
@@ -130,7 +78,7 @@ class PolicyAdvisor(Advisor):
             for policy in self._policies:
                 if reason := policy.ask(verb, read, view):
                     return f"policy {policy.name}: {reason}"
-        except _PolicyError as error:
+        except UnavailableError as error:
             return str(error)
         return ""
 
@@ -154,6 +102,7 @@ def _job_view(job: JobRecord) -> JobView:
         name=job.spec.name,
         queue=job.queue,
         user=job.user,
+        namespace=_namespace(job),
         priority=job.spec.priority,
         min_replicas=sum(smallest.values()),
         request=job.demand(smallest),
@@ -169,6 +118,7 @@ def _task_views(job: JobRecord) -> list[TaskView]:
             job=job.id,
             role=role,
             user=job.user,
+            namespace=_namespace(job),
             priority=job.spec.priority,
             request=job.spec.roles[role].resources,
             labels=dict(job.spec.labels),
@@ -176,3 +126,7 @@ def _task_views(job: JobRecord) -> list[TaskView]:
         for role, size in (job.sizes if job.holding else job.sizes_with()).items()
         for index in range(size)
     ]
+
+
+def _namespace(job: JobRecord) -> str:
+    return str(job.binding.pinned.get("namespace") or "")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from oarlock._contracts.gang import GangScheduler
+from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.plugin import Plugin
 from oarlock._contracts.policy import Policy
@@ -80,6 +81,8 @@ class Host:
     def close(self) -> None:
         """Close the runtimes; the store is its opener's to close."""
         with self._lock:
+            for gang in self._gangs.values():
+                gang.close()
             for runtime in self._runtimes.values():
                 runtime.close()
 
@@ -140,6 +143,13 @@ class Host:
                 )
             return self._gangs[runtime, name]
 
+    def gang_choices(self, runtime: RuntimeClient) -> list[str]:
+        """The configured gang scheduler, or else the installed defaults, best first."""
+        if chosen := self.config.runtimes[runtime.context.name].gang_scheduler:
+            return [chosen]
+        installed = self.registry.gang_schedulers
+        return [name for name in runtime.gang_schedulers if name in installed] or ["none"]
+
     def handler(self, job: JobRecord) -> JobInterface:
         binding = job.binding
         runtime = self.bound_runtime(job.runtime, binding)
@@ -187,6 +197,10 @@ class Host:
 
                 yield name, make
 
+    def guarded_policies(self) -> list[GuardedPolicy]:
+        timeout = self.config.scheduling.policy_timeout
+        return [GuardedPolicy(name, make, timeout) for name, make in self.policies()]
+
     def attempt(self, job: JobRecord, shell_env: Mapping[str, str] | None = None) -> Job:
         """The job's latest attempt, as plugins see it."""
         folder = self.home.job_folder(job.id)
@@ -194,6 +208,8 @@ class Host:
         return Job(
             id=job.id,
             spec=job.spec,
+            user=job.user,
+            submitted_at=job.submitted_at,
             attempt=job.attempt,
             sizes=job.sizes,
             folder=folder,
@@ -219,6 +235,7 @@ class Host:
                     log_max_size=self.config.log_max_size,
                     driver_command=self.home.driver_command(),
                     clock=self.clock,
+                    policies=self.guarded_policies,
                 )
                 self._runtimes[key] = self.registry.runtimes[kind](context, options)
             return self._runtimes[key]

@@ -8,6 +8,7 @@ from oarlock._model.job import AttemptStatus, Failure, JobStatus, ReplicaState, 
 
 # How long an error that looks like an echo waits for the real one.
 SETTLE_SECONDS = 3.0
+_OVERDUE_SECONDS = 30.0
 _LONGEST_BACKOFF = 300.0
 _STOPPED = "stopped on request"
 
@@ -59,6 +60,11 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     """What follows from the state of the open attempt."""
     job = replace(job, replicas=_merged(job, seen), problem="")
     if job.ending:
+        overdue = now > (job.ending_at or now) + job.spec.grace_period + _OVERDUE_SECONDS
+        left = next((replica for replica in job.replicas if replica.live), None)
+        if overdue and left:
+            where = f" on node {left.node}" if left.node else ""
+            return replace(job, problem=f"{left.name}{where} was killed, but is not yet seen gone")
         return job
     if job.started_at is None:
         starts = [replica.started_at for replica in seen.replicas if replica.started_at]
@@ -112,7 +118,7 @@ def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     """The attempt has been seen gone."""
     ending = job.ending
     assert ending is not None
-    if seen.phase == "succeeded" and ending.then not in (JobStatus.FAILED, JobStatus.RESTARTING):
+    if seen.phase == "succeeded":
         ending = Ending(JobStatus.SUCCEEDED)  # it finished before it could be interrupted
     replicas = tuple(
         replace(replica, live=False)
@@ -174,7 +180,8 @@ def _end(job: JobRecord, ending: Ending, now: float) -> JobRecord:
         status = ending.then
     elif ending.then == JobStatus.SUCCEEDED and not any(r.live for r in job.replicas):
         status = job.status  # there is nothing to terminate
-    return replace(job, ending=ending, status=status, reason=ending.reason)
+    since = job.ending_at if job.ending else now
+    return replace(job, ending=ending, ending_at=since, status=status, reason=ending.reason)
 
 
 def _arrive(job: JobRecord, ending: Ending, now: float) -> JobRecord:

@@ -7,6 +7,7 @@ from functools import cached_property
 from oarlock._contracts.queue import QueueInterface
 from oarlock._host.host import Host
 from oarlock._host.record import Binding
+from oarlock._model.errors import UnavailableError, describe
 from oarlock._model.queue import QueueInfo
 
 
@@ -54,18 +55,27 @@ class QueueMirror:
         plugin = self._plugin
         if plugin is None:
             return queues
-        seen, obstacles = [], {}
+        seen, obstacles, outage = [], {}, ""
         for queue in queues:
-            queue = self.send(queue)
-            state = plugin.get_state(queue)
-            if state == "unavailable":
-                del self._sent[queue.name]  # it was removed behind our back; make it again
-            if state == "unavailable" or (state != "open" and queue.state != "closed"):
-                obstacles[queue.name] = f"{plugin.name} reports it {state}"
-                queue = replace(queue, state="unavailable", reason=obstacles[queue.name])
-            seen.append(queue)
+            try:
+                obstacle = outage or self._obstacle(plugin, queue)
+            except UnavailableError as error:
+                obstacle = outage = str(error)
+            except Exception as error:  # one queue that is refused holds up no other
+                obstacle = describe(error)
+            if obstacle:
+                obstacles[queue.name] = obstacle
+            seen.append(replace(queue, state="unavailable", reason=obstacle) if obstacle else queue)
         self._host.store.set_meta(f"unavailable:{self._runtime}", obstacles)
         return seen
+
+    def _obstacle(self, plugin: QueueInterface, queue: QueueInfo) -> str:
+        queue = self.send(queue)
+        state = plugin.get_state(queue)
+        if state == "unavailable":
+            del self._sent[queue.name]  # it was removed behind our back; make it again
+        blocked = state == "unavailable" or (state != "open" and queue.state != "closed")
+        return f"{plugin.name} reports it {state}" if blocked else ""
 
     def tidy(self) -> None:
         """The runtime has no jobs left: its closing queues have drained."""

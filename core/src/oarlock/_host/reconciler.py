@@ -13,6 +13,7 @@ from oarlock._model.errors import UnavailableError, describe
 from oarlock._model.job import AttemptStatus, Failure, JobStatus
 
 _RETRY_SECONDS = 1.0
+_LONGEST_RETRY = 15.0
 
 
 def commit(host: Host, old: JobRecord, new: JobRecord) -> JobRecord:
@@ -82,7 +83,10 @@ class Reconciler:
         deadline = lifecycle.next_deadline(job, seen)
         pause = None if deadline is None else max(0.01, deadline - self._host.clock())
         if job.open and (job.ending or not job.launched):
-            return min(pause or _RETRY_SECONDS, _RETRY_SECONDS)
+            # The longer it has taken, the less often it is worth asking.
+            since = (job.ending_at if job.ending else job.waiting_since) or 0.0
+            retry = min(max((self._host.clock() - since) / 10, _RETRY_SECONDS), _LONGEST_RETRY)
+            return min(pause or retry, retry)
         return pause
 
     def _step(self, job: JobRecord) -> tuple[JobRecord | None, AttemptStatus | None]:

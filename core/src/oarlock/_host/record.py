@@ -86,6 +86,7 @@ class JobRecord:
     first_started_at: float | None = None
     started_at: float | None = None
     running_at: float | None = None
+    ending_at: float | None = None
     failing_since: float | None = None
     not_before: float = 0.0
     ran_for: float = 0.0

@@ -117,14 +117,12 @@ class Submission:
             options=entry.model_dump(mode="json", include=set(entry.model_extra or ())),
             pinned={} if self._offline else runtime.pinned_options(),
             kind=kind,
-            gang_scheduler=self._choose_gang(runtime, entry.gang_scheduler),
+            gang_scheduler=self._choose_gang(runtime),
             replicated=issubclass(cls, ReplicatedJob),
         )
 
-    def _choose_gang(self, runtime: RuntimeClient, chosen: str | None) -> str:
-        installed = self._host.registry.gang_schedulers
-        defaults = [name for name in runtime.gang_schedulers if name in installed]
-        *preferred, last = [chosen] if chosen else defaults or ["none"]
+    def _choose_gang(self, runtime: RuntimeClient) -> str:
+        *preferred, last = self._host.gang_choices(runtime)
         for name in preferred:
             try:
                 return self._checked_gang(runtime, name)

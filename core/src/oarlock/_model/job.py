@@ -51,6 +51,8 @@ class Job:
     attempt: int
     sizes: Mapping[str, int]
     folder: Path
+    user: str = ""
+    submitted_at: float = 0.0
     output_dir: str | None = None
     snapshot: Path | None = None
     time_left: float | None = None

@@ -63,22 +63,30 @@ class QueueInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeQuota:
+    """`pending` is held for replicas that have not arrived, and is not `idle`.
+
+    A node with a `problem`, such as being cordoned, takes no replicas.
+    """
+
     name: str
     total: Resources
     idle: Resources
     labels: Mapping[str, str] = field(default_factory=dict)
+    pending: Resources = field(default_factory=Resources)
+    taints: tuple[str, ...] = ()
+    problem: str = ""
 
 
 @dataclass(frozen=True)
 class QuotaSummary:
-    """The nodes that can take replicas now."""
+    """Nodes, and the sums over those that can take replicas now."""
 
     nodes: tuple[NodeQuota, ...]
 
     @property
     def total(self) -> Resources:
-        return sum((node.total for node in self.nodes), Resources())
+        return sum((node.total for node in self.nodes if not node.problem), Resources())
 
     @property
     def idle(self) -> Resources:
-        return sum((node.idle for node in self.nodes), Resources())
+        return sum((node.idle for node in self.nodes if not node.problem), Resources())

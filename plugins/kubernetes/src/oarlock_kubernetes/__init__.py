@@ -3,9 +3,18 @@
 from oarlock import RuntimeClient, hookimpl
 from oarlock_kubernetes._api import ApiError
 from oarlock_kubernetes._names import JOB_LABEL, dns_label
+from oarlock_kubernetes._nodes import pod_request, read_resources
 from oarlock_kubernetes._runtime import KubernetesRuntime
 
-__all__ = ["JOB_LABEL", "ApiError", "KubernetesRuntime", "dns_label", "oarlock_runtimes"]
+__all__ = [
+    "JOB_LABEL",
+    "ApiError",
+    "KubernetesRuntime",
+    "dns_label",
+    "oarlock_runtimes",
+    "pod_request",
+    "read_resources",
+]
 
 OARLOCK_API = 1
 

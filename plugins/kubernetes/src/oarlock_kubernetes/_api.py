@@ -1,6 +1,7 @@
 """Requests to the API server, for any kind, with plain dictionaries as objects."""
 
 import builtins
+import contextlib
 import json
 import random
 import threading
@@ -11,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from oarlock import FrameworkVersion, InputError, Manifest, OarlockError, UnavailableError
 from oarlock_kubernetes._kubeconfig import Target
-from oarlock_kubernetes._names import CONFIG_MAP, NODE, POD, SERVICE
+from oarlock_kubernetes._names import CONFIG_MAP, EVENT, NODE, POD, SERVICE
 
 if TYPE_CHECKING:
     from oarlock_kubernetes._transport import Transport
@@ -30,6 +31,16 @@ class ApiError(OarlockError):
         self.status = status
 
 
+class Line:
+    """Lets another thread break a stream whose connection may be dead."""
+
+    reply: Any = None
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(AttributeError, OSError, RuntimeError, ValueError):  # not open
+            self.reply.shutdown()
+
+
 class Api:
     """Every request that Oarlock makes is safe to repeat, so any of them may be retried."""
 
@@ -44,6 +55,7 @@ class Api:
             POD: ("pods", True),
             SERVICE: ("services", True),
             CONFIG_MAP: ("configmaps", True),
+            EVENT: ("events", True),
             NODE: ("nodes", False),
         }
 
@@ -86,9 +98,13 @@ class Api:
         except ValueError:
             raise self._unreachable("its reply is not JSON") from None
 
-    def stream(self, path: str, query: Mapping[str, object], silence: float) -> Iterator[bytes]:
-        """A reply as it arrives. `silence` seconds without a byte break it."""
+    def stream(
+        self, path: str, query: Mapping[str, object], silence: float, line: "Line | None" = None
+    ) -> Iterator[bytes]:
+        """A reply as it arrives. `silence` seconds without a byte break it, and so can `line`."""
         reply = self._send("GET", path, query, None, "application/json, */*", silence, stream=True)
+        if line:
+            line.reply = reply
         return self._chunks(reply)
 
     def create(
@@ -175,7 +191,8 @@ class Api:
             pause = max(backoff, self._quiet_until - time.monotonic())
             if time.monotonic() + pause > deadline:
                 break
-            time.sleep(pause)
+            if pause > 0:
+                time.sleep(pause)
             try:
                 reply = self._connect().send(method, url, data, headers, timeout, stream=stream)
                 if reply.status < 300:

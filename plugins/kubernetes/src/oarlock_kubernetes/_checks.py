@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from oarlock import Check, FrameworkVersion, InputError, JobSpec, Resources
 from oarlock_kubernetes._api import Api
 from oarlock_kubernetes._manifests import merge
-from oarlock_kubernetes._names import CONFIG_MAP, MAIN, NODE, POD, SERVICE
+from oarlock_kubernetes._names import CONFIG_MAP, EVENT, MAIN, NODE, POD, SERVICE
 from oarlock_kubernetes._options import KubernetesOptions, pod_options
 
 _ALL = ("create", "get", "list", "watch", "patch", "delete", "deletecollection")
+_LISTS = ("containers", "initContainers", "volumes", "tolerations", "imagePullSecrets")
 _NEEDED = (
     (POD, "", _ALL),
     (POD, "log", ("get",)),
     (CONFIG_MAP, "", tuple(verb for verb in _ALL if verb != "delete")),
+    (EVENT, "", ("list",)),
     (SERVICE, "", ("create", "get", "delete")),
 )
 
@@ -46,6 +48,13 @@ def _check_patch(patch: dict[str, object], field: str) -> None:
         raise InputError(
             "a patch has only metadata and spec; put it under one", field=f"{field}.{key}"
         )
+    spec = patch.get("spec")
+    for key in _LISTS:
+        items = spec.get(key) if isinstance(spec, dict) else None
+        if items is not None and not (
+            isinstance(items, list) and all(isinstance(i, dict) for i in items)
+        ):
+            raise InputError("expected a list of tables", field=f"{field}.spec.{key}")
     probe = merge({"metadata": {}, "spec": {"containers": [{"name": MAIN}]}}, patch)
     try:
         sound = any(c["name"] == MAIN for c in probe["spec"]["containers"]) and all(
@@ -57,6 +66,9 @@ def _check_patch(patch: dict[str, object], field: str) -> None:
         sound = False
     if not sound:
         message = f"each container needs a name (ours is {MAIN}), and each mount a mountPath"
+        raise InputError(message, field=f"{field}.spec.containers")
+    if any(c["name"] == MAIN and "resources" in c for c in probe["spec"]["containers"]):
+        message = "would hide resources from the queue; use the role's resources, and limits"
         raise InputError(message, field=f"{field}.spec.containers")
 
 
@@ -94,5 +106,5 @@ def diagnose(api: Api) -> Iterator[Check]:
     verdict = f"may not {', '.join(lacking)}; apply the plugin's rbac.yaml" if lacking else "enough"
     yield Check("permissions", not lacking, f"in namespace {api.target.namespace}: {verdict}")
     lacking = denied(api, NODE, ["list"]) + denied(api, POD, ["list"], everywhere=True)
-    hidden = f"hidden, which only `oarlock nodes` minds: may not {', '.join(lacking)} cluster-wide"
+    hidden = f"hidden from placement and `nodes`: may not {', '.join(lacking)} cluster-wide"
     yield Check("nodes", True, hidden if lacking else "visible")

@@ -7,11 +7,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from oarlock import FrameworkVersion, Manifest, OarlockError, UnavailableError
-from oarlock_kubernetes._api import Api, ApiError
-from oarlock_kubernetes._names import JOB_LABEL, POD, selector
+from oarlock_kubernetes._api import Api, ApiError, Line
+from oarlock_kubernetes._names import JOB_LABEL, POD
 
 _LONGEST_PAUSE = 5.0
 _RELIST_SECONDS = 900.0
+_SLEEP_SECONDS = 10.0
 _REMEMBERED_DELETIONS = 4096
 
 
@@ -22,21 +23,31 @@ def key_of(manifest: Manifest) -> str:
 
 
 class Informer:
-    """`changed` gets the key of each object that changes, and every key when contact does."""
+    """`changed` gets the key of each object that changes, and every key when contact does.
+
+    `broken` is called when a watch has died, as other connections then may have.
+    With a `digest`, it covers all namespaces, keys objects by uid, and keeps only their digests.
+    """
 
     def __init__(
         self,
         api: Api,
         kind: FrameworkVersion,
-        labels: Mapping[str, str],
+        query: Mapping[str, str],
         timeout: float,
         changed: Callable[[str], None],
+        broken: Callable[[], None] = lambda: None,
+        digest: Callable[[Manifest], Manifest] | None = None,
     ) -> None:
         self._api = api
         self._kind = kind
-        self._query = {"labelSelector": selector(labels)}
+        self._query = dict(query)
+        self._digest = digest
         self._timeout = timeout
         self._changed = changed
+        self._broken = broken
+        self._line = Line()
+        self._listed_skew = _skew()
         self._lock = threading.Lock()
         self._objects: dict[str, dict[str, Manifest]] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
@@ -50,6 +61,9 @@ class Informer:
         """By name. Raises `UnavailableError` rather than answer from a stale cache."""
         if not self._tried.wait(self._timeout):
             raise UnavailableError(f"waiting for the cluster at {self._api.target.server}")
+        if self._has_slept():
+            self._lose("catching up with the cluster")
+            self._line.hang_up()
         with self._lock:
             if self._problem is not None:
                 raise UnavailableError(self._problem)
@@ -61,15 +75,26 @@ class Informer:
         with self._lock:
             if metadata["uid"] not in self._deleted:
                 group = self._objects.setdefault(key_of(manifest), {})
-                group.setdefault(metadata["name"], self._trim(manifest))
+                known = group.get(metadata["name"])
+                if known is None or known["metadata"]["uid"] != metadata["uid"]:
+                    group[metadata["name"]] = self._trim(manifest)
+
+    def _has_slept(self) -> bool:
+        """While a laptop sleeps only the wall clock moves, and its connections die unnoticed."""
+        return abs(_skew() - self._listed_skew) > _SLEEP_SECONDS
 
     def _run(self, stop: threading.Event) -> None:
         version, listed_at, pause = None, 0.0, 0.0
         while not stop.wait(pause):
             try:
+                if self._has_slept():
+                    self._broken()
+                    version = None
                 if version is None or time.monotonic() - listed_at > _RELIST_SECONDS:
-                    items, version = self._api.list(self._kind, self._query)
-                    listed_at = time.monotonic()
+                    items, version = self._api.list(
+                        self._kind, self._query, everywhere=bool(self._digest)
+                    )
+                    listed_at, self._listed_skew = time.monotonic(), _skew()
                     self._replace(items)
                 began = time.monotonic()
                 for reached in self._watch(version):
@@ -85,6 +110,8 @@ class Informer:
                 if version is None and not gone:
                     known = isinstance(error, OarlockError)
                     self._lose(str(error) if known else f"the watch failed: {error!r}")
+                elif not gone:
+                    self._broken()
                 version = None
 
     def _watch(self, version: str) -> Iterator[str]:
@@ -92,7 +119,12 @@ class Informer:
         query = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true"}
         query |= {"timeoutSeconds": round(self._timeout), **self._query}
         # The server ends a healthy watch at its timeout, so a longer silence is a dead one.
-        chunks = self._api.stream(self._api.path(self._kind), query, self._timeout * 1.1 + 2)
+        chunks = self._api.stream(
+            self._api.path(self._kind, everywhere=bool(self._digest)),
+            query,
+            self._timeout * 1.1 + 2,
+            self._line,
+        )
         for line in _lines(chunks):
             event = json.loads(line)
             manifest = event["object"]
@@ -103,7 +135,7 @@ class Informer:
             yield manifest["metadata"]["resourceVersion"]
 
     def _apply(self, manifest: Manifest, *, deleted: bool) -> None:
-        key, metadata = key_of(manifest), manifest["metadata"]
+        key, metadata = self._key(manifest), manifest["metadata"]
         with self._lock:
             group = self._objects.setdefault(key, {})
             if not deleted:
@@ -120,16 +152,16 @@ class Informer:
     def _replace(self, items: Iterable[Manifest]) -> None:
         fresh: dict[str, dict[str, Manifest]] = {}
         for manifest in items:
-            fresh.setdefault(key_of(manifest), {})[manifest["metadata"]["name"]] = self._trim(
+            fresh.setdefault(self._key(manifest), {})[manifest["metadata"]["name"]] = self._trim(
                 manifest
             )
         with self._lock:
             old, recovered = self._objects, self._problem is not None
             keys = [key for key in old | fresh if recovered or old.get(key) != fresh.get(key)]
             self._objects, self._problem = fresh, None
-        self._tried.set()
         for key in keys:
             self._changed(key)
+        self._tried.set()
 
     def _lose(self, problem: str) -> None:
         with self._lock:
@@ -139,11 +171,20 @@ class Informer:
         for key in keys:
             self._changed(key)
 
+    def _key(self, manifest: Manifest) -> str:
+        return str(manifest["metadata"]["uid"]) if self._digest else key_of(manifest)
+
     def _trim(self, manifest: Manifest) -> Manifest:
+        if self._digest:
+            return self._digest(manifest)
         manifest["metadata"].pop("managedFields", None)
         if self._kind == POD:  # its environment lists every peer, which adds up in a large gang
             manifest["spec"] = {"nodeName": manifest.get("spec", {}).get("nodeName")}
         return manifest
+
+
+def _skew() -> float:
+    return time.time() - time.monotonic()
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -51,18 +51,17 @@ class Launcher:
         self._code_budget = code_budget
         self._created = created
         self._budget_lock = threading.Lock()
+        self._uploaded: dict[str, int] = {}
         # By attempt: when to try again, the pause before then, and what was in the way.
         self._refused: dict[str, tuple[float, float, str]] = {}
 
     def create_owner(self, job: Job, manifests: Manifests) -> Manifest:
-        self._wait_turn(job)
         try:
             return self._api.create(names.CONFIG_MAP, manifests.owner(), brief=True)
         except ApiError as error:
             raise self._refusal(job, error) from None
 
     def launch(self, job: Job, manifests: Manifests, pods: Sequence[Pod]) -> None:
-        self._wait_turn(job)
         # A pod that was created and has since been deleted must not be created again.
         record = attempt_folder(job) / "created"
         record.parent.mkdir(parents=True, exist_ok=True)
@@ -83,12 +82,13 @@ class Launcher:
                     created.write(f"{pod.name}\n".encode())
                     self._created(made)
 
-                in_parallel(create, pods)
+                # Every pod waits for the last one's name, so none begins before all exist.
+                in_parallel(create, pods[:-1])
+                create(pods[-1])
         except (ApiError, _NoRoomError) as error:
             refusal = self._refusal(job, error)
             if isinstance(refusal, UnavailableError):
-                # Half a gang would hold quota that others could use. None of it has begun
-                # its command, because each pod first waits for its peers' names.
+                # Half a gang would hold quota that others could use.
                 record.unlink(missing_ok=True)
                 self.delete_pods(manifests.labels)
             raise refusal from None
@@ -99,9 +99,11 @@ class Launcher:
         )
 
     def forget(self, job: Job) -> None:
-        self._refused.pop(names.attempt_name(job), None)
+        for table in (self._refused, self._uploaded):
+            table.pop(names.attempt_name(job), None)
 
-    def _wait_turn(self, job: Job) -> None:
+    def wait_turn(self, job: Job) -> None:
+        """Raises, without a request, while a refused attempt should not yet try again."""
         until, _, why = self._refused.get(names.attempt_name(job), (0.0, 0.0, ""))
         if time.monotonic() < until:
             raise UnavailableError(why)
@@ -125,6 +127,8 @@ class Launcher:
         """Returns the number of chunks."""
         if job.snapshot is None:
             return 0
+        if chunks := self._uploaded.get(names.attempt_name(job)):
+            return chunks
         code = job.snapshot.read_bytes()
         self._book(job, len(code))
 
@@ -135,6 +139,7 @@ class Launcher:
 
         chunks = math.ceil(len(code) / _CHUNK_BYTES)
         in_parallel(upload, range(chunks))
+        self._uploaded[names.attempt_name(job)] = chunks
         return chunks
 
     def _book(self, job: Job, size: int) -> None:

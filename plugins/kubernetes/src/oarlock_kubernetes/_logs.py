@@ -6,7 +6,6 @@ Beside each log are `started` and `complete` markers, a lock that admits one wri
 
 import contextlib
 import fcntl
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,16 +13,12 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
-from oarlock import LogFile, OarlockError, UnavailableError
-from oarlock_kubernetes._api import Api, ApiError
+from oarlock import LogFile, UnavailableError
+from oarlock_kubernetes._api import Api, ApiError, Line
 from oarlock_kubernetes._names import MAIN, POD
 
-# Each holds a connection, a thread and some files. Further pods are copied when they are read.
-_MOST_FOLLOWERS = 128
 # A quiet log and a dead connection look alike, so a follower reconnects after this long.
 _SILENCE_SECONDS = 300.0
-_LAST_WORDS_SECONDS = 5.0
-_CATCH_UP_SECONDS = 2.0
 
 
 class LogCopy:
@@ -59,20 +54,20 @@ class LogCopy:
                     yield True
                 return
 
-    def copy(self, api: Api, *, follow: bool) -> None:
-        """Append what is new. A pod that is gone has nothing more."""
+    def copy(self, api: Api, *, follow: Line | None) -> None:
+        """Append what is new, and with `follow` go on doing so. A pod that is gone has no more."""
         log = LogFile(self.folder, self._limit)
         # The API resumes only at a whole second, and the two streams' lines can be slightly out
         # of order. So it starts a second early, and `repeated` bytes come again.
         second, repeated, size = self._position()
-        query = {"container": MAIN, "timestamps": "true", "follow": str(follow).lower()}
+        query = {"container": MAIN, "timestamps": "true", "follow": str(bool(follow)).lower()}
         if second:
             query["sinceTime"] = datetime.fromtimestamp(second - 1, UTC).strftime(
                 "%Y-%m-%dT%H:%M:%SZ"
             )
         try:
             chunks = api.stream(
-                f"{api.path(POD, self._pod)}/log", query, _SILENCE_SECONDS if follow else 30
+                f"{api.path(POD, self._pod)}/log", query, _SILENCE_SECONDS if follow else 30, follow
             )
         except ApiError as error:
             if error.status in (400, 404):
@@ -121,6 +116,8 @@ def _timestamped(chunks: Iterable[bytes]) -> Iterator[list[tuple[int, bytes]]]:
             pieces.append((second, text))
             mid_line = not text.endswith(b"\n")
         yield pieces
+    if held and not held[:1].isdigit():  # the kubelet's complaint, in place of the log
+        raise UnavailableError(held[:200].decode(errors="replace"))
 
 
 @lru_cache(maxsize=1024)
@@ -129,76 +126,3 @@ def _second(stamp: bytes) -> int | None:
         return int(datetime.fromisoformat(stamp.decode()).timestamp())
     except ValueError:
         return None
-
-
-class LogCopier:
-    """The followers of one runtime."""
-
-    def __init__(self) -> None:
-        self._followers: dict[Path, threading.Event] = {}
-        self._connected_at: dict[Path, float] = {}
-        self._caught_up_at: dict[Path, float] = {}
-
-    def follow(self, api: Api, copy: LogCopy, stop: threading.Event | None) -> None:
-        """Note that the pod has a log, and follow it until `stop` if there is one."""
-        if copy.folder in self._followers:
-            return
-        copy.mark("started")
-        if stop and len(self._followers) < _MOST_FOLLOWERS:
-            ended = self._followers[copy.folder] = threading.Event()
-            self._connected_at[copy.folder] = time.time()
-            threading.Thread(
-                target=self._follow, args=(api, copy, ended, stop), daemon=True
-            ).start()
-
-    def finish(self, api: Api, copy: LogCopy) -> None:
-        """The container has ended: save the rest, before anyone judges or deletes it."""
-        if ended := self._followers.pop(copy.folder, None):
-            ended.set()
-        self._connected_at.pop(copy.folder, None)
-        if copy.complete:
-            return
-        copy.mark("started")
-        with copy.writing(_LAST_WORDS_SECONDS) as ours:
-            try:
-                if ours:
-                    copy.copy(api, follow=False)
-            except (ApiError, UnavailableError) as error:
-                # If the API server itself is down this raises, and the log is saved later.
-                api.request("GET", "/version")
-                note = f"\noarlock: the rest of this log could not be fetched: {error}\n"
-                LogFile(copy.folder, 1 << 62).append(note.encode())
-        copy.mark("complete")
-
-    def is_stale(self, copy: LogCopy) -> bool:
-        """Whether a reader should catch up: the pod has a log, and nobody is copying it."""
-        if time.monotonic() - self._caught_up_at.get(copy.folder, -1e9) < _CATCH_UP_SECONDS:
-            return False
-        if copy.complete or not (copy.folder / "started").exists():
-            return False
-        self._caught_up_at[copy.folder] = time.monotonic()
-        with copy.writing() as ours:
-            return ours
-
-    def catch_up(self, api: Api, copy: LogCopy) -> None:
-        with copy.writing() as ours:
-            if ours:
-                copy.copy(api, follow=False)
-
-    def unsure_until(self, copy: LogCopy) -> float | None:
-        """When its follower last had to connect; output before then may be yet to arrive."""
-        return self._connected_at.get(copy.folder)
-
-    def _follow(
-        self, api: Api, copy: LogCopy, ended: threading.Event, stop: threading.Event
-    ) -> None:
-        pause = 0.0
-        while not ended.wait(pause) and not stop.is_set():
-            began = time.monotonic()
-            with contextlib.suppress(OarlockError, OSError), copy.writing() as ours:
-                if ours and not copy.complete:
-                    copy.copy(api, follow=True)
-            brief = time.monotonic() - began < _SILENCE_SECONDS
-            pause = min(10.0, max(0.5, 2 * pause)) if brief else 0.0
-            if brief and not ended.is_set():
-                self._connected_at[copy.folder] = time.time() + pause

@@ -183,7 +183,9 @@ class Manifests:
         volumes: list[Manifest] = []
         own = {volume.path: volume for layer in layers for volume in layer.volumes}
         if self._claim and self._job.output_dir:
-            own[OUTPUT_DIR] = Volume(path=OUTPUT_DIR, claim=self._claim, sub_path=self._job.id)
+            own[OUTPUT_DIR] = Volume.model_construct(
+                path=OUTPUT_DIR, claim=self._claim, sub_path=self._job.id
+            )
         sources: list[Manifest] = []
         for volume in own.values():
             source = _source(volume)

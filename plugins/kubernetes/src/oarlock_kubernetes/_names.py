@@ -9,6 +9,7 @@ from oarlock import FrameworkVersion, Job
 POD = FrameworkVersion("Pod", "v1")
 SERVICE = FrameworkVersion("Service", "v1")
 CONFIG_MAP = FrameworkVersion("ConfigMap", "v1")
+EVENT = FrameworkVersion("Event", "v1")
 NODE = FrameworkVersion("Node", "v1")
 
 HOME_LABEL = "oarlock/home"

@@ -1,24 +1,46 @@
 """The runtime's table in the configuration, and `[options.kubernetes]` in a job file."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from oarlock import Duration, InputError, Integer, JobSpec, Options, Resources, Size, Text
 
 _SOURCES = ("claim", "secret", "config_map", "host_path", "source")
 
 
+def _matching(pattern: str, what: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise InputError(f"{text[:80]!r} is not {what}")
+        return text
+
+    return AfterValidator(check)
+
+
+_Name = Annotated[
+    Text, _matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a name; use a-z, 0-9, - and dots")
+]
+_Label = Annotated[
+    Text, _matching(r"([a-z0-9.-]+/)?[\w.-]{0,63}", "a label; use letters, digits, -, _ and dots")
+]
+_Mount = Annotated[
+    Text, _matching(r"(?!/oarlock(/.*)?$)/.+", "a free absolute path; /oarlock is taken")
+]
+_Inside = Annotated[Text, _matching(r"(?!/|(.*/)?\.\.(/|$)).+", "a relative path without ..")]
+
+
 class Volume(Options):
     """A mount. With no source, it is an empty scratch folder."""
 
-    path: Annotated[Text, Field(pattern="^/")]
-    claim: Text | None = None
-    secret: Text | None = None
-    config_map: Text | None = None
+    path: _Mount
+    claim: _Name | None = None
+    secret: _Name | None = None
+    config_map: _Name | None = None
     host_path: Text | None = None
     source: dict[str, Any] | None = Field(default=None, description="Any other, as in a pod.")
-    sub_path: Text | None = None
+    sub_path: _Inside | None = None
     read_only: bool = False
 
     @model_validator(mode="after")
@@ -30,7 +52,7 @@ class Volume(Options):
 
 
 class SecretKey(Options):
-    secret: Text
+    secret: _Name
     key: Text
 
 
@@ -47,10 +69,10 @@ class PodOptions(Options):
 
     volumes: tuple[Volume, ...] = ()
     secret_env: dict[Text, SecretKey] = Field(default_factory=dict, description="By variable.")
-    env_from_secrets: tuple[Text, ...] = Field(default=(), description="Every key of each.")
-    pull_secrets: tuple[Text, ...] = ()
-    service_account: Text | None = None
-    node_selector: dict[Text, Text] = Field(default_factory=dict)
+    env_from_secrets: tuple[_Name, ...] = Field(default=(), description="Every key of each.")
+    pull_secrets: tuple[_Name, ...] = ()
+    service_account: _Name | None = None
+    node_selector: dict[_Label, _Label] = Field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
     limits: Resources = Field(default_factory=Resources, description="Default: no CPU limit.")
     init_image: Text | None = Field(default=None, description="For images without sh and tar.")
@@ -58,18 +80,18 @@ class PodOptions(Options):
 
 
 class JobOptions(PodOptions):
-    output_claim: Text | None = Field(default=None, description="The volume claim for outputs.")
+    output_claim: _Name | None = Field(default=None, description="The volume claim for outputs.")
 
 
 class KubernetesOptions(Options):
     kubeconfig: Text | None = Field(default=None, description="Default: as kubectl finds it.")
     context: Text | None = None
-    namespace: Text | None = None
+    namespace: _Name | None = None
     in_cluster: bool = Field(default=False, description="Use the pod's own service account.")
     server: Text | None = Field(default=None, description="Refuse any other API server.")
     image: Text | None = Field(default=None, description="For jobs that name none.")
-    output_claim: Text | None = Field(default=None, description="The volume claim for outputs.")
-    priority_classes: dict[Text, Integer] = Field(
+    output_claim: _Name | None = Field(default=None, description="The volume claim for outputs.")
+    priority_classes: dict[_Name, Integer] = Field(
         default_factory=dict, description="Each PriorityClass, and the least priority that gets it."
     )
     gpu_resource: Text = Field(default="nvidia.com/gpu", description="What `gpu` stands for.")

@@ -1,5 +1,6 @@
 """Observes, relabels and stops an attempt's pods."""
 
+import contextlib
 import json
 import threading
 import time
@@ -10,10 +11,15 @@ from oarlock import Job, Manifest, ReplicaState, RuntimeContext
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes import _states as states
 from oarlock_kubernetes._api import METADATA_ONLY, Api, ApiError
+from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
 from oarlock_kubernetes._launch import attempt_folder, in_parallel
-from oarlock_kubernetes._logs import LogCopier, LogCopy
+from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, user_metadata
+
+_SANDBOX_SECONDS = 5.0
+_EVENT_SECONDS = 30.0
+_SANDBOX_FAILURES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
 def log_copy(context: RuntimeContext, job: Job, replica: str) -> LogCopy:
@@ -42,6 +48,7 @@ class Replicas:
         self._absent: dict[str, set[str]] = {}
         self._final: dict[str, dict[str, ReplicaState]] = {}
         self._stuck: dict[str, dict[str, float]] = {}
+        self._events: dict[str, tuple[float, str, str]] = {}
 
     def observe(self, job: Job) -> list[ReplicaState]:
         pods, watching = self._pods(job), self._watching()
@@ -96,9 +103,11 @@ class Replicas:
                     "annotations": {names.STOPPED: "true"},
                     "resourceVersion": metadata["resourceVersion"],
                 }
-                self._request(
-                    "PATCH", pod, {"metadata": marked, "spec": {"activeDeadlineSeconds": 1}}
-                )
+                try:
+                    patch = {"metadata": marked, "spec": {"activeDeadlineSeconds": 1}}
+                    self._request("PATCH", pod, patch)
+                except ApiError:  # a quota on pods with deadlines, or a webhook
+                    self._request("DELETE", pod, {})
             else:
                 # Never 0, which removes the object without waiting for its processes.
                 self._request("DELETE", pod, {"gracePeriodSeconds": 1})
@@ -112,7 +121,7 @@ class Replicas:
             copy = log_copy(self._context, job, f"{role}-{index}")
             if (copy.folder / "started").exists():
                 self._logs.finish(self._api, copy)
-        for table in (self._absent, self._final, self._stuck):
+        for table in (self._absent, self._final, self._stuck, self._events):
             table.pop(names.attempt_name(job), None)
 
     def _request(self, method: str, pod: Manifest, body: Manifest) -> None:
@@ -155,9 +164,33 @@ class Replicas:
         state = states.replica_state(pod, role, index)
         if state.disrupted and not job.launched and not states.has_started(pod):
             return ReplicaState(role=role, index=index, live=state.live)  # a gang rolled back
-        if state.status == "pending" and (obstacle := states.obstacle(pod)):
-            stuck = self._stuck.setdefault(names.attempt_name(job), {})
-            waited = time.monotonic() - stuck.setdefault(state.name, time.monotonic())
-            if obstacle[1] or waited >= self._start_timeout:
-                return replace(state, status="failed")
-        return state
+        stuck = self._stuck.setdefault(names.attempt_name(job), {})
+        obstacle = states.obstacle(pod) if state.status == "pending" else None
+        if not obstacle and state.status == "pending" and states.lacks_sandbox(pod):
+            obstacle = self._sandbox_obstacle(job, pod, state)
+        if obstacle is None:
+            if state.reason != states.STARTING:  # which it also says between two pulls
+                stuck.pop(state.name, None)
+            return state
+        waited = time.monotonic() - stuck.setdefault(state.name, time.monotonic())
+        failed = obstacle[1] or waited >= self._start_timeout
+        return replace(state, status="failed" if failed else "pending", reason=obstacle[0])
+
+    def _sandbox_obstacle(
+        self, job: Job, pod: Manifest, state: ReplicaState
+    ) -> tuple[str, bool] | None:
+        """Only events say that a volume cannot be mounted. They are read seldom, for one pod."""
+        key, uid = names.attempt_name(job), pod["metadata"]["uid"]
+        if time.time() - (state.started_at or time.time()) < _SANDBOX_SECONDS:
+            return None
+        read_at, about, said = self._events.get(key, (-_EVENT_SECONDS, "", ""))
+        if time.monotonic() - read_at >= _EVENT_SECONDS:
+            about, said = uid, ""
+            with contextlib.suppress(ApiError):  # reading events may not be permitted
+                events, _ = self._api.list(
+                    names.EVENT, {"fieldSelector": f"involvedObject.uid={uid}"}
+                )
+                last = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
+                said = last["message"][:300] if last.get("reason") in _SANDBOX_FAILURES else ""
+            self._events[key] = (time.monotonic(), about, said)
+        return (f"cannot be set up: {said}", False) if said and about == uid else None

@@ -4,7 +4,8 @@ import builtins
 import contextlib
 import copy
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -35,10 +36,11 @@ from oarlock import (
 from oarlock_kubernetes import _checks, _manifests, _nodes
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
 from oarlock_kubernetes._kubeconfig import Target, resolve
-from oarlock_kubernetes._launch import Launcher, attempt_folder
-from oarlock_kubernetes._logs import LogCopier
+from oarlock_kubernetes._launch import Launcher
+from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
 from oarlock_kubernetes._replicas import Replicas, log_copy
 
@@ -49,8 +51,8 @@ _FIRST_PORT = 23456
 class KubernetesRuntime(RuntimeClient):
     """An attempt is bare pods and a headless Service, owned by one ConfigMap.
 
-    Beyond the contract, it offers gang and queue plugins `watched`, `labels`, `metadata`,
-    `priority_class`, `requests`, `quantities` and `denied`.
+    Beyond the contract, it offers gang and queue plugins `watched`, `watch_cluster`, `labels`,
+    `metadata`, `priority_class`, `pod_spec`, `requests`, `quantities` and `denied`.
     """
 
     name = "kubernetes"
@@ -58,6 +60,7 @@ class KubernetesRuntime(RuntimeClient):
     job_options_model = JobOptions
     role_options_model = PodOptions
     options: KubernetesOptions
+    gang_schedulers = ("placement", "none")
     ships_code = True
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
@@ -191,13 +194,16 @@ class KubernetesRuntime(RuntimeClient):
     def priority_class(self, job: Job) -> str | None:
         return _manifests.priority_class(self.options, job)
 
+    def pod_spec(self, job: Job, pod: Pod) -> Manifest:
+        """Offline: the spec that the scheduler will see, patches and sidecars included."""
+        return dict(self._manifests(job, None).pod(pod, 0)["spec"])
+
     def requests(self, job: Job, pods: Sequence[Pod]) -> Resources:
-        """What the scheduler will count for these pods, patches and sidecars included."""
-        manifests, gpu = self._manifests(job, None), self.options.gpu_resource
+        """What the scheduler will count for these pods."""
+        gpu = self.options.gpu_resource
         samples = {pod.role: pod for pod in pods}
         each = {
-            role: _nodes.pod_request(manifests.pod(pod, 0)["spec"], gpu)
-            for role, pod in samples.items()
+            role: _nodes.pod_request(self.pod_spec(job, pod), gpu) for role, pod in samples.items()
         }
         return sum((each[pod.role] for pod in pods), Resources())
 
@@ -205,9 +211,11 @@ class KubernetesRuntime(RuntimeClient):
         """As a manifest gives them."""
         return _manifests.quantities(self.options, resources)
 
-    def denied(self, kind: FrameworkVersion, verbs: Sequence[str]) -> Sequence[str]:
+    def denied(
+        self, kind: FrameworkVersion, verbs: Sequence[str], *, everywhere: bool = False
+    ) -> Sequence[str]:
         """The verbs that are not permitted. `InputError` if the cluster has no such kind."""
-        return _checks.denied(self._api, kind, verbs)
+        return _checks.denied(self._api, kind, verbs, everywhere=everywhere)
 
     def watched(
         self, listener_type: ListenerType, kind: FrameworkVersion, name: str
@@ -227,6 +235,25 @@ class KubernetesRuntime(RuntimeClient):
         found = watching[0].objects(name).get(name) if watching else None
         return copy.deepcopy(found) or self.get(kind, name)
 
+    def watch_cluster(
+        self,
+        kind: FrameworkVersion,
+        fields: str,
+        digest: Callable[[Manifest], Manifest],
+        changed: Callable[[str], None],
+        stop: threading.Event,
+    ) -> Callable[[str], Manifest | None]:
+        """Watch what matches `fields` in all namespaces, and give `changed` each uid that changes.
+
+        Returns a lookup from uid to `digest`. It raises `UnavailableError` while out of date.
+        """
+        timeout = self.options.watch_timeout
+        informer = Informer(
+            self._api, kind, {"fieldSelector": fields}, timeout, changed, digest=digest
+        )
+        informer.start(stop)
+        return lambda uid: next(iter(informer.objects(uid).values()), None)
+
     # Listeners
 
     def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
@@ -242,7 +269,14 @@ class KubernetesRuntime(RuntimeClient):
                 def changed(key: str, listener_type: ListenerType = listener_type) -> None:
                     self.notify(listener_type, key)
 
-                informer = Informer(self._api, kind, labels, self.options.watch_timeout, changed)
+                informer = Informer(
+                    self._api,
+                    kind,
+                    {"labelSelector": names.selector(labels)},
+                    self.options.watch_timeout,
+                    changed,
+                    self._logs.reconnect,
+                )
                 self._informers[kind] = (informer, stop)
                 informer.start(stop)
 
@@ -277,6 +311,8 @@ class KubernetesRuntime(RuntimeClient):
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
     ) -> Mapping[str, Address]:
+        if not dry_run:
+            self._launcher.wait_turn(job)
         if not dry_run and self.owner_reference(job) is None:
             metadata = self._launcher.create_owner(job, self._manifests(job, None))["metadata"]
             owner = {"apiVersion": "v1", "kind": "ConfigMap", "controller": True}
@@ -319,22 +355,26 @@ class KubernetesRuntime(RuntimeClient):
         self._owners.pop(names.attempt_name(job), None)
 
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
-        self._catch_up(job, request.replica)
-        return LogFile(attempt_folder(job) / request.replica).read(request)
+        log = log_copy(self.context, job, request.replica)
+        with contextlib.suppress(OarlockError):  # what is saved is still worth reading
+            if self._logs.is_stale(log, trust_follower=True):
+                self._logs.refresh(self._api, log)
+        return LogFile(log.folder).read(request)
 
     def last_output_at(self, job: Job) -> float | None:
-        times = []
-        for role, index in job.members():
-            log = log_copy(self.context, job, f"{role}-{index}")
-            self._catch_up(job, f"{role}-{index}")
-            times += [LogFile(log.folder).last_written(), self._logs.unsure_until(log)]
-        return max(filter(None, times), default=None)
+        logs = [log_copy(self.context, job, f"{role}-{index}") for role, index in job.members()]
 
-    def _catch_up(self, job: Job, replica: str) -> None:
-        log = log_copy(self.context, job, replica)
-        with contextlib.suppress(OarlockError):  # what is saved is still worth reading
-            if self._logs.is_stale(log):
-                self._logs.catch_up(self._api, log)
+        def written(log: LogCopy) -> float:
+            return LogFile(log.folder).last_written() or 0.0
+
+        # A dead connection is silent too, so ask the cluster before the job is called stalled.
+        newest = max(map(written, logs))
+        for log in logs:
+            due = time.time() + 1 >= newest + (job.spec.stall_timeout or 0)
+            if due and self._logs.is_stale(log, trust_follower=False):
+                self._logs.refresh(self._api, log)
+                newest = max(newest, written(log))
+        return newest or None
 
 
 def _stamped(kind: FrameworkVersion, manifest: Manifest) -> Manifest:

@@ -8,6 +8,7 @@ from oarlock import Manifest, ReplicaState
 from oarlock_kubernetes._names import INIT, MAIN, STOPPED
 from oarlock_kubernetes._scripts import PEERS_TIMEOUT_CODE
 
+STARTING = "starting its containers"
 # Waiting reasons that do not pass by themselves.
 _STUCK = {
     "ErrImagePull": "cannot pull its image {image} (ImagePullBackOff)",
@@ -33,6 +34,11 @@ def has_exited(pod: Manifest) -> bool:
     return is_gone(pod) or "terminated" in _container(pod, "containerStatuses", MAIN).get(
         "state", {}
     )
+
+
+def lacks_sandbox(pod: Manifest) -> bool:
+    """Whether its node has yet to set up its volumes and network."""
+    return _condition(pod, "PodReadyToStartContainers").get("status") == "False"
 
 
 def obstacle(pod: Manifest) -> tuple[str, bool] | None:
@@ -109,10 +115,9 @@ def _disruption(pod: Manifest, finished_at: float | None) -> str | None:
         # The kubelet sets its condition only after it has stopped the containers.
         if target.get("reason") == "TerminationByKubelet" or not _before(finished_at, since):
             return f"was evicted (Evicted): {target.get('message') or target.get('reason')}"
-    if deleted := _time(metadata.get("deletionTimestamp")):
-        asked = deleted - metadata.get("deletionGracePeriodSeconds", 0)
-        if not _before(finished_at, asked):
-            return "lost its pod, which was deleted"
+    # Timestamps cannot show that it ended first, and a clean exit on TERM is no success.
+    if "deletionTimestamp" in metadata:
+        return "lost its pod, which was deleted"
     if is_gone(pod) and status.get("reason") not in (None, "DeadlineExceeded", "Evicted"):
         return f"was ended by its node ({status['reason']}): {status.get('message', '')}"
     return None
@@ -153,7 +158,7 @@ def _waiting(pod: Manifest) -> str:
         return "waiting for the scheduler"
     if "running" in _container(pod, "initContainerStatuses", INIT).get("state", {}):
         return "waiting for its peers"
-    return "starting its containers"
+    return STARTING
 
 
 def _container(pod: Manifest, key: str, name: str) -> Manifest:

@@ -37,6 +37,12 @@ class Transport:
             complaints.messages.append(str(error))
         finally:
             logging.getLogger().removeHandler(complaints)
+        if (
+            target.kubeconfig
+            and not complaints.messages
+            and self._settings.host.rstrip("/") != self._server
+        ):
+            complaints.messages.append(f"it now leads to {self._settings.host}")
         if complaints.messages:
             who = f"context {target.context}" if target.context else "the service account"
             raise UnavailableError(f"cannot get credentials for {who}: {complaints.messages[0]}")

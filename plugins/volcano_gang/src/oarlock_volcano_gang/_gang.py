@@ -1,13 +1,25 @@
 """One PodGroup per job, for as long as it has an attempt."""
 
+import contextlib
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic import Field
 
-from oarlock import Gang, GangScheduler, InputError, Job, Manifest, Options, Pod, Text
-from oarlock_kubernetes import dns_label
+from oarlock import (
+    Gang,
+    GangScheduler,
+    InputError,
+    Job,
+    Manifest,
+    Options,
+    Pod,
+    Text,
+    UnavailableError,
+)
+from oarlock_kubernetes import ApiError, dns_label
 from oarlock_volcano_gang._objects import (
     COMMAND,
     POD_GROUP,
@@ -50,7 +62,13 @@ class VolcanoGang(GangScheduler):
             raise InputError(f"gang scheduler volcano cannot be used: these credentials {cause}")
 
     def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
-        group = self.runtime.create(POD_GROUP, self._manifest(job, pods))
+        try:
+            group = self.runtime.create(POD_GROUP, self._manifest(job, pods))
+        except ApiError as error:
+            # Volcano's webhook refuses a queue that is closed, or so new that it is not yet open.
+            if re.search(r"(?i)\bqueue\b|exceeded quota", str(error)):
+                raise UnavailableError(f"Volcano: {error}") from None
+            raise
         set_spec(self.runtime, POD_GROUP, group, self._spec(job, pods))
         return _gang(group)
 
@@ -69,10 +87,13 @@ class VolcanoGang(GangScheduler):
 
     def get_gang(self, job: Job) -> Gang | None:
         group = cluster(self.runtime).watched("job", POD_GROUP, job.id)
+        if group is None and job.launched:  # its pods would never be scheduled
+            return Gang(name=job.id, state="withdrawn", reason="its PodGroup was deleted")
         return _gang(group) if group else None
 
     def delete_gang(self, job: Job) -> None:
-        self.runtime.delete(POD_GROUP, job.id)
+        with contextlib.suppress(InputError):  # the CRD has gone, and the group with it
+            self.runtime.delete(POD_GROUP, job.id)
 
     def _spec(self, job: Job, pods: Sequence[Pod]) -> Manifest:
         runtime = cluster(self.runtime)

@@ -34,8 +34,7 @@ class VolcanoQueue(QueueInterface):
         # A closing queue still has jobs to start, and Volcano would refuse their groups.
         action = "CloseQueue" if queue.state == "closed" else "OpenQueue"
         asked = found["metadata"].get("annotations", {}).get(_ASKED, "OpenQueue")
-        is_open = _STATES.get(found.get("status", {}).get("state")) == "open"
-        if asked == action and is_open == (action == "OpenQueue"):
+        if asked == action:  # if an administrator has changed it since, that stands
             return
         # A command that is still waiting must not undo this one.
         self.runtime.delete(COMMAND, _command_name(found, asked))
@@ -70,11 +69,14 @@ class VolcanoQueue(QueueInterface):
 
     def _spec(self, queue: QueueInfo) -> Manifest:
         runtime = cluster(self.runtime)
+        ceiling, least = runtime.quantities(queue.max), runtime.quantities(queue.min)
+        # Volcano's webhook reads a resource that a capability leaves out as 0.
+        deserved = {name: n for name, n in least.items() if name in ceiling or not ceiling}
         return {
             "weight": queue.weight,
-            "capability": runtime.quantities(queue.max) or None,
+            "capability": ceiling or None,
             # `guarantee` would keep it idle; a min is lent out, as `deserved` is.
-            "deserved": runtime.quantities(queue.min) or None,
+            "deserved": deserved or None,
         }
 
 

@@ -1,0 +1,59 @@
+"""A policy whose every call has a deadline."""
+
+import queue as queues
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from oarlock._contracts.policy import Policy
+from oarlock._model.duration import format_duration
+from oarlock._model.errors import UnavailableError, describe
+
+
+class GuardedPolicy:
+    """Runs one policy on a thread of its own, so that a hung call can be left behind."""
+
+    def __init__(self, name: str, make: Callable[[], Policy], timeout: float) -> None:
+        self.name = name
+        self._make = make
+        self._policy: Policy | None = None
+        self._timeout = timeout
+        self._calls: queues.SimpleQueue[Callable[[], None] | None] = queues.SimpleQueue()
+        self._idle = threading.Event()
+        self._idle.set()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def ask(self, verb: str, read: Callable[[Any], Any], *arguments: object) -> Any:
+        """`read` of the policy's answer, so that a malformed one is also the policy's error.
+
+        Raises `UnavailableError`, naming the policy, if it fails or overruns.
+        """
+        outcome: list[Any] = []
+
+        def call() -> None:
+            try:
+                self._policy = self._policy or self._make()
+                outcome.append(read(getattr(self._policy, verb)(*arguments)))
+            except (Exception, SystemExit) as error:
+                outcome.append(
+                    UnavailableError(f"policy {self.name} failed in {verb}: {describe(error)}")
+                )
+            self._idle.set()
+
+        if self._idle.is_set():
+            self._idle.clear()
+            self._calls.put(call)
+            self._idle.wait(self._timeout)
+        if not outcome:
+            limit = format_duration(self._timeout)
+            raise UnavailableError(f"policy {self.name} did not answer within {limit}")
+        if isinstance(outcome[0], UnavailableError):
+            raise outcome[0]
+        return outcome[0]
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call()

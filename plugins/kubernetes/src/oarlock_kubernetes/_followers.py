@@ -1,0 +1,99 @@
+"""Decides when each pod's log is copied: as it is written, when it is read, and at its end."""
+
+import contextlib
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oarlock import LogFile, OarlockError, UnavailableError
+from oarlock_kubernetes._api import Api, Line
+from oarlock_kubernetes._logs import LogCopy
+
+# Each holds a connection, a thread and some files. Further pods are copied when they are read.
+_MOST_FOLLOWERS = 128
+_FRESH_SECONDS = 2.0
+_LAST_WORDS_SECONDS = 20.0
+
+
+@dataclass
+class _Follower:
+    ended: threading.Event = field(default_factory=threading.Event)
+    line: Line = field(default_factory=Line)
+
+
+class LogCopier:
+    def __init__(self) -> None:
+        self._followers: dict[Path, _Follower] = {}
+        self._copied_at: dict[Path, float] = {}
+        self._failing_since: dict[Path, float] = {}
+
+    def follow(self, api: Api, copy: LogCopy, stop: threading.Event | None) -> None:
+        """Note that the pod has a log, and follow it until `stop` if there is one."""
+        if copy.folder in self._followers:
+            return
+        copy.mark("started")
+        if stop and len(self._followers) < _MOST_FOLLOWERS:
+            follower = self._followers[copy.folder] = _Follower()
+            threading.Thread(target=_follow, args=(api, copy, follower, stop), daemon=True).start()
+
+    def reconnect(self) -> None:
+        """Contact was lost, so the followers' connections are probably dead."""
+        for follower in [*self._followers.values()]:
+            follower.line.hang_up()
+
+    def finish(self, api: Api, copy: LogCopy) -> None:
+        """The container has ended: save the rest, before anyone judges or deletes it."""
+        if follower := self._followers.get(copy.folder):
+            follower.ended.set()
+        if not copy.complete:
+            copy.mark("started")
+            try:
+                # The pod may be gone already, so its follower first gets time to drain.
+                self._copy_now(api, copy, patience=2.0)
+            except OarlockError as error:
+                api.request("GET", "/version")  # an outage of the API server is waited out
+                since = self._failing_since.setdefault(copy.folder, time.monotonic())
+                if time.monotonic() - since < _LAST_WORDS_SECONDS:
+                    raise UnavailableError(f"cannot save a log yet: {error}") from None
+                note = f"\noarlock: the rest of this log could not be fetched: {error}\n"
+                LogFile(copy.folder).append(note.encode())
+            copy.mark("complete")
+        for table in (self._followers, self._copied_at, self._failing_since):
+            table.pop(copy.folder, None)
+
+    def is_stale(self, copy: LogCopy, *, trust_follower: bool) -> bool:
+        """Whether the pod may have written what has not been copied."""
+        if time.time() - self._copied_at.get(copy.folder, 0.0) < _FRESH_SECONDS:
+            return False
+        if copy.complete or not (copy.folder / "started").exists():
+            return False
+        with copy.writing() as nobody_copies:
+            return nobody_copies or not trust_follower
+
+    def refresh(self, api: Api, copy: LogCopy) -> None:
+        self._copy_now(api, copy, patience=0.0)
+        self._copied_at[copy.folder] = time.time()
+
+    def _copy_now(self, api: Api, copy: LogCopy, patience: float) -> None:
+        for wait in (patience, 1.0, 5.0):
+            with copy.writing(wait) as ours:
+                if ours:
+                    copy.copy(api, follow=None)
+                    return
+            follower = self._followers.get(copy.folder)
+            if follower is None and not patience:
+                return  # another process is copying it
+            if follower:
+                follower.line.hang_up()
+        raise UnavailableError("another copy of it does not end")
+
+
+def _follow(api: Api, copy: LogCopy, follower: _Follower, stop: threading.Event) -> None:
+    pause = 0.0
+    while not follower.ended.wait(pause) and not stop.is_set():
+        began = time.monotonic()
+        with contextlib.suppress(OarlockError, OSError), copy.writing() as ours:
+            if ours and not copy.complete:
+                copy.copy(api, follow=follower.line)
+        pause = min(10.0, max(0.5, 2 * pause)) if time.monotonic() - began < 10 else 0.5

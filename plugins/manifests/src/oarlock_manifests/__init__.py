@@ -1,0 +1,10 @@
+"""Kubeflow, Volcano and Paddle manifests for Oarlock."""
+
+from oarlock import Policy, hookimpl
+
+OARLOCK_API = 1
+
+
+@hookimpl
+def oarlock_policies() -> list[type[Policy]]:
+    return []

@@ -1,0 +1,10 @@
+"""A placement engine and gang scheduler for Oarlock."""
+
+from oarlock import Policy, hookimpl
+
+OARLOCK_API = 1
+
+
+@hookimpl
+def oarlock_policies() -> list[type[Policy]]:
+    return []
