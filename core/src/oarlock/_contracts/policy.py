@@ -11,7 +11,11 @@ from oarlock._model.resources import Resources
 
 @dataclass(frozen=True, kw_only=True)
 class JobView:
-    """`request` is what its smallest gang needs; `allocated` is what it holds now."""
+    """`request` is what its smallest gang needs; `allocated` is what it holds now.
+
+    `max_request` is what an elastic job may grow to without another question; others have none.
+    An `admitted` job has been let in, though in Volcano it may not hold anything yet.
+    """
 
     id: str
     name: str
@@ -21,7 +25,9 @@ class JobView:
     priority: int = 0
     min_replicas: int = 1
     request: Resources = field(default_factory=Resources)
+    max_request: Resources = field(default_factory=Resources)
     allocated: Resources = field(default_factory=Resources)
+    admitted: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -41,11 +47,15 @@ class TaskView:
 
 @dataclass(frozen=True, kw_only=True)
 class Session:
-    """The state at the start of a pass. Admission does not look at nodes, and gives none."""
+    """The state at the start of a pass. Admission does not look at nodes, and gives none.
+
+    With `enqueue_admits`, as in Volcano, passing `job_enqueueable` admits a job, fit or not.
+    """
 
     jobs: Sequence[JobView] = ()
     queues: Sequence[QueueInfo] = ()
     nodes: Sequence[NodeQuota] = ()
+    enqueue_admits: bool = False
 
 
 class Refusal(NamedTuple):

@@ -106,9 +106,16 @@ def _job_view(job: JobRecord) -> JobView:
         priority=job.spec.priority,
         min_replicas=sum(smallest.values()),
         request=job.demand(smallest),
+        max_request=_max_request(job),
         allocated=job.held(),
+        admitted=job.holding,
         labels=dict(job.spec.labels),
     )
+
+
+def _max_request(job: JobRecord) -> Resources:
+    role = job.spec.elastic_role
+    return job.demand(job.sizes_with(job.spec.roles[role].bounds[1])) if role else Resources()
 
 
 def _task_views(job: JobRecord) -> list[TaskView]:

@@ -1,0 +1,152 @@
+"""`oarlock extender`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import click
+from pydantic import TypeAdapter, ValidationError
+
+import oarlock
+from oarlock_extender._client import Extender, check_url, is_loopback
+from oarlock_extender._verbs import GPU_RESOURCE, USER_KEY
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_PORT = 8713
+
+
+def _positive(kind: Any) -> Callable[[click.Context, click.Parameter, str], Any]:
+    def parse(_context: click.Context, _parameter: click.Parameter, text: str) -> Any:
+        try:
+            value = TypeAdapter(kind).validate_python(text)
+        except ValidationError as error:
+            raise click.BadParameter(str(error.errors()[0]["ctx"]["error"])) from None
+        if value <= 0:
+            raise click.BadParameter("must be more than 0")
+        return value
+
+    return parse
+
+
+def _shared_options(command: _Command) -> _Command:
+    """What the server and Volcano's configuration must agree on."""
+    for option in (
+        click.option(
+            "--timeout",
+            default="2s",
+            metavar="DURATION",
+            callback=_positive(oarlock.Duration),
+            help="For each call of a policy.",
+        ),
+        click.option(
+            "--on-error",
+            type=click.Choice(["refuse", "permit"]),
+            default="refuse",
+            help="The answer of a policy that raises or overruns.",
+        ),
+        click.option("--port", type=click.IntRange(0, 65535), default=_PORT, help="0: any."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.group(invoke_without_command=True, context_settings={"show_default": True})
+@click.option("--host", default="127.0.0.1", help="There is no authentication.")
+@_shared_options
+@click.option(
+    "--max-body",
+    default="64Mi",
+    metavar="SIZE",
+    callback=_positive(oarlock.Size),
+    help="A larger request gets 413.",
+)
+@click.option("--gpu-resource", default=GPU_RESOURCE, help="What policies see as `gpu`.")
+@click.option("--user-key", default=USER_KEY, help="The label or annotation that names a user.")
+@click.pass_context
+def extender(
+    context: click.Context,
+    host: str,
+    port: int,
+    on_error: str,
+    timeout: float,
+    max_body: int,
+    gpu_resource: str,
+    user_key: str,
+) -> None:
+    """Answer a Volcano scheduler from the configured policies.
+
+    Serves POST /VERB and GET /healthz until it is stopped.
+    """
+    if context.invoked_subcommand:
+        shared = {"port": port, "on_error": on_error, "timeout": timeout}
+        context.default_map = {context.invoked_subcommand: shared}
+        return
+    from oarlock_extender._server import Application, http_server, listen
+    from oarlock_extender._views import Views
+
+    policies = _policies(context.obj, host, port)
+    application = Application(
+        policies,
+        Views(gpu_resource, user_key),
+        timeout=timeout,
+        permit_on_error=on_error == "permit",
+        max_body=max_body,
+    )
+    with listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        if not is_loopback(address):
+            click.echo("warning: anyone who can reach this port can call the policies", err=True)
+        names = ", ".join(policy.name for policy in policies) or "none"
+        address = f"[{address}]" if ":" in address else address
+        click.echo(f"serving http://{address}:{port} (policies: {names})", err=True)
+        http_server(application).run([listener])
+
+
+@extender.command()
+@click.option("--url", help="The server, as Volcano reaches it.  [default: loopback, at --port]")
+@_shared_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.pass_obj
+def config(
+    client: "oarlock.Client",
+    url: str | None,
+    port: int,
+    on_error: str,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Print the Volcano scheduler configuration for these policies."""
+    import yaml
+
+    from oarlock_extender._volcano_config import VolcanoConfig
+
+    try:
+        url = check_url(f"http://127.0.0.1:{port}" if url is None else url)
+    except oarlock.InputError as error:
+        raise oarlock.InputError(error.message, field="--url") from None
+    policies = _policies(client, *_endpoint(url))
+    volcano = VolcanoConfig(policies, url, timeout=timeout, permit_on_error=on_error == "permit")
+    for caution in volcano.cautions():
+        click.echo(f"note: {caution}", err=True)
+    if as_json:
+        oarlock.print_json(volcano.settings())
+    else:
+        click.echo(yaml.safe_dump(volcano.settings(), sort_keys=False), nl=False)
+
+
+def _policies(client: "oarlock.Client", host: str, port: int) -> list[oarlock.Policy]:
+    """Without a client of this very server, which one configuration may well have."""
+    policies = []
+    for policy in client.policies():
+        if isinstance(policy, Extender):
+            its_host, its_port = _endpoint(policy.options.urlPrefix)
+            if its_port == port and (its_host == host or is_loopback(its_host)):
+                click.echo("note: policy extender is left out: it calls this server", err=True)
+                continue
+        policies.append(policy)
+    return policies
+
+
+def _endpoint(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
