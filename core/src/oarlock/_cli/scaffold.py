@@ -33,7 +33,7 @@ def plugin() -> None:
 )
 def new(name: str, kind: str) -> None:
     """Write the folder oarlock-NAME: a plugin that works, with an example and tests."""
-    _check_spelling(name)
+    _check_spelling(name, kind)
     folder = Path(f"oarlock-{name}")
     if os.path.lexists(folder):
         raise _exists(folder)
@@ -57,7 +57,7 @@ def new(name: str, kind: str) -> None:
     print(f"cd {folder}", "pip install -e .", run, tox, sep="\n")
 
 
-def _check_spelling(name: str) -> None:
+def _check_spelling(name: str, kind: str) -> None:
     import keyword
 
     if len(name) > _LONGEST_NAME:
@@ -69,6 +69,8 @@ def _check_spelling(name: str) -> None:
         )
     elif keyword.iskeyword(name):
         problem = "is a Python keyword; choose another name"
+    elif (name, kind) == ("memory", "runtime"):
+        problem = "is the runtime of oarlock.testing; choose another name"
     elif re.match("oarlock($|[-_])", name):
         problem = "begins with oarlock, which is added for you; leave it out"
     else:
