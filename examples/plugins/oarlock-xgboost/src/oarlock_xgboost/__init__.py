@@ -1,0 +1,75 @@
+"""The XGBoost framework for Oarlock: workers, and the tracker that introduces them."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from oarlock import (
+    InputError,
+    JobInterface,
+    JobSpec,
+    Options,
+    Peers,
+    Replica,
+    ReplicatedJob,
+    Role,
+    RoleSpec,
+    Text,
+    hookimpl,
+)
+
+OARLOCK_API = 1
+
+# Passed as text, because the job's image has XGBoost but not this plugin.
+_TRACKER = """\
+from os import environ
+from xgboost.tracker import RabitTracker
+host, port = environ["DMLC_TRACKER_URI"], int(environ["DMLC_TRACKER_PORT"])
+tracker = RabitTracker(int(environ["DMLC_NUM_WORKER"]), host, port, sortby="task")
+tracker.start()
+tracker.wait_for()
+"""
+
+
+class XGBoostOptions(Options):
+    """A job file's `[options.xgboost]`."""
+
+    python: Text = "python"
+    """The interpreter that runs the tracker. It must have XGBoost."""
+
+
+class XGBoost(ReplicatedJob):
+    framework = "xgboost"
+    job_options_model = XGBoostOptions
+    roles: ClassVar[Mapping[str, Role]] = {
+        "worker": Role(),
+        "tracker": Role(ports=["tracker"], service=True, max_replicas=1),
+    }
+
+    def configure(self, spec: JobSpec) -> JobSpec:
+        if "worker" not in spec.roles:
+            raise InputError("a tracker alone trains nothing; add a worker role", field="roles")
+        options = XGBoostOptions.model_validate(spec.options.get("xgboost", {}))
+        tracker = spec.roles.get("tracker", RoleSpec(service=True))
+        defaults = {
+            "command": tracker.command or (options.python, "-c", _TRACKER),
+            "image": tracker.image or spec.roles["worker"].image,
+        }
+        roles = {**spec.roles, "tracker": tracker.model_copy(update=defaults)}
+        return spec.model_copy(update={"roles": roles})
+
+    def environment(self, replica: Replica, peers: Peers) -> dict[str, str]:
+        [tracker] = peers["tracker"]
+        env = {
+            "DMLC_TRACKER_URI": tracker.host,
+            "DMLC_TRACKER_PORT": str(tracker.ports["tracker"]),
+            "DMLC_NUM_WORKER": str(len(peers["worker"])),
+        }
+        if replica.role == "worker":
+            # Ranks follow the ids sorted as text, where "10" would come before "2".
+            env["DMLC_TASK_ID"] = f"{replica.index:04}"
+        return env
+
+
+@hookimpl
+def oarlock_jobs() -> list[type[JobInterface]]:
+    return [XGBoost]
