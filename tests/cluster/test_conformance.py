@@ -10,6 +10,10 @@ class TestKubernetes(RuntimeConformance):
     @pytest.fixture
     def connect(self, lab, context):
         lab.grant("oarlock-nodes")
+        # Oarlock itself never replaces or deletes a single ConfigMap.
+        lab.kubectl("create", "role", "more", "--verb=update,delete", "--resource=configmaps")
+        account = f"--serviceaccount={lab.namespace}:oarlock"
+        lab.kubectl("create", "rolebinding", "more", "--role=more", account)
         return lab.connector(context)
 
     @pytest.fixture

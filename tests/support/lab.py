@@ -136,7 +136,8 @@ class Lab:
     def close(self):
         try:
             self.oarlock.close()
-            assert self.leftovers() == []
+            left = self.leftovers()
+            assert not left, left
         finally:
             kubectl("delete", "namespace", self.namespace, "--wait=false")
             for kind, name in self._cluster_wide:

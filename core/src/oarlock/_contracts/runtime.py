@@ -39,14 +39,16 @@ class RuntimeContext:
 
     `name` is its name in the configuration, and `config_dir` the base of relative paths there.
     `home_id` tells this home's objects from another's. `folder` is the runtime's own, for
-    state that must outlast the driver; it may not exist yet. `log_max_size` caps each
-    replica's log. `driver_command` starts the home's driver, unless one runs.
+    state that must outlast the driver; it may not exist yet. `plugin_folder` is the same
+    for all runtimes, and each plugin keeps to names that begin with its own. `log_max_size` caps
+    each replica's log. `driver_command` starts the home's driver, unless one runs.
     `policies` makes a fresh set of the configured policies; close each when done.
     """
 
     name: str
     home_id: str
     folder: Path
+    plugin_folder: Path
     config_dir: Path
     queues: QueueCatalog
     log_max_size: int = 100 << 20

@@ -230,6 +230,7 @@ class Host:
                     name=name,
                     home_id=self.store.get_meta("home_id"),
                     folder=self.home.runtime_folder(name),
+                    plugin_folder=self.home.root / "plugins",
                     config_dir=self.config_path.parent,
                     queues=self.queues,
                     log_max_size=self.config.log_max_size,

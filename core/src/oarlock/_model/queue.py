@@ -79,14 +79,15 @@ class NodeQuota:
 
 @dataclass(frozen=True)
 class QuotaSummary:
-    """Nodes, and the sums over those that can take replicas now."""
+    """The `nodes` that can take replicas now; and, if known, those with a problem."""
 
     nodes: tuple[NodeQuota, ...]
+    unusable: tuple[NodeQuota, ...] = ()
 
     @property
     def total(self) -> Resources:
-        return sum((node.total for node in self.nodes if not node.problem), Resources())
+        return sum((node.total for node in self.nodes), Resources())
 
     @property
     def idle(self) -> Resources:
-        return sum((node.idle for node in self.nodes if not node.problem), Resources())
+        return sum((node.idle for node in self.nodes), Resources())

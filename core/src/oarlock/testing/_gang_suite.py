@@ -25,8 +25,11 @@ class GangConformance(Conformance):
     """Runs the plugin on the in-memory runtime, unless `connect` is overridden."""
 
     @pytest.fixture
-    def make(self, connect: Callable[[], RuntimeClient]) -> Callable[[], GangScheduler]:
-        return lambda: self.plugin(connect(), self.parsed_options())
+    def make(self, connect: Callable[[], RuntimeClient]) -> Iterator[Callable[[], GangScheduler]]:
+        with contextlib.ExitStack() as made:
+            yield lambda: made.enter_context(
+                contextlib.closing(self.plugin(connect(), self.parsed_options()))
+            )
 
     @pytest.fixture
     def scheduler(self, make: Callable[[], GangScheduler]) -> GangScheduler:

@@ -96,6 +96,7 @@ class Conformance:
                 name="tested",
                 home_id=store.get_meta("home_id"),
                 folder=tmp_path / "runtime",
+                plugin_folder=tmp_path / "plugins",
                 config_dir=tmp_path,
                 queues=QueueBook(store, time.time, "tester"),
             )

@@ -89,7 +89,7 @@ class Api:
     ) -> Any:
         """The decoded reply; None for a 404 if `missing_ok`."""
         try:
-            reply = self._send(method, path, query, body, accept, self._timeout, stream=False)
+            reply = self._send(method, path, query, body, accept, silence=None)
             return json.loads(reply.data)
         except ApiError as error:
             if missing_ok and error.status == 404:
@@ -102,7 +102,7 @@ class Api:
         self, path: str, query: Mapping[str, object], silence: float, line: "Line | None" = None
     ) -> Iterator[bytes]:
         """A reply as it arrives. `silence` seconds without a byte break it, and so can `line`."""
-        reply = self._send("GET", path, query, None, "application/json, */*", silence, stream=True)
+        reply = self._send("GET", path, query, None, "application/json, */*", silence=silence)
         if line:
             line.reply = reply
         return self._chunks(reply)
@@ -176,9 +176,8 @@ class Api:
         query: Mapping[str, object] | None,
         body: object,
         accept: str,
-        timeout: float,
         *,
-        stream: bool,
+        silence: float | None,
     ) -> Any:
         # A merge patch is the one type that built-in and custom resources both accept.
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -194,10 +193,12 @@ class Api:
             if pause > 0:
                 time.sleep(pause)
             try:
-                reply = self._connect().send(method, url, data, headers, timeout, stream=stream)
+                reply = self._connect().send(
+                    method, url, data, headers, self._timeout, silence=silence
+                )
                 if reply.status < 300:
                     return reply
-                problem = _message(b"".join(self._chunks(reply)) if stream else reply.data)
+                problem = _message(b"".join(self._chunks(reply)) if silence else reply.data)
             except ConnectionError as error:
                 problem = str(error)
                 continue

@@ -94,8 +94,12 @@ class Launcher:
             raise refusal from None
 
     def delete_pods(self, labels: dict[str, str]) -> None:
+        """Pods that have ended go at once, even those that an earlier deletion gave time."""
+        path, query = self._api.path(names.POD), {"labelSelector": names.selector(labels)}
+        ended = ",".join(f"status.phase!={phase}" for phase in ("Pending", "Running", "Unknown"))
+        self._api.request("DELETE", path, query=query)
         self._api.request(
-            "DELETE", self._api.path(names.POD), query={"labelSelector": names.selector(labels)}
+            "DELETE", path, {"gracePeriodSeconds": 0}, query | {"fieldSelector": ended}
         )
 
     def forget(self, job: Job) -> None:

@@ -1,8 +1,8 @@
 """Nodes' total and idle resources, counted as the scheduler counts them. Pure."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from oarlock import InputError, Manifest, NodeQuota, QuotaSummary, Resources
 
@@ -11,10 +11,19 @@ def read_resources(table: Mapping[str, object] | None, gpu_resource: str) -> Res
     """Without what a job cannot request, such as `pods`."""
     milli: dict[str, int] = {}
     for name, amount in (table or {}).items():
-        with contextlib.suppress(InputError):
+        if _requestable(name):
             [value] = Resources({name: amount}).milli.values()
             milli["gpu" if name == gpu_resource else name] = value
     return Resources.from_milli(milli)
+
+
+@lru_cache(maxsize=256)
+def _requestable(name: str) -> bool:
+    try:
+        Resources({name: 0})
+    except InputError:
+        return False
+    return True
 
 
 def pod_request(spec: Manifest, gpu_resource: str) -> Resources:

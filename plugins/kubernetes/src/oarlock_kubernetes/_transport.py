@@ -55,22 +55,27 @@ class Transport:
         headers: Mapping[str, str],
         timeout: float,
         *,
-        stream: bool,
+        silence: float | None,
     ) -> Any:
+        """With `silence`, the body is streamed, and may pause for that long."""
         with self._lock:  # this may run a credential plugin
             token = self._settings.auth_settings().get("BearerToken")
         try:
-            return self._pool.request(
+            response = self._pool.request(
                 method,
                 self._server + path,
                 body=body,
                 headers={**headers, **({"Authorization": token["value"]} if token else {})},
                 timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
                 retries=False,
-                preload_content=not stream,
+                preload_content=silence is None,
             )
         except urllib3.exceptions.HTTPError as error:
+            self._pool.clear()  # the idle connections have probably died with this one
             raise ConnectionError(_words(error)) from None
+        if silence is not None and response.connection and response.connection.sock:
+            response.connection.sock.settimeout(silence)
+        return response
 
     @staticmethod
     def chunks(response: Any) -> Iterator[bytes]:

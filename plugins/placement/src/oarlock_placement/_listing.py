@@ -1,0 +1,31 @@
+"""Reads saved `kubectl get nodes,pods -A -o json` output."""
+
+import json
+import sys
+from pathlib import Path
+
+from oarlock import InputError, Manifest
+
+_LARGEST = 1 << 30
+_FIX = "save the output of `kubectl get nodes,pods -A -o json`"
+
+
+def read_listing(name: str) -> list[Manifest]:
+    try:
+        if name != "-" and Path(name).stat().st_size > _LARGEST:
+            raise InputError("is larger than 1 GiB", source=name)
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+            document = json.loads(file.read(_LARGEST))  # it detects UTF-16 and a byte-order mark
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", source=name) from None
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not JSON ({error}); {_FIX}", source=name) from None
+    whole = document if isinstance(document, dict) else {"items": document}
+    items = whole.get("items", [whole])
+    if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+        raise InputError(f"is not a list of objects; {_FIX}", source=name)
+    # The API's own NodeList leaves the kind out of its items.
+    kind = str(whole.get("kind", "")).removesuffix("List")
+    return [{"kind": kind, **item} for item in items]
