@@ -10,8 +10,12 @@ if TYPE_CHECKING:
     from oarlock._cli.output import print_json as print_json
     from oarlock._cli.output import print_table as print_table
     from oarlock._client.client import Client as Client
+    from oarlock._client.hosting import Hosting as Hosting
+    from oarlock._client.info import AttemptInfo as AttemptInfo
     from oarlock._client.info import JobInfo as JobInfo
     from oarlock._client.logs import LogChunk as LogChunk
+    from oarlock._client.remote import JobBundle as JobBundle
+    from oarlock._client.remote import RemoteClient as RemoteClient
     from oarlock._contracts.gang import Gang as Gang
     from oarlock._contracts.gang import GangScheduler as GangScheduler
     from oarlock._contracts.guarded_policy import GuardedPolicy as GuardedPolicy
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.policy import TaskView as TaskView
     from oarlock._contracts.queue import QueueInterface as QueueInterface
     from oarlock._contracts.reader import JobReader as JobReader
+    from oarlock._contracts.remote import Remote as Remote
     from oarlock._contracts.replicated import ReplicatedJob as ReplicatedJob
     from oarlock._contracts.replicated import Role as Role
     from oarlock._contracts.runtime import JobType as JobType
@@ -71,8 +76,10 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "_cli.output": "print_json print_table",
     "_client.client": "Client",
-    "_client.info": "JobInfo",
+    "_client.hosting": "Hosting",
+    "_client.info": "AttemptInfo JobInfo",
     "_client.logs": "LogChunk",
+    "_client.remote": "JobBundle RemoteClient",
     "_contracts.gang": "Gang GangScheduler",
     "_contracts.guarded_policy": "GuardedPolicy",
     "_contracts.job": "JobInterface",
@@ -80,6 +87,7 @@ _EXPORTS = {
     "_contracts.policy": "JobView Policy Refusal Session TaskView",
     "_contracts.queue": "QueueInterface",
     "_contracts.reader": "JobReader",
+    "_contracts.remote": "Remote",
     "_contracts.replicated": "ReplicatedJob Role",
     "_contracts.runtime": "JobType Manifest RuntimeClient RuntimeContext",
     "_files.documents": "Source",

@@ -70,7 +70,8 @@ def cli() -> None:
     """Run distributed training jobs, with queues, gangs and restarts.
 
     State lives in $OARLOCK_HOME. Exit status: 0 done, 1 the job or operation failed, 2 bad
-    input, 124 `wait` timed out, 130 interrupted.
+    input, 124 `wait` timed out, 130 interrupted. With $OARLOCK_SERVER and $OARLOCK_TOKEN set,
+    commands act on that server.
     """
 
 
@@ -95,7 +96,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    client = Client(warn=output.warn)
+    try:
+        client = Client(warn=output.warn)
+    except InputError as error:
+        output.say(f"error: {error}")
+        sys.exit(2)
     client._connection.may_fork = True
     status = _run(client)
     client.close()

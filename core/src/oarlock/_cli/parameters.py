@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 
 import click
@@ -15,6 +16,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def _complete_job(_context: click.Context, _parameter: object, start: str) -> list[str]:
     from oarlock._host.store import Store
 
+    if os.environ.get("OARLOCK_SERVER"):
+        os.environ["OARLOCK_RETRY_SECONDS"] = "0"  # a shell must not hang on its Tab key
+        with contextlib.suppress(OarlockError), Client(warn=lambda _: None) as client:
+            words = [word for job in client.list(limit=200) for word in (job.id, job.name)]
+            return [word for word in dict.fromkeys(words) if word.startswith(start)]
+        return []
     path = Home().database
     if not path.exists():
         return []

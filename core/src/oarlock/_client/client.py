@@ -1,6 +1,7 @@
 """The job verbs."""
 
 import builtins
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -11,9 +12,10 @@ from typing import Any, Literal, Self
 
 from oarlock._client import forecasts, wishes
 from oarlock._client.connection import Connection
-from oarlock._client.info import JobInfo, job_info
+from oarlock._client.following import Follower
+from oarlock._client.info import AttemptInfo, JobInfo, attempt_infos, job_info
 from oarlock._client.job_files import JobLike, check_jobs, read_jobs
-from oarlock._client.logs import AttemptLogs, LogChunk, Poller, check_replica, follow
+from oarlock._client.logs import AttemptLogs, LogChunk, Poller, check_replica
 from oarlock._client.queues import Queues
 from oarlock._contracts.plugin import Check
 from oarlock._contracts.policy import Policy
@@ -43,7 +45,17 @@ class Client:
 
     `home` and `config` default as for the command line. `job` is an id, or a name for the
     newest job with it. Bad input raises `InputError`, and any other failure `OarlockError`.
+    With `$OARLOCK_SERVER` set and no `home` given, it acts on that server instead.
     """
+
+    def __new__(
+        cls, home: str | Path | None = None, config: str | Path | None = None, **_: Any
+    ) -> "Client":
+        if cls is Client and home is None and os.environ.get("OARLOCK_SERVER"):
+            from oarlock._client.remote import new_remote_client
+
+            return new_remote_client(config)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -103,16 +115,25 @@ class Client:
         statuses: Collection[JobStatus | str] = (),
         queue: str | None = None,
         labels: Mapping[str, str] | None = None,
+        user: str | None = None,
+        name: str | None = None,
+        search: str | None = None,
         limit: int | None = 100,
         before: str | None = None,
     ) -> builtins.list[JobInfo]:
-        """Newest first. For the next page, pass the last job's id as `before`."""
+        """Newest first. For the next page, pass the last job's id as `before`.
+
+        `search` is any part of the id or the name.
+        """
         host = self._connection.tended_host()
         with host.store.transaction(write=False):
             jobs = host.store.page(
                 statuses=[JobStatus(status) for status in statuses],
                 queue=queue,
                 labels=labels,
+                user=user,
+                name=name,
+                search=search,
                 before=host.store.find(before).seq if before else None,
                 limit=limit,
             )
@@ -124,13 +145,28 @@ class Client:
         with host.store.transaction(write=False):
             return job_info(host, host.store.find(job))
 
+    def attempts(self, job: str) -> builtins.list[AttemptInfo]:
+        """Oldest first."""
+        host = self._connection.tended_host()
+        with host.store.transaction(write=False):
+            return attempt_infos(host, host.store.find(job))
+
     def events(
-        self, job: str | None = None, *, after: int = 0, limit: int | None = None
+        self,
+        job: str | None = None,
+        *,
+        after: int = 0,
+        limit: int | None = None,
+        newest: bool = False,
     ) -> builtins.list[Event]:
-        """Oldest first, from after the event with id `after`. Without `job`, the whole home's."""
+        """Oldest first, from after the event with id `after`. Without `job`, the whole home's.
+
+        `limit` keeps the oldest ones, or the `newest`.
+        """
         store = self._connection.tended_host().store
         job_id = None if job is None else store.find(job).id
-        return store.events(job=job_id, after=after, limit=-1 if limit is None else limit)
+        most = -1 if limit is None else limit
+        return store.events(job=job_id, after=after, limit=most, newest=newest)
 
     def logs(
         self,
@@ -168,11 +204,8 @@ class Client:
         It begins with the latest attempt, or with the first if `from_start`. While the job is
         queued, `waiting` events say what for.
         """
-        record = self._connection.host.store.find(job)
-        first = 1 if from_start else self._attempt_logs(record.id, replica, attempt).number
-        return follow(
-            self._connection, record, replica=replica, first=first, last=attempt, tail=tail
-        )
+        options = {"replica": replica, "attempt": attempt, "tail": tail, "from_start": from_start}
+        return iter(self._follower(job, **options))
 
     def wait(self, job: str, timeout: float | None = None) -> JobInfo:
         """The job, once it has ended. Raises `TimeoutError` after `timeout` seconds."""
@@ -197,13 +230,7 @@ class Client:
         """
         host, warn = self._connection.current_host(), cache(self._connection.warn)
         specs = [s for job in jobs for s in read_jobs(host, job, overrides, warn, lambda s, *_: s)]
-        runtimes = sorted({forecasts.runtime_of(host, spec) for spec in specs})
-        if len(runtimes) > 1 and listing is None:
-            message = f"the jobs are for runtimes {' and '.join(runtimes)}; choose one"
-            raise InputError(message, field="runtime")
-        attempts = [forecasts.first_attempt(host, spec, n) for n, spec in enumerate(specs)]
-        scheduler = forecasts.forecaster(host, runtimes[0] if len(runtimes) == 1 else None)
-        return [*scheduler.forecast(attempts, listing, strategy)]
+        return forecasts.forecast(host, specs, listing, strategy)
 
     def history(
         self,
@@ -253,19 +280,23 @@ class Client:
         record = self._wish(job, "kill" if force else "stop", lambda r: wishes.stop(r, force=force))
         return self._await(record, _ended) if wait else job_info(self._connection.host, record)
 
-    def abandon(self, job: str) -> JobInfo:
+    def abandon(self, job: str, *, wait: bool = True) -> JobInfo:
         """End a job whose runtime is out of reach for good, without seeing its replicas go."""
-        return self._await(self._wish(job, "abandon", wishes.abandon), _ended)
+        record = self._wish(job, "abandon", wishes.abandon)
+        return self._await(record, _ended) if wait else job_info(self._connection.host, record)
 
     def outputs(self, job: str) -> builtins.list[Path]:
         """The job's folders in the home that hold something it wrote."""
         host = self._connection.host
         return removal.outputs(host, host.store.find(job))
 
-    def delete(self, job: str, *, remove_output: bool = False) -> builtins.list[Path]:
+    def delete(
+        self, job: str, *, remove_output: bool = False, wait: bool = True
+    ) -> builtins.list[Path]:
         """Stop the job and forget it, logs included.
 
-        Its `outputs` stay, and are returned, unless `remove_output`.
+        Its `outputs` stay, and are returned, unless `remove_output`. Without `wait`, a live
+        job is removed later, once it has stopped, and nothing is returned.
         """
 
         def change(record: JobRecord) -> JobRecord:
@@ -273,6 +304,8 @@ class Client:
             return replace(record, deleting="all" if remove_output else "keep-output")
 
         record = self._wish(job, "delete", change)
+        if not (wait or _ended(record)):
+            return []
         with suppress(NotFoundError):  # the driver may remove it first
             self._await(record, _ended)
         host = self._connection.host
@@ -329,13 +362,22 @@ class Client:
             one for job in jobs for one in check_jobs(host, job, overrides, warn, offline=offline)
         ]
 
-    def _store(self, submissions: builtins.list[Submission]) -> builtins.list[JobInfo]:
+    def _store(
+        self, submissions: builtins.list[Submission], request: tuple[str, str] | None = None
+    ) -> builtins.list[JobInfo]:
+        """A `request` is an idempotency key, and the digest of what was asked under it."""
         host, commit_of = self._connection.host, cache(git_commit)
         try:
             for submission in submissions:
-                submission.stage(commit_of(submission.job.spec.working_dir))
+                submission.stage(commit_of)
             with host.store.transaction():
+                if request and (earlier := self._stored_earlier(*request)):
+                    for submission in submissions:
+                        submission.unstage()
+                    return earlier
                 jobs = [submission.insert() for submission in submissions]
+                if request:
+                    host.store.add_request(*request, [job.id for job in jobs], host.clock())
                 host.store.set_meta("launch", launch_request(host))
                 shortfalls = Shortfalls(host)
                 infos = [job_info(host, job, shortfalls) for job in jobs]
@@ -348,6 +390,27 @@ class Client:
             after_submit=all(j.binding.runtime_type == "local" for j in jobs)
         )
         return infos
+
+    def _stored_earlier(self, key: str, digest: str) -> builtins.list[JobInfo]:
+        host = self._connection.host
+        asked, job_ids = host.store.request(key) or (digest, [])
+        if asked != digest:
+            raise InputError("was used for another request; send a new one", field="key")
+        jobs = [host.store.get(job_id) for job_id in job_ids]
+        if None in jobs:
+            raise NotFoundError(f"{job_ids[jobs.index(None)]} was submitted, and has been deleted")
+        return [job_info(host, job) for job in jobs if job]
+
+    def _follower(self, job: str, **options: Any) -> Follower:
+        record = self._connection.host.store.find(job)
+        replica, attempt, tail = map(options.get, ("replica", "attempt", "tail"))
+        check_replica(record, replica)
+        first = 1
+        if not options.get("from_start"):
+            first = self._attempt_logs(record.id, replica, attempt).number
+        return Follower(
+            self._connection, record, replica=replica, first=first, last=attempt, tail=tail
+        )
 
     def _kept(self, *job_ids: str) -> AbstractContextManager[None]:
         return removal.kept(self._connection.host, job_ids)

@@ -30,6 +30,7 @@ class Connection:
         self.home = home
         self.config = config or os.environ.get("OARLOCK_CONFIG")
         self.warn = warn
+        self.user: str | None = None
         self.may_fork = False
         self.registry: Registry | None = None
         self.clock: Callable[[], float] = time.time
@@ -71,7 +72,7 @@ class Connection:
                 self.home,
                 self._store,
                 self.config,
-                actor=_user(),
+                actor=_user() if self.user is None else self.user,
                 registry=self.registry,
                 clock=self.clock,
             )

@@ -1,10 +1,26 @@
 """Finds the gang scheduler that can say where jobs would go, and describes jobs to it."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from oarlock._contracts.gang import GangScheduler
+from oarlock._contracts.runtime import Manifest
 from oarlock._host.host import Host
 from oarlock._model.errors import InputError
 from oarlock._model.job import Job
 from oarlock._model.spec import JobSpec
+
+
+def forecast(
+    host: Host, specs: Sequence[JobSpec], listing: Sequence[Manifest] | None, strategy: str | None
+) -> list[Mapping[str, Any]]:
+    runtimes = sorted({runtime_of(host, spec) for spec in specs})
+    if len(runtimes) > 1 and listing is None:
+        message = f"the jobs are for runtimes {' and '.join(runtimes)}; choose one"
+        raise InputError(message, field="runtime")
+    attempts = [first_attempt(host, spec, n) for n, spec in enumerate(specs)]
+    scheduler = forecaster(host, runtimes[0] if len(runtimes) == 1 else None)
+    return [*scheduler.forecast(attempts, listing, strategy)]
 
 
 def forecaster(host: Host, runtime_name: str | None) -> GangScheduler:

@@ -45,6 +45,23 @@ class JobInfo:
     finished_at: float | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class AttemptInfo:
+    """One start of a job's gang. `reason` says why it ended, or what it waits for."""
+
+    number: int
+    reason: str
+    replicas: tuple[ReplicaState, ...]
+
+
+def attempt_infos(host: Host, job: JobRecord) -> list[AttemptInfo]:
+    found = (host.store.attempt(job.id, number) for number in range(1, job.attempt + 1))
+    infos = [AttemptInfo(number=a.number, reason=a.reason, replicas=a.replicas) for a in found if a]
+    if job.open:
+        infos.append(AttemptInfo(number=job.attempt, reason=job.reason, replicas=job.replicas))
+    return infos
+
+
 def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -> JobInfo:
     shortfalls = shortfalls or Shortfalls(host)
     spec, queued = job.spec, job.status == JobStatus.QUEUED

@@ -1,7 +1,8 @@
 """From a file, a mapping or a `JobSpec`, with overrides, to checked submissions."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +14,7 @@ from oarlock._model.options import parse_options
 from oarlock._model.queue import DEFAULT_QUEUE
 from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
+from oarlock._plugins.registry import Registry
 
 JobLike: TypeAlias = JobSpec | Mapping[str, Any] | str | os.PathLike[str]
 """A job, its keys, or the path of a job file."""
@@ -36,36 +38,40 @@ def check_jobs(
 
 
 def read_jobs(
-    host: Host,
+    host: Host | Registry,
     job: JobLike,
     overrides: Mapping[str, Any],
     warn: Callable[[str], None],
     then: Callable[[JobSpec, Callable[[str], None], str], _T],
 ) -> list[_T]:
-    """`then` gets each job, a `warn` and the file's name. Errors and warnings name the file."""
+    """`then` gets each job, a `warn` and the file's name. A remote client has only a registry."""
     source = None
     if isinstance(job, str | os.PathLike):
         source = Source.read(os.fspath(job))
     name = source.name if source else ""
-
-    def warn_here(message: str) -> None:
-        warn(f"{name}: {message}" if name else message)
-
-    try:
+    registry, known = (host.registry, host) if isinstance(host, Host) else (host, None)
+    with about_file(name, warn) as warn_here:
         if source:
-            specs = [_parse(source, keys) for keys in _read(host, source, warn_here)]
+            specs = [_parse(source, keys) for keys in _read(registry, source, warn_here)]
         else:
             keys = job.model_dump(exclude_unset=True) if isinstance(job, JobSpec) else job
             specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
-        specs = [_override(host, spec, overrides, warn_here) for spec in specs]
+        specs = [override(known, spec, overrides, warn_here) for spec in specs]
         return [then(spec, warn_here, name) for spec in specs]
+
+
+@contextlib.contextmanager
+def about_file(name: str, warn: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+    """Errors inside name the file, and so does the `warn` that this yields."""
+    try:
+        yield lambda message: warn(f"{name}: {message}" if name else message)
     except InputError as error:
         error.source = error.source or name
         raise
 
 
-def _read(host: Host, source: Source, warn: Callable[[str], None]) -> Sequence[object]:
-    for name, reader in host.registry.readers.items():
+def _read(registry: Registry, source: Source, warn: Callable[[str], None]) -> Sequence[object]:
+    for name, reader in registry.readers.items():
         try:
             jobs = reader().read(source, warn)
         except OarlockError:
@@ -96,8 +102,8 @@ def _parse(source: Source, document: object) -> JobSpec:
     return spec.model_copy(update={"working_dir": working_dir})
 
 
-def _override(
-    host: Host, spec: JobSpec, overrides: Mapping[str, Any], warn: Callable[[str], None]
+def override(
+    host: Host | None, spec: JobSpec, overrides: Mapping[str, Any], warn: Callable[[str], None]
 ) -> JobSpec:
     if not overrides:
         return spec
@@ -116,7 +122,7 @@ def _override(
             role |= {key: overrides[key] for key in ("replicas", "processes") if key in overrides}
     if "queue" in overrides and "runtime" not in overrides and keys["queue"] != DEFAULT_QUEUE:
         keys["runtime"] = None
-    elif "runtime" in overrides and "queue" not in overrides:
+    elif host and "runtime" in overrides and "queue" not in overrides:
         homes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
         if homes and keys["runtime"] not in homes and keys["runtime"] in host.config.runtimes:
             warn(

@@ -7,13 +7,8 @@ from dataclasses import dataclass, replace
 from oarlock._client.connection import Connection
 from oarlock._host.host import Host
 from oarlock._host.record import JobRecord
-from oarlock._host.removal import kept
-from oarlock._host.shortfall import Shortfalls
-from oarlock._model.errors import InputError, NotFoundError, UnavailableError, quote, suggest
-from oarlock._model.job import Event, JobStatus
+from oarlock._model.errors import InputError, NotFoundError, quote, suggest
 from oarlock._model.log import LogPage, LogRequest
-
-_EXPLAIN_SECONDS = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +33,7 @@ class AttemptLogs:
         self._job = host.attempt(replace(job, attempt=number, sizes=sizes))
         self._handler = host.handler(job)
         names = [f"{role}-{index}" for role, index in self._job.members()]
-        self._cursors = {name: 0 for name in names if replica in (None, name)}
+        self.cursors = {name: 0 for name in names if replica in (None, name)}
         self._ends: dict[str, int] = {}
 
     def page(self, request: LogRequest) -> LogPage:
@@ -46,34 +41,34 @@ class AttemptLogs:
 
     def select(self, *, head: int | None, tail: int | None, page: int) -> None:
         """Narrow each log to one page of lines."""
-        for name in self._cursors:
+        for name in self.cursors:
             if tail is not None:
                 end = self._back(name, None, tail * (page - 1))
-                self._cursors[name] = self._back(name, end, tail)
+                self.cursors[name] = self._back(name, end, tail)
                 if page > 1:
                     self._ends[name] = end
             elif head is not None:
-                self._cursors[name] = self._forward(name, 0, head * (page - 1))
-                self._ends[name] = self._forward(name, self._cursors[name], head)
+                self.cursors[name] = self._forward(name, 0, head * (page - 1))
+                self._ends[name] = self._forward(name, self.cursors[name], head)
 
     def read_all(self) -> Iterator[LogChunk]:
         """Each replica's log in turn, up to where it ends now."""
-        for name in self._cursors:
+        for name in self.cursors:
             self._ends.setdefault(name, self._back(name, None, 0))
             while chunk := self._next(name):
                 yield chunk
 
     def read_round(self) -> list[LogChunk]:
         """At most a page from each replica, so that a noisy one cannot hide the others."""
-        return [chunk for name in self._cursors if (chunk := self._next(name))]
+        return [chunk for name in self.cursors if (chunk := self._next(name))]
 
     def _next(self, name: str) -> LogChunk | None:
-        cursor = self._cursors[name]
+        cursor = self.cursors[name]
         page = self.page(LogRequest(replica=name, cursor=cursor))
         data = page.data[: max(0, self._ends.get(name, page.end) - page.start)]
         if not data:
             return None
-        self._cursors[name] = page.start + len(data)
+        self.cursors[name] = page.start + len(data)
         return LogChunk(replica=name, attempt=self.number, data=data, dropped=page.start - cursor)
 
     def _forward(self, name: str, cursor: int, lines: int) -> int:
@@ -132,61 +127,3 @@ class Poller:
         pause = max(min(0.005 + (now - self._quiet_since) / 20, 0.05), 3 * (now - self._woke_at))
         self._connection.pause(min(pause, 1.0))
         self._woke_at = time.monotonic()
-
-
-def follow(
-    connection: Connection,
-    job: JobRecord,
-    *,
-    replica: str | None,
-    first: int,
-    last: int | None,
-    tail: int | None,
-) -> Iterator[LogChunk | Event]:
-    """Output of attempts `first` to `last`, and events, until those attempts or the job end."""
-    host, poller = connection.host, Poller(connection, job)
-    logs: AttemptLogs | None = None
-    number, seen_event, changed = first, 0, True
-    explain_at, explained = time.monotonic() + _EXPLAIN_SECONDS, ""
-    with kept(host, [job.id]):
-        while True:
-            # The state is read before the logs, so nothing written before the end is missed.
-            with host.store.transaction(write=False):
-                changed |= poller.refresh()
-                job = poller.job
-                events = host.store.events(job=job.id, after=seen_event) if changed else []
-            if logs is None and job.attempt >= number:
-                logs = AttemptLogs(host, job, number, replica)
-                logs.select(head=None, tail=tail if number == first else None, page=1)
-            over = job.attempt > number or not job.open
-            try:
-                chunks = logs.read_round() if logs else []
-            except UnavailableError:
-                if over:
-                    raise
-                chunks = []  # the job's own events say why
-            yield from chunks
-            if chunks:
-                poller.note_activity()
-                if over or max(len(chunk.data) for chunk in chunks) > 1 << 14:
-                    continue
-            for event in events:
-                if event.attempt <= number:
-                    seen_event = event.id
-                    if event.attempt >= first - 1:
-                        yield event
-            changed = False
-            if over and (number == last if logs else False):
-                return
-            if job.attempt > number:
-                number, logs, changed = number + 1, None, True
-                continue
-            if job.status.final:
-                return
-            if job.status == JobStatus.QUEUED and time.monotonic() >= explain_at:
-                explain_at = time.monotonic() + _EXPLAIN_SECONDS
-                reason = Shortfalls(host).explain(job)
-                if reason != explained:
-                    explained = reason
-                    yield Event(time=host.clock(), type="waiting", message=reason, job=job.id)
-            poller.sleep()

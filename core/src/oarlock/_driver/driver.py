@@ -5,12 +5,13 @@ cluster or a hung plugin therefore stalls only its own jobs.
 """
 
 import contextlib
+import copy
 import importlib
 import os
 import select
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from oarlock._builtin.local.keeper import open_fifo
@@ -31,12 +32,27 @@ _TICK_SECONDS = 1.0
 _JOB_WORKERS = 4
 _HUNG_SECONDS = 60.0
 _LINGER_SECONDS = 10.0
+_REQUEST_SECONDS = 7 * 86400.0
+# A remote client cannot hold a job that it follows, so it gets this long to read the verdict.
+_REMOTE_GRACE_SECONDS = 60.0
 
 
 class Driver:
-    def __init__(self, home: Home, store: Store, registry: "Registry | None" = None) -> None:
+    """A `resident` one is a server's: it shares its process, and stays when no job is live."""
+
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        registry: "Registry | None" = None,
+        *,
+        resident: bool = False,
+        timed: Callable[[str, float], None] | None = None,
+    ) -> None:
         self._home = home
         self._store = store
+        self._resident = resident
+        self._timed = timed
         self._lock = threading.Lock()
         self._lanes: dict[tuple[str, str], WorkQueue] = {}
         self._lane_of: dict[str, WorkQueue] = {}
@@ -44,38 +60,71 @@ class Driver:
         self._controllers = self._open(registry)
         self._cursor = 0
         self._resync_at = 0.0
+        self._ticked_at = time.monotonic()
+        self._draining = False
 
-    def run(self) -> None:
-        """Returns when no job needs a driver, or the home has been removed."""
+    def run(self, stop: threading.Event | None = None) -> bool:
+        """Returns when no job needs a driver, the home has been removed, or `stop` is set.
+
+        True if it was for a server, which wants to take over.
+        """
         fifo = open_fifo(str(self._home.driver_fifo))
         poll = select.poll()
         poll.register(fifo, select.POLLIN)
         started, idle_since = False, None
         try:
-            while self._home.database.exists():
+            while self._home.database.exists() and not (stop and stop.is_set()):
+                if not self._resident and process.served(self._home):
+                    return True
                 pause = _TICK_SECONDS
                 try:
                     self._tick(first=not started)
-                    started = True
-                    if self._store.any_active():
+                    started, self._ticked_at = True, time.monotonic()
+                    if self._resident or self._store.any_active():
                         idle_since = None
                     else:
                         # Observers and queue plugins get a moment to finish.
                         idle_since = idle_since or time.monotonic()
                         busy = any(lane.busy() for lane in [*self._lanes.values()])
                         if not busy or time.monotonic() - idle_since > _LINGER_SECONDS:
-                            return
+                            break
                         pause = 0.01
-                except UnavailableError as error:
-                    log(str(error))
+                except Exception as error:
+                    # Nothing revives a resident driver; `stuck` tells if this goes on.
+                    if not (self._resident or isinstance(error, UnavailableError)):
+                        raise
+                    log(describe(error))
                 if poll.poll(pause * 1000):
                     os.read(fifo, 1 << 16)
         finally:
             os.close(fifo)
+        return False
+
+    def stuck(self, seconds: float) -> str:
+        """What has made no progress for that long, if anything."""
+        if time.monotonic() - self._ticked_at > seconds + _TICK_SECONDS:
+            return "its loop is stuck"
+        for (kind, _), lane in [*self._lanes.items()]:
+            if kind.startswith(("jobs", "admission")) and lane.slower_than(seconds):
+                return f"a pass over {kind.partition('/')[0]} is stuck"
+        return ""
+
+    def drain(self, seconds: float) -> bool:
+        """Begin no more work. False if some that had begun outlasts `seconds`."""
+        with self._lock:
+            self._draining = True
+            lanes = [*self._lanes.values()]
+        for lane in lanes:
+            lane.close()
+        deadline = time.monotonic() + seconds
+        while any(lane.working() for lane in lanes):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
+        return True
 
     def close(self) -> None:
-        for lane in [*self._lanes.values()]:
-            lane.close()
+        self.drain(0)
         self._controllers.close()
 
     def _tick(self, *, first: bool) -> None:
@@ -111,7 +160,8 @@ class Driver:
                 problem = "its framework or runtime plugin has not answered for over a minute"
                 self._controllers.reconciler.report(job_id, problem)
         self._lane("expiry", "", lambda _: self._expire(), 1).add("")
-        process.trim_log()
+        if not self._resident:
+            process.trim_log()
 
     # Work
 
@@ -121,6 +171,8 @@ class Driver:
         with self._lock:
             if (kind, name) not in self._lanes:
                 self._lanes[kind, name] = WorkQueue(handle, workers)
+                if self._draining:
+                    self._lanes[kind, name].close()
             return self._lanes[kind, name]
 
     def _look_at(self, job_id: str) -> None:
@@ -143,20 +195,36 @@ class Driver:
         self._lane("admission", runtime, self._run_admission, 1).add(runtime)
 
     def _reconcile(self, job_id: str) -> float | None:
-        pause = self._controllers.reconciler.reconcile(job_id)
+        with self._timing("job"):
+            pause = self._controllers.reconciler.reconcile(job_id)
         if not self._store.is_active(job_id):
             self._lane_of.pop(job_id, None)
             process.wake(self._home)
         return pause
 
     def _run_admission(self, runtime: str) -> float | None:
-        changed, pause = self._controllers.admitter(runtime).admit()
+        with self._timing("admission"):
+            changed, pause = self._controllers.admitter(runtime).admit()
         for job_id in changed:
             self._look_at(job_id)
         return pause
 
+    @contextlib.contextmanager
+    def _timing(self, kind: str) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            if self._timed:
+                self._timed(kind, time.monotonic() - began)
+
     def _expire(self) -> None:
-        remove_expired(self._controllers.host)
+        host = self._controllers.host
+        if self._resident:
+            self._store.forget_requests(host.clock() - _REQUEST_SECONDS)
+            host = copy.copy(host)
+            host.clock = lambda: time.time() - _REMOTE_GRACE_SECONDS
+        remove_expired(host)
 
     def _deliver(self, name: str) -> None:
         observe = self._controllers.host.registry.observers.get(name)
@@ -211,6 +279,9 @@ class Driver:
             self._store.set_meta("launch", None)
         own = launch_request(self._controllers.host)["plugins"]
         if request and not set(request["plugins"]) <= set(own):
+            if self._resident:
+                log("a submitter has plugins that this server lacks; install them, and restart it")
+                return
             env = {**os.environ, "PYTHONPATH": request["python_path"]}
             with contextlib.suppress(OSError):
                 os.execve(request["python"], self._home.driver_command(request["python"]), env)

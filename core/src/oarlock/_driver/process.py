@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from oarlock._plugins.registry import Registry
 
 _LOG_LIMIT = 1 << 20
+_HANDOVER_SECONDS = 2.0
 
 
 def wake(home: Home) -> bool:
@@ -96,7 +97,7 @@ def trim_log() -> None:
 
 def _drive(home: Home, registry: "Registry | None") -> None:
     lock = os.open(home.driver_lock, os.O_RDWR | os.O_CREAT, 0o600)
-    if not _try_lock(lock):
+    if served(home) or not try_lock(lock):
         return
     from oarlock._driver.driver import Driver
     from oarlock._host.store import Store
@@ -104,20 +105,41 @@ def _drive(home: Home, registry: "Registry | None") -> None:
     store = Store(home.database, durable=False)
     driver = Driver(home, store, registry)
     while True:
-        os.ftruncate(lock, 0)
-        os.pwrite(lock, f"{os.getpid()}\n".encode(), 0)  # for people; liveness is the lock
-        driver.run()
+        sign(lock)
+        if driver.run():
+            # The lock goes only with this process, whose workers may still be acting.
+            driver.drain(_HANDOVER_SECONDS)
+            if served(home):
+                break
+            driver.close()  # the server gave up meanwhile
+            driver = Driver(home, store)
+            continue
         # A submission that found the lock held is in the store by now.
         fcntl.flock(lock, fcntl.LOCK_UN)
-        if not (home.database.exists() and store.any_active() and _try_lock(lock)):
+        if not (home.database.exists() and store.any_active() and try_lock(lock)):
             break
     driver.close()
     store.close()
 
 
-def _try_lock(lock: int) -> bool:
+def served(home: Home) -> bool:
+    """Whether a server drives the home, or is waiting to."""
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with home.server_lock.open("rb") as file:
+            return not try_lock(file.fileno(), fcntl.LOCK_SH)
+    except OSError:
+        return False
+
+
+def sign(lock: int) -> None:
+    """For people; liveness is the lock."""
+    os.ftruncate(lock, 0)
+    os.pwrite(lock, f"{os.getpid()}\n".encode(), 0)
+
+
+def try_lock(lock: int, mode: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(lock, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

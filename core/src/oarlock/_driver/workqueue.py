@@ -51,6 +51,10 @@ class WorkQueue:
         with self._condition:
             return [key for key, at in self._running.items() if time.monotonic() - at > seconds]
 
+    def working(self) -> bool:
+        with self._condition:
+            return bool(self._running)
+
     def close(self) -> None:
         with self._condition:
             self._closed = True

@@ -20,9 +20,14 @@ _Rules: TypeAlias = Sequence[tuple[Path, GitIgnoreSpec]]
 
 def pack(root: Path, archive: Path, limit: int, exclude: Path) -> None:
     """Write `root`, less what is ignored and `exclude`, unless it compresses to over `limit`."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder", field="working_dir")
     root = root.resolve()
     try:
         paths = list(_walk(root, _inherited_rules(root), exclude.resolve()))
+        # A remote client packs in a folder of its own, which may lie inside the root.
+        own = archive.parent.resolve()
+        paths = [path for path in paths if path != own or any(own.iterdir())]
         with (
             archive.open("wb") as raw,
             gzip.GzipFile(filename="", mode="wb", fileobj=_Capped(raw, limit), mtime=0) as zipped,
@@ -43,12 +48,18 @@ def pack(root: Path, archive: Path, limit: int, exclude: Path) -> None:
         raise InputError(message, field="snapshot") from None
 
 
+def pack_nothing(archive: Path) -> None:
+    archive.write_bytes(gzip.compress(bytes(tarfile.RECORDSIZE), mtime=0))
+
+
 def unpack(archive: Path, folder: Path) -> None:
-    """Make `folder` from an archive that `pack` wrote: whole, or not at all."""
+    """Make `folder` from an archive that `pack` wrote or a server checked: whole, or not at all."""
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
-    with tarfile.open(archive) as tar:
+    with tarfile.open(archive, "r:gz") as tar:
+        for member in tar.getmembers():  # an uploaded archive may name any owner
+            member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
         # Links to data outside the folder are wanted, so the stricter "data" filter won't do.
         tar.extraction_filter = getattr(tarfile, "tar_filter", None)
         tar.extractall(partial)

@@ -22,6 +22,7 @@ class Home:
         self.default_config = self.root / "config.toml"
         self.driver_lock = self.root / "driver.lock"
         self.driver_fifo = self.root / "driver.wake"
+        self.server_lock = self.root / "server.lock"
         self.driver_log = self.root / "driver.log"
 
     def create(self) -> None:

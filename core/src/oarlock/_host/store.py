@@ -42,6 +42,27 @@ class Store(Database):
         if self.get_meta(key) != value:
             self.query("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
 
+    # Requests that must take effect only once
+
+    def request(self, key: str) -> tuple[str, list[str]] | None:
+        """The digest of the request that had this key, and the jobs that it made."""
+        found = self.get_meta(f"request:{key}")
+        return (found["digest"], found["jobs"]) if found else None
+
+    def add_request(self, key: str, digest: str, jobs: list[str], time: float) -> None:
+        self.set_meta(f"request:{key}", {"digest": digest, "jobs": jobs, "time": time})
+        # Sorted by age, so that forgetting reads only what it removes.
+        self.set_meta(f"requested:{time:015.3f}:{key}", f"request:{key}")
+
+    def forget_requests(self, before: float) -> None:
+        old = "FROM meta WHERE key > 'requested:' AND key < ?"
+        limit = f"requested:{before:015.3f}"
+        if self.query(f"SELECT 1 {old} LIMIT 1", limit):
+            with self.transaction():
+                keys = f"SELECT json_extract(value, '$') {old}"
+                self.query(f"DELETE FROM meta WHERE key IN ({keys})", limit)
+                self.query(f"DELETE {old}", limit)
+
     # Jobs
 
     def insert(self, job: JobRecord, environment: Mapping[str, str]) -> JobRecord:
@@ -98,15 +119,24 @@ class Store(Database):
         statuses: Collection[JobStatus] = (),
         queue: str | None = None,
         labels: Mapping[str, str] | None = None,
+        user: str | None = None,
+        name: str | None = None,
+        search: str | None = None,
         before: int | None = None,
         limit: int | None = None,
     ) -> list[JobRecord]:
         """Newest first."""
         where = ["seq < ?"]
         values: list[object] = [before or 1 << 62]
-        if queue is not None:
-            where.append("queue = ?")
-            values.append(as_text(queue))
+        for test, value in (
+            ("queue = ?", queue),
+            ("name = ?", name),
+            ("instr(lower(id || ' ' || name), lower(?))", search),
+            ("json_extract(record, '$.user') = ?", user),
+        ):
+            if value is not None:
+                where.append(test)
+                values.append(as_text(value))
         for label in (labels or {}).items():
             where.append(
                 "EXISTS (SELECT 1 FROM json_each(record, '$.spec.labels')"
@@ -124,6 +154,14 @@ class Store(Database):
             else:
                 rows = self.query(f"{matches} {newest}", *values, most)
         return [_jobs().validate_json(record) for _, record in sorted(rows, reverse=True)[:limit]]
+
+    def census(self) -> list[tuple[str, str, JobStatus, int, float | None]]:
+        rows = self.query(
+            """SELECT runtime, queue, status, count(*),
+            min(CASE status WHEN 'queued' THEN json_extract(record, '$.waiting_since') END)
+            FROM jobs GROUP BY 1, 2, 3"""
+        )
+        return [(row[0], row[1], JobStatus(row[2]), row[3], row[4]) for row in rows]
 
     def active_ids(self, *, queued: bool = True) -> list[str]:
         where = "active" if queued else "active AND status != 'queued'"
@@ -203,10 +241,13 @@ class Store(Database):
             )
         )
 
-    def events(self, *, job: str | None = None, after: int = 0, limit: int = -1) -> list[Event]:
+    def events(
+        self, *, job: str | None = None, after: int = 0, limit: int = -1, newest: bool = False
+    ) -> list[Event]:
+        """Oldest first. `limit` keeps the oldest, or the `newest`."""
         where, values = ("job = ? AND ", [job]) if job else ("", [])
-        sql = f"SELECT * FROM events WHERE {where}id > ? ORDER BY id LIMIT ?"
-        rows = self.query(sql, *values, after, limit)
+        sql = f"SELECT * FROM events WHERE {where}id > ? ORDER BY id {'DESC' * newest} LIMIT ?"
+        rows = self.query(sql, *values, after, limit)[:: -1 if newest else 1]
         return [Event(**dict(zip(_EVENT_COLUMNS, row, strict=True))) for row in rows]
 
     def first_active_event_id(self) -> int:

@@ -6,8 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,20 @@ from oarlock._host.shortfall import never_fits
 from oarlock._model.errors import InputError, OarlockError, describe
 from oarlock._model.job import JobStatus
 from oarlock._model.options import Options, as_text, parse_options
+from oarlock._model.quantity import format_size
 from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo
 from oarlock._model.spec import JobSpec
 
 _ID_LETTERS = "bcdfghjklmnpqrstvwxz23456789"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """For a job from another machine: what stands in for its folder and its shell."""
+
+    snapshot: Path | None
+    git_commit: str | None
+    capture: Callable[[RuntimeClient], Mapping[str, str]]
 
 
 class Submission:
@@ -34,8 +44,16 @@ class Submission:
     """
 
     def __init__(
-        self, host: Host, spec: JobSpec, warn: Callable[[str], None], source: str, *, offline: bool
+        self,
+        host: Host,
+        spec: JobSpec,
+        warn: Callable[[str], None],
+        source: str,
+        *,
+        offline: bool,
+        origin: Origin | None = None,
     ) -> None:
+        self._origin = origin
         self._source = source
         self._host = host
         self._warn = warn
@@ -45,15 +63,10 @@ class Submission:
         self._check_options(spec)
         for name in host.config.policies.keys() - host.registry.policies.keys():
             warn(f"policy {name} is not applied: its plugin did not load; see `oarlock plugins`")
-        spec = spec.model_copy(
-            update={
-                "runtime": queue.runtime,
-                "queue": queue.name,
-                "working_dir": as_text(os.path.abspath(spec.working_dir or ".")),
-                "snapshot": runtime.ships_code if spec.snapshot is None else spec.snapshot,
-            }
-        )
-        self.shell_env = runtime.capture_environment()
+        self.snapshot_limit = runtime.snapshot_limit()
+        code = self._uploaded_code(spec, origin) if origin else self._own_code(spec)
+        spec = spec.model_copy(update={"runtime": queue.runtime, "queue": queue.name, **code})
+        self.shell_env = origin.capture(runtime) if origin else runtime.capture_environment()
         now = host.clock()
         self.job = JobRecord(
             id=_new_id(spec.name),
@@ -69,6 +82,26 @@ class Submission:
             check_queue(self.job, queue, runtime)
         except InputError as error:
             self._refuse_unless_offline(error)
+
+    def _own_code(self, spec: JobSpec) -> dict[str, Any]:
+        return {
+            "working_dir": as_text(os.path.abspath(spec.working_dir or ".")),
+            "snapshot": self._runtime.ships_code if spec.snapshot is None else spec.snapshot,
+        }
+
+    def _uploaded_code(self, spec: JobSpec, origin: Origin) -> dict[str, Any]:
+        """Without an upload, a job that would run in place gets an empty snapshot instead."""
+        if origin.snapshot is None and spec.snapshot and not self._offline:
+            raise InputError("is true, and none was uploaded; upload one first", field="snapshot")
+        if origin.snapshot and not origin.snapshot.exists():
+            raise InputError("has not been uploaded, or has expired", field="snapshot")
+        if origin.snapshot and origin.snapshot.stat().st_size > self.snapshot_limit:
+            limit = format_size(self.snapshot_limit)
+            raise InputError(f"is larger than this runtime's limit of {limit}", field="snapshot")
+        empty = self._host.home.root / "empty"  # for plugins that look into the folder
+        empty.mkdir(exist_ok=True)
+        wanted = bool(origin.snapshot or spec.snapshot) or not self._runtime.ships_code
+        return {"working_dir": str(empty), "snapshot": wanted}
 
     def _refuse_unless_offline(self, error: InputError) -> None:
         if not self._offline:
@@ -159,22 +192,37 @@ class Submission:
         except (Exception, SystemExit) as error:
             raise OarlockError(f"the {handler.name} plugin failed: {describe(error)}") from error
 
-    def stage(self, commit: str | None) -> None:
+    def stage(self, commit_of: Callable[[str], str | None]) -> None:
         """Write the job's files."""
-        host, job = self._host, self.job
-        self.job = replace(job, git_commit=commit)
+        host, job, folder = self._host, self.job, self.job.spec.working_dir or "."
         host.home.job_folder(job.id).mkdir(parents=True)
+        if self._origin:
+            self._stage_upload(self._origin)
+            return
+        self.job = replace(job, git_commit=commit_of(folder))
         if job.spec.snapshot:
             from oarlock._files.snapshot import pack
 
-            root, limit = Path(job.spec.working_dir or "."), self._runtime.snapshot_limit()
             try:
-                if not root.is_dir():
-                    raise InputError(f"{root} is not a folder", field="working_dir")
-                pack(root, host.home.snapshot(job.id), limit, exclude=host.home.root)
+                pack(Path(folder), host.home.snapshot(job.id), self.snapshot_limit, host.home.root)
             except InputError as error:
                 error.source = self._source
                 raise
+
+    def _stage_upload(self, origin: Origin) -> None:
+        from oarlock._files.snapshot import pack_nothing
+
+        job, archive = self.job, self._host.home.snapshot(self.job.id)
+        folder = None if self._runtime.ships_code else str(archive.with_name("code"))
+        spec = job.spec.model_copy(update={"working_dir": folder})
+        self.job = replace(job, spec=spec, git_commit=origin.git_commit)
+        if origin.snapshot:
+            try:
+                os.link(origin.snapshot, archive)
+            except OSError:
+                shutil.copyfile(origin.snapshot, archive)
+        elif spec.snapshot:
+            pack_nothing(archive)
 
     def unstage(self) -> None:
         """Remove those files, unless the job was stored after all."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.policy import Policy
     from oarlock._contracts.queue import QueueInterface
     from oarlock._contracts.reader import JobReader
+    from oarlock._contracts.remote import Remote
     from oarlock._contracts.runtime import RuntimeClient
     from oarlock._model.job import Event
 
@@ -63,6 +64,12 @@ def oarlock_policies() -> Sequence[type[Policy]]:
 @hookspec
 def oarlock_readers() -> Sequence[type[JobReader]]:
     """Readers of other job-file formats."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_remotes() -> Sequence[type[Remote]]:
+    """Server protocols. The first that is loaded is spoken to `$OARLOCK_SERVER`."""
     raise NotImplementedError
 
 

@@ -16,6 +16,7 @@ from oarlock._contracts.job import JobInterface
 from oarlock._contracts.policy import Policy
 from oarlock._contracts.queue import QueueInterface
 from oarlock._contracts.reader import JobReader
+from oarlock._contracts.remote import Remote
 from oarlock._contracts.runtime import RuntimeClient
 from oarlock._model.errors import OarlockError, describe, quote, suggest
 from oarlock._plugins import hookspecs
@@ -32,6 +33,7 @@ _REGISTERING: dict[str, tuple[str, type | None, str]] = {
     "oarlock_runtimes": ("runtime", RuntimeClient, "runtimes"),
     "oarlock_policies": ("policy", Policy, "policies"),
     "oarlock_readers": ("reader", JobReader, "readers"),
+    "oarlock_remotes": ("remote", Remote, "remotes"),
     "oarlock_commands": ("command", None, "commands"),
 }
 _OBSERVING = "oarlock_job_event"

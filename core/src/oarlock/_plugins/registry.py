@@ -11,6 +11,7 @@ from oarlock._contracts.plugin import ANY_RUNTIME, Plugin
 from oarlock._contracts.policy import Policy
 from oarlock._contracts.queue import QueueInterface
 from oarlock._contracts.reader import JobReader
+from oarlock._contracts.remote import Remote
 from oarlock._contracts.runtime import RuntimeClient
 from oarlock._model.errors import InputError, OarlockError, quote, suggest
 from oarlock._model.job import Event, FrameworkVersion
@@ -92,6 +93,7 @@ class Registry:
         self.runtimes = NamedTable[type[RuntimeClient]]()
         self.policies = NamedTable[type[Policy]]()
         self.readers = NamedTable[type[JobReader]]()
+        self.remotes = NamedTable[type[Remote]]()
         self.commands: NamedTable[click.Command] = NamedTable()
         self.observers: dict[str, Callable[[Event], object]] = {}
         self.plugins: list[PluginInfo] = []
@@ -100,6 +102,7 @@ class Registry:
         """Every class that can have options."""
         for table in (self.jobs, self.queues, self.gang_schedulers, self.runtimes, self.policies):
             yield from table.values()
+        yield from self.remotes.values()
 
     def missing(self, noun: str, name: str, installed: list[str], field: str) -> InputError:
         """The refusal for a plugin that is asked for and absent."""

@@ -1,0 +1,260 @@
+"""The server's end: a home that is kept running, and used on behalf of other people."""
+
+import contextlib
+import hashlib
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, Self
+
+from oarlock._client import forecasts
+from oarlock._client.client import Client
+from oarlock._client.connection import Connection
+from oarlock._client.info import JobInfo, job_info
+from oarlock._client.job_files import about_file, override
+from oarlock._client.logs import LogChunk
+from oarlock._client.queues import Queues
+from oarlock._client.remote import JobBundle
+from oarlock._contracts.plugin import Check
+from oarlock._contracts.runtime import Manifest, RuntimeClient
+from oarlock._driver.resident import Resident
+from oarlock._host.home import Home
+from oarlock._host.host import Host
+from oarlock._host.submission import Origin, Submission
+from oarlock._model.errors import InputError
+from oarlock._model.job import Event, JobStatus
+from oarlock._model.options import parse_options
+from oarlock._model.spec import JobSpec
+
+_FRESH_SECONDS = 0.5
+
+
+class Hosting:
+    """The local home and configuration of `client`, for a server. Safe to share between threads.
+
+    Inside `with`, this process is the home's driver: it takes over from a transient one, and
+    hands any live jobs back to one at the end. A home has one `Hosting` at a time.
+    `timed` is told the seconds that each `"job"` or `"admission"` pass took.
+    It decides nothing about who may do what; that is the server's to check.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        warn: Callable[[str], None] | None = None,
+        timed: Callable[[str, float], None] | None = None,
+    ) -> None:
+        given = client._connection
+        given.home.create()
+        self.home = given.home.root
+        self._lock = threading.Lock()
+        self._shared = _Hosted(given.home, given.config, warn or given.warn, "")
+        self._reader = _Hosted(given.home, given.config, lambda _: None, "")
+        self._clients: dict[str, Client] = {}
+        self._resident = Resident(given.home, timed)
+
+    def __enter__(self) -> Self:
+        self._shared.registry = self._reader.registry = self._shared.current_host().registry
+        self._resident.start(self._shared.registry)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resident.stop()
+        for client in self._clients.values():
+            client._connection.host.close()
+        self._reader.close()
+        self._shared.close()
+
+    # Looking
+
+    def options(self, name: str) -> Any:
+        """`[options.NAME]` of a `Remote`, from the last good configuration."""
+        return self._reader.options(name)
+
+    def health(self, stuck_after: float) -> Check:
+        """Fails if the driver's loop, or one pass, has taken that many seconds. Names no job."""
+        problem = self._resident.problem(stuck_after)
+        return Check("driver", not problem, problem or "running")
+
+    def runtimes(self) -> dict[str, str]:
+        """Each runtime's type, the default one first."""
+        config = self._shared.host.config
+        names = sorted(config.runtimes, key=lambda name: name != config.default_runtime)
+        return {name: config.runtimes[name].type for name in names}
+
+    def census(self) -> list[tuple[str, str, JobStatus, int, float | None]]:
+        """Runtime, queue, status, how many jobs, and since when the first queued one waits."""
+        return self._shared.host.store.census()
+
+    def status(self, job: str) -> JobInfo:
+        """As `Client.status`, but it never waits for a writer, so an event loop may call it."""
+        host = self._reader.host
+        return job_info(host, host.store.find(job))
+
+    def follow(
+        self, job: str, position: str | None = None, **options: Any
+    ) -> Iterator[tuple[list[LogChunk | Event], str]]:
+        """`Client.follow` with its `options`, in batches, and never waiting for the next.
+
+        A batch may be empty. With it comes the `position` from which a later call goes on.
+        """
+        follower = self.client()._follower(job, **options)
+        if position:
+            follower.seek(position)
+
+        def batches() -> Iterator[tuple[list[LogChunk | Event], str]]:
+            while not follower.done:
+                yield follower.poll(), follower.position
+
+        return batches()
+
+    # Acting
+
+    def client(self, user: str = "") -> Client:
+        """A client whose events name `user`. Do not close it, or give it anyone's jobs to read."""
+        with self._lock:
+            if user not in self._clients:
+                client = Client(self.home)
+                client._connection = self._shared.on_behalf_of(user)
+                client.queues = Queues(client._connection)
+                self._clients[user] = client
+            return self._clients[user]
+
+    def check(
+        self,
+        jobs: Sequence[JobBundle],
+        *,
+        user: str,
+        approve: Callable[[JobSpec, str], None],
+        runtime: str | None = None,
+    ) -> list[tuple[JobSpec, Sequence[Manifest], int]]:
+        """Offline: each job with its defaults, what it would create, and its snapshot's limit."""
+        checked = self._check(jobs, user, approve, runtime, {}, offline=True)
+        return [(one.job.spec, one.rendered, one.snapshot_limit) for one in checked]
+
+    def submit(
+        self,
+        jobs: Sequence[JobBundle],
+        *,
+        user: str,
+        approve: Callable[[JobSpec, str], None],
+        environment: Mapping[str, str],
+        runtime: str | None = None,
+        key: str | None = None,
+    ) -> list[JobInfo]:
+        """Store all of the jobs as `user`'s, or none. No path in a job is read.
+
+        `approve` gets each job as it would be stored, with its runtime's type, and raises to
+        refuse it. `environment` stands for the shell's, and `runtime` for the flag.
+        A job runs in its bundle's snapshot, which the caller has checked, or in an empty folder.
+        A `key` is committed with the jobs: for a week, repeating it returns the same ones.
+        """
+        client = self.client(user)
+        request = (json.dumps([user, key]), _digest(jobs, runtime)) if key else None
+        if request and (earlier := client._stored_earlier(*request)):
+            return earlier
+        checked = self._check(jobs, user, approve, runtime, environment, offline=False)
+        return client._store(checked, request)
+
+    def forecast(
+        self,
+        jobs: Sequence[JobBundle],
+        *,
+        listing: Sequence[Manifest] | None = None,
+        strategy: str | None = None,
+        runtime: str | None = None,
+    ) -> list[Mapping[str, Any]]:
+        """As `Client.forecast`. No path in a job is read."""
+        connection = self.client()._connection
+        host, specs = connection.current_host(), []
+        for job in jobs:
+            with about_file(job.source, connection.warn) as warn:
+                specs.append(_spec(host, job, runtime, warn))
+        return forecasts.forecast(host, specs, listing, strategy)
+
+    def _check(
+        self,
+        jobs: Sequence[JobBundle],
+        user: str,
+        approve: Callable[[JobSpec, str], None],
+        runtime: str | None,
+        environment: Mapping[str, str],
+        *,
+        offline: bool,
+    ) -> list[Submission]:
+        connection = self.client(user)._connection
+        host, warn_once, checked = connection.current_host(), cache(connection.warn), []
+
+        def capture(runtime: RuntimeClient) -> Mapping[str, str]:
+            with self._lock:  # reading the umask changes it for a moment
+                captured = runtime.capture_environment()
+            return {k: v for k, v in captured.items() if k not in os.environ} | {**environment}
+
+        for job in jobs:
+            origin = Origin(snapshot=job.snapshot, git_commit=job.git_commit, capture=capture)
+            with about_file(job.source, warn_once) as warn:
+                spec = _spec(host, job, runtime, warn)
+                checked.append(
+                    Submission(host, spec, warn, job.source, offline=offline, origin=origin)
+                )
+                approve(checked[-1].job.spec, checked[-1].job.binding.runtime_type)
+        return checked
+
+
+def _spec(host: Host, job: JobBundle, runtime: str | None, warn: Callable[[str], None]) -> JobSpec:
+    spec = parse_options(JobSpec, job.spec).model_copy(update={"working_dir": None})
+    return override(host, spec, {"runtime": runtime} if runtime else {}, warn)
+
+
+def _digest(jobs: Sequence[JobBundle], runtime: str | None) -> str:
+    parts = [runtime, *(vars(replace(job, source="")) for job in jobs)]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+class _Hosted(Connection):
+    """Lives long, so it looks at the configuration again; and leaves upkeep to the driver."""
+
+    def __init__(self, home: Home, config: Any, warn: Callable[[str], None], user: str) -> None:
+        super().__init__(home, config, warn)
+        self.user = user
+        self._fresh_until = 0.0
+        self._options: tuple[Host | None, dict[str, Any]] = (None, {})
+
+    def on_behalf_of(self, user: str) -> "_Hosted":
+        other = _Hosted(self.home, self.config, self.warn, user)
+        other._store, other.registry = self.host.store, self.host.registry
+        return other
+
+    def options(self, name: str) -> Any:
+        host = self.host
+        if self._options[0] is not host:
+            remotes = host.registry.remotes
+            self._options = (
+                host,
+                {
+                    key: parse_options(cls.options_model, host.config.options.get(key, {}))
+                    for key, cls in remotes.items()
+                },
+            )
+        return self._options[1][name]
+
+    @property
+    def host(self) -> Host:
+        if self._host is None:
+            return self.reopen()
+        if time.monotonic() >= self._fresh_until:
+            self._fresh_until = time.monotonic() + _FRESH_SECONDS
+            with contextlib.suppress(InputError):
+                self.reopen()
+        return self._host
+
+    def tended_host(self) -> Host:
+        return self.host
+
+    def keep_driver(self) -> None:
+        pass

@@ -1,0 +1,77 @@
+"""The client's end of a server: what must be done where the user's files are."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from oarlock._client.client import Client
+from oarlock._client.connection import Connection
+from oarlock._client.job_files import JobLike, about_file, read_jobs
+from oarlock._host.home import Home
+from oarlock._host.submission import git_commit
+from oarlock._model.errors import InputError
+from oarlock._model.spec import JobSpec
+from oarlock._plugins.loader import Loader
+from oarlock._plugins.registry import Registry
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobBundle:
+    """A job on its way to a server. `source` names its file in messages, and is never opened."""
+
+    spec: JobSpec | Mapping[str, Any]
+    source: str = ""
+    snapshot: Path | None = None
+    git_commit: str | None = None
+
+
+class RemoteClient(Client):
+    """The base of a `Remote`'s client. A verb that is not overridden acts on the local home."""
+
+    def read(self, jobs: Iterable[JobLike], overrides: Mapping[str, Any]) -> list[JobBundle]:
+        """Read job files with this machine's readers, and apply `overrides`."""
+        warn = cache(self._connection.warn)
+
+        def bundle(spec: JobSpec, _warn: object, source: str) -> JobBundle:
+            folder = os.path.abspath(spec.working_dir or ".")
+            return JobBundle(spec=spec.model_copy(update={"working_dir": folder}), source=source)
+
+        return [b for job in jobs for b in read_jobs(self._registry, job, overrides, warn, bundle)]
+
+    def pack(self, bundle: JobBundle, archive: Path, limit: int) -> JobBundle:
+        """Freeze the working directory of a job from `read`, in at most `limit` bytes."""
+        from oarlock._files.snapshot import pack
+
+        assert isinstance(bundle.spec, JobSpec)
+        folder = bundle.spec.working_dir or "."
+        with about_file(bundle.source, self._connection.warn):
+            pack(Path(folder), archive, limit, exclude=self._connection.home.root)
+        return replace(bundle, snapshot=archive, git_commit=git_commit(folder))
+
+    @cached_property
+    def _registry(self) -> Registry:
+        return Loader().discover(self._connection.disabled_plugins())
+
+    def _kept(self, *job_ids: str) -> AbstractContextManager[None]:
+        return nullcontext()  # a `Hosting` is slow to expire jobs instead
+
+
+def new_remote_client(config: str | Path | None) -> RemoteClient:
+    """An instance of the installed class, not yet initialised."""
+    connection = Connection(Home(), config, lambda _: None)
+    try:
+        registry = Loader().discover(connection.disabled_plugins())
+    finally:
+        connection.close()
+    if not registry.remotes:
+        raise InputError(
+            "no loaded plugin talks to a server; install plugins/server, or unset it",
+            field="$OARLOCK_SERVER",
+        )
+    client: RemoteClient = object.__new__(next(iter(registry.remotes.values())).client_class())
+    client._registry = registry
+    return client

@@ -1,0 +1,195 @@
+"""Submitting, finding and changing jobs."""
+
+from typing import Annotated, Any
+
+from fastapi import Header, Path, Query, Response
+
+from oarlock import AttemptInfo, InputError, JobBundle, JobInfo, JobSpec, JobStatus
+from oarlock_server import _grants as grants
+from oarlock_server import _wire as wire
+from oarlock_server._service import Call, new_router, reply
+
+router = new_router("jobs")
+_Digest = Annotated[str, Path(pattern=wire.DIGEST, description="The archive's SHA-256.")]
+
+
+@router.get("/jobs/{job}", response_model=JobInfo)
+async def get_job(call: Call, job: str) -> Response:
+    """A job, by id or as the newest with a name. Its `env` is never served."""
+    # On the event loop: a thread would cost more than the lookup.
+    return reply(JobInfo, call.service.hosting.status(job))
+
+
+@router.get("/jobs", response_model=wire.JobPage)
+def list_jobs(
+    call: Call,
+    status: Annotated[list[JobStatus] | None, Query()] = None,
+    queue: str | None = None,
+    user: str | None = None,
+    name: str | None = None,
+    search: Annotated[str | None, Query(description="Part of the id or the name.")] = None,
+    label: Annotated[list[str] | None, Query(description="KEY=VALUE", max_length=50)] = None,
+    limit: Annotated[int, Query(ge=1, le=wire.MOST_JOBS)] = 100,
+    before: Annotated[str | None, Query(description="The last page's `next`.")] = None,
+) -> Response:
+    """Newest first."""
+    pairs = [pair.partition("=") for pair in label or ()]
+    if not all(equals for _, equals, _ in pairs):
+        raise InputError("expected KEY=VALUE", field="label")
+    jobs = call.reader.list(
+        statuses=status or (),
+        queue=queue,
+        labels={key: value for key, _, value in pairs},
+        user=user,
+        name=name,
+        search=search,
+        limit=limit + 1,
+        before=before,
+    )
+    page = wire.JobPage(jobs[:limit], jobs[limit - 1].id if len(jobs) > limit else None)
+    return reply(wire.JobPage, page)
+
+
+@router.get("/jobs/{job}/attempts", response_model=list[AttemptInfo])
+def list_attempts(call: Call, job: str) -> Response:
+    """Oldest first, each with its replicas."""
+    return reply(list[AttemptInfo], call.reader.attempts(job))
+
+
+@router.get("/jobs/{job}/outputs", response_model=wire.Folders)
+def list_outputs(call: Call, job: str) -> Response:
+    return reply(wire.Folders, wire.Folders([*map(str, call.reader.outputs(job))]))
+
+
+# Submitting
+
+
+@router.put(
+    "/snapshots/{digest}",
+    status_code=204,
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {"application/gzip": {"schema": {"type": "string", "format": "binary"}}},
+        }
+    },
+)
+async def upload_snapshot(call: Call, digest: _Digest) -> None:
+    """A working directory, as a gzipped tar. The caller's jobs can name it for a day."""
+    service = call.service
+    await service.uploads.receive(call.token.user, digest, call.stream(), service.options)
+
+
+@router.get("/snapshots/{digest}", status_code=204)
+def find_snapshot(call: Call, digest: _Digest) -> None:
+    """Whether the caller has uploaded it. Its content is never served."""
+    call.service.uploads.find(call.token.user, digest)
+
+
+@router.post("/jobs", response_model=wire.JobPage, status_code=201)
+def submit_jobs(
+    call: Call,
+    body: wire.Jobs,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
+) -> Response:
+    """Store all of the jobs, or none. A repeated key returns the jobs that it first made."""
+    service = call.service
+    try:
+        jobs = service.hosting.submit(
+            bundles(call, body),
+            environment=service.options.job_environment(),
+            key=idempotency_key,
+            **_as_caller(call, body),
+        )
+    except InputError as error:
+        error.field = "Idempotency-Key" if error.field == "key" and idempotency_key else error.field
+        raise
+    return reply(wire.JobPage, wire.JobPage(jobs), 201)
+
+
+@router.post("/checks", response_model=list[wire.CheckedJob])
+def check_jobs(call: Call, body: wire.Jobs) -> Response:
+    """Each job with its defaults, and what it would create. Nothing is stored."""
+    most = call.service.options.max_snapshot
+    checked = call.service.hosting.check(bundles(call, body), **_as_caller(call, body))
+    found = [
+        wire.CheckedJob(
+            spec.model_dump(mode="json") | {"working_dir": None}, [*manifests], min(limit, most)
+        )
+        for spec, manifests, limit in checked
+    ]
+    return reply(list[wire.CheckedJob], found)
+
+
+def bundles(call: Call, body: wire.Jobs) -> list[JobBundle]:
+    uploads, user = call.service.uploads, call.token.user
+    return [
+        JobBundle(
+            spec=entry.spec,
+            source=entry.source,
+            snapshot=uploads.path(user, entry.snapshot) if entry.snapshot else None,
+            git_commit=entry.git_commit,
+        )
+        for entry in body.jobs
+    ]
+
+
+def _as_caller(call: Call, body: wire.Jobs) -> dict[str, Any]:
+    def approve(spec: JobSpec, runtime_type: str) -> None:
+        grants.check_job(call.token, spec, runtime_type)
+
+    return {"user": call.token.user, "approve": approve, "runtime": body.runtime}
+
+
+# Changing
+
+
+@router.patch("/jobs/{job}", response_model=JobInfo)
+def update_job(call: Call, job: str, body: wire.JobChange) -> Response:
+    """Priority and queue change only while it waits."""
+    info = call.own(job)
+    if body.queue is not None:
+        grants.check_queue(call.token, body.queue or "default")
+    added = [key for key, value in body.annotations.items() if value is not None]
+    runtime_type = call.service.hosting.runtimes().get(info.runtime, "")
+    grants.check_annotations(call.token, added, runtime_type)
+    return reply(JobInfo, call.actor.update(info.id, **dict(body)))
+
+
+@router.post("/jobs/{job}/stop", response_model=JobInfo)
+def stop_job(call: Call, job: str, body: wire.Stop | None = None) -> Response:
+    """Returns at once. The job is `terminating` until its replicas are gone."""
+    job, body = call.own(job).id, body or wire.Stop()
+    if body.abandon:
+        return reply(JobInfo, call.actor.abandon(job, wait=False))
+    return reply(JobInfo, call.actor.stop(job, force=body.force, wait=False))
+
+
+@router.post("/jobs/{job}/scale", response_model=JobInfo)
+def scale_job(call: Call, job: str, body: wire.Scale) -> Response:
+    return reply(JobInfo, call.actor.scale(call.own(job).id, body.replicas))
+
+
+@router.post("/jobs/{job}/suspend", response_model=JobInfo)
+def suspend_job(call: Call, job: str) -> Response:
+    """Returns at once."""
+    return reply(JobInfo, call.actor.suspend(call.own(job).id, wait=False))
+
+
+@router.post("/jobs/{job}/resume", response_model=JobInfo)
+def resume_job(call: Call, job: str) -> Response:
+    info = call.own(job)
+    grants.check_queue(call.token, info.queue)
+    return reply(JobInfo, call.actor.resume(info.id))
+
+
+@router.delete(
+    "/jobs/{job}",
+    response_model=wire.Folders,
+    responses={202: {"model": wire.Folders, "description": "It goes once it has stopped"}},
+)
+def delete_job(call: Call, job: str, remove_output: bool = False) -> Response:
+    """Stop the job and forget it. Returns the folders that were kept."""
+    info = call.own(job)
+    kept = call.actor.delete(info.id, remove_output=remove_output, wait=False)
+    return reply(wire.Folders, wire.Folders([*map(str, kept)]), 200 if info.status.final else 202)

@@ -1,0 +1,123 @@
+"""What routes share: the server's parts, the request that carries them, and replies."""
+
+import json
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import pydantic_core
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
+
+from oarlock import Client, Hosting, InputError, JobInfo, OarlockError, Source
+from oarlock_server._errors import ErrorReply, RefusedError, to_problem
+from oarlock_server._grants import check_owner
+from oarlock_server._metrics import Metrics
+from oarlock_server._options import ServerOptions
+from oarlock_server._tokens import Token, Tokens
+from oarlock_server._uploads import Uploads
+from oarlock_server._wire import PREFIX, adapter
+
+JSON = "application/json"
+warnings: ContextVar[list[str]] = ContextVar("warnings")
+"""What the host has had to say during this request."""
+
+
+@dataclass(kw_only=True)
+class Service:
+    hosting: Hosting
+    tokens: Tokens
+    uploads: Uploads
+    metrics: Metrics
+    listening_on: str
+    closing: bool = False
+    streams: set[object] = field(default_factory=set)
+
+    @property
+    def options(self) -> ServerOptions:
+        options: ServerOptions = self.hosting.options("server")
+        return options
+
+
+class Call(Request):
+    """A request that has passed the guard."""
+
+    @property
+    def service(self) -> Service:
+        service: Service = self.scope["oarlock.service"]
+        return service
+
+    @property
+    def token(self) -> Token:
+        token: Token = self.scope["oarlock.token"]
+        return token
+
+    @property
+    def reader(self) -> Client:
+        return self.service.hosting.client()
+
+    @property
+    def actor(self) -> Client:
+        """The client whose events name the caller."""
+        return self.service.hosting.client(self.token.user)
+
+    def own(self, job: str) -> JobInfo:
+        """The job, if the caller may change it. Act on its id: a name may move on."""
+        info = self.reader.status(job)
+        check_owner(self.token, info)
+        return info
+
+    async def json(self) -> Any:
+        body = await self.body()
+        return _parse(body) if len(body) < 1 << 16 else await run_in_threadpool(_parse, body)
+
+
+def _parse(body: bytes) -> Any:
+    """As strictly as a job file, and without what could not be stored: NaN, lone surrogates."""
+    try:
+        found = pydantic_core.from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise InputError(f"is not valid JSON: {error}", field="body") from None
+    return Source("", body.decode()).documents("JSON")[0] if isinstance(found, dict) else found
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def as_call(request: Request) -> Response:
+            return await handle(Call(request.scope, request.receive))
+
+        return as_call
+
+
+def new_router(tag: str) -> APIRouter:
+    refusal = {"model": ErrorReply, "description": "Refused"}
+    return APIRouter(
+        prefix=PREFIX,
+        tags=[tag],
+        route_class=_Route,
+        responses={"4XX": refusal, 503: refusal | {"description": "Not now"}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+
+
+async def _require_admin(call: Call) -> None:
+    if call.token.role != "admin":
+        raise RefusedError(403, f"this is for administrators, and {call.token.user} is not one")
+
+
+ADMIN = [Depends(_require_admin)]
+
+
+def reply(kind: Any, value: object, status: int = 200) -> Response:
+    """Serialised once. FastAPI would first validate it again, on another thread."""
+    return Response(adapter(kind).dump_json(value), status, media_type=JSON)
+
+
+def error_reply(error: OarlockError) -> Response:
+    status, problem = to_problem(error)
+    headers = {"www-authenticate": "Bearer"} if status == 401 else None
+    return Response(json.dumps({"error": asdict(problem)}), status, headers, JSON)
