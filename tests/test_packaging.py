@@ -102,8 +102,11 @@ def test_uninstalling_a_plugin_removes_only_it(site, wheels):
 def test_pip_refuses_a_first_party_plugin_over_the_all_in_one_build(site, wheels):
     site.install(wheels["all-in-one"])
     files = site.files()
+    # Some plugins require others. With those on offer, only the core can be the cause.
+    others = [f"--find-links={wheels[name].parent}" for name in PLUGINS]
     for name in PLUGINS:
-        assert re.search(r"oarlock==\S+\+core", site.install(wheels[name], status=1).stderr)
+        refusal = site.install(*others, wheels[name], status=1).stderr
+        assert re.search(r"oarlock==\S+\+core", refusal)
     assert site.files() == files
 
 
