@@ -1,20 +1,17 @@
 """Against Volcano's own CRDs, and its own scheduler where one is named."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from lab import kubectl, lab_folder
+from lab import kubectl
 from oarlock.testing import GangConformance, QueueConformance
 from oarlock_volcano_gang import VolcanoGang, VolcanoQueue
 from scratch import ROOT, eventually
+from volcano import installed_crds, running_scheduler
 
 pytestmark = pytest.mark.alone
 
-CRDS = ROOT.parent / "shared/data/crds"
 VOLCANO = 'gang_scheduler = "volcano"\n'
 
 
@@ -29,13 +26,8 @@ def test_without_its_crds_the_job_is_refused(oarlock, lab):
 
 @pytest.fixture(scope="module")
 def crds():
-    if not CRDS.is_dir():
-        pytest.skip("Volcano's CRDs are other people's files, and are not beside this checkout")
-    files = [f"--filename={path}" for path in sorted(CRDS.glob("volcano-*.yaml"))]
-    kubectl("create", *files)
-    kubectl("wait", "--for=condition=Established", *files)
-    yield
-    kubectl("delete", *files)
+    with installed_crds():
+        yield
 
 
 @pytest.fixture
@@ -162,32 +154,10 @@ def test_a_queue_that_exists_is_never_altered_or_deleted(oarlock, volcano):
 
 @pytest.fixture
 def vc_scheduler(volcano):
-    program = os.environ.get("OARLOCK_TEST_VC_SCHEDULER")
-    if not program:
-        pytest.skip("set OARLOCK_TEST_VC_SCHEDULER to a Volcano scheduler binary")
-    # The scheduler does not start until it can list these.
-    volcano.define("Numatopology", "numatopologies", "nodeinfo.volcano.sh/v1alpha1", "Cluster")
     plugins = [{"name": name} for name in ("priority", "gang", "predicates", "proportion")]
     settings = {"actions": "enqueue, allocate, backfill", "tiers": [{"plugins": plugins}]}
-    path, kubeconfig = (
-        volcano.oarlock.write("conf/volcano", json.dumps(settings)),
-        lab_folder() / "kubeconfig",
-    )
-    command = [
-        program,
-        f"--kubeconfig={kubeconfig}",
-        f"--scheduler-conf={path}",
-        "--leader-elect=false",
-    ]
-    command += ["--listen-address=127.0.0.1:18080", "--healthz-address=127.0.0.1:11251"]
-    with (
-        Path(os.environ["LAB_LOGS"], "volcano").open("w") as log,
-        subprocess.Popen(
-            command, env={"KUBECONFIG": kubeconfig}, stdout=log, stderr=log
-        ) as process,
-    ):
+    with running_scheduler(volcano, json.dumps(settings)):
         yield
-        process.kill()
 
 
 def test_two_gangs_that_each_need_six_of_eight_gpus_never_interleave(

@@ -107,7 +107,7 @@ class Protocol:
     def _evictable(self, verb: str, body: bytes) -> Reply:
         request = _decode(body, wire.EvictionRequest)
         evictees = request.evictees or []
-        tasks = [self._views.task(_decode(bytes(raw), wire.Task, text=True)) for raw in evictees]
+        tasks = [self._views.task(_decode(bytes(raw), wire.Task)) for raw in evictees]
         allowed = self._panel.victims(verb, self._views.task(request.evictor), tasks)
         if allowed is None:
             return Reply({"status": 0})
@@ -116,10 +116,10 @@ class Protocol:
         return Reply({"status": 1 if victims else -1, "victims": victims})
 
 
-def _decode(body: bytes, shape: type[_Message], *, text: bool = False) -> _Message:
-    """With `text`, even the skipped parts must be UTF-8."""
+def _decode(body: bytes, shape: type[_Message]) -> _Message:
     try:
-        return msgspec.json.decode(body.decode() if text else body, type=shape)
+        # msgspec does not check the encoding of what it skips, and victims are echoed.
+        return msgspec.json.decode(body if body.isascii() else body.decode(), type=shape)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"malformed body: {error}") from None
     except RecursionError:
