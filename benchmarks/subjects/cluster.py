@@ -1,8 +1,9 @@
-"""Creating a 256-pod gang, and the requests of a driver whose jobs do not change.
+"""Creating gangs of 256 and 1,000 pods, and the requests of a driver whose jobs do not change.
 
 It needs the test cluster: tests/cluster/with-cluster python benchmarks/run.py cluster
 No scheduler picks the pods up. Each way of creating them gets the same manifests, and Oarlock
 is timed as its driver works: with its watch running, and with the owner and Service to make.
+The 1,000-pod gang goes through a real driver, from `submit` until it reports on the last pod.
 """
 
 import contextlib
@@ -19,10 +20,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import yaml
 from harness import Bench, Result, Scratch, Stopwatch, require, until
 from subjects.admission import Home, opened
 
+from oarlock import Client
 from oarlock._client.job_files import check_jobs
 
 _KUBECONFIG = "LAB_KUBECONFIG"
@@ -34,6 +37,7 @@ default_runtime = "prod"
 type = "kubernetes"
 kubeconfig = "{}"
 image = "none"
+gang_scheduler = "none"
 watch_timeout = "20s"
 pods.pod_patch.spec.schedulerName = "nobody"
 """
@@ -49,6 +53,9 @@ def measure(bench: Bench) -> Iterator[Result]:
     many, one = (quiet_requests(bench.scratch(config), jobs) for jobs in (100, 1))
     # A watch may or may not renew once more within the minute.
     yield Result("Requests a minute, 100 unchanged jobs", many, one, "1 job", 1.5, "")
+    large, usual = (whole_gang(bench.scratch(config), pods) for pods in (1000, 100))
+    yield Result("A 1,000-pod gang: time", large[0], usual[0], "100 pods", 12)
+    yield Result("A 1,000-pod gang: the driver's memory", large[1], usual[1], "100 pods", 12, "MiB")
 
 
 def kubectl(*args: str, text: str | None = None) -> str:
@@ -114,6 +121,17 @@ class Gang:
             kubectl("create", "--validate=false", "-f", "-", text=text)
         clear_pods(_PODS)
         return watch.seconds
+
+
+def whole_gang(scratch: Scratch, pods: int) -> tuple[float, float]:
+    with Stopwatch() as watch, Client(scratch.home) as client:
+        job = scratch.oarlock("submit", "--no-snapshot", "-n", pods, "--", "true").strip()
+        until(lambda: client.status(job).replicas[-1].live, "the pods")
+    memory = psutil.Process(int((scratch.home / "driver.lock").read_text())).memory_info().rss
+    require(len(kubectl("get", "pods", "-o", "name").split()) == pods, "pods are missing")
+    scratch.oarlock("delete", job)
+    scratch.settle()
+    return watch.seconds, memory / (1 << 20)
 
 
 def quiet_requests(scratch: Scratch, jobs: int) -> float:

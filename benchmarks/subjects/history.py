@@ -4,16 +4,22 @@ Each home also has the job that `status` asks about. It is the oldest, and is as
 """
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from harness import Bench, Result, Scratch, Stopwatch, require
+from harness import BIN, Bench, Result, Scratch, Stopwatch, require
 
 from oarlock._host.home import Home
 from oarlock._host.store import Store
 
 _FINISHED = 100_000
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def measure(bench: Bench) -> Iterator[Result]:
@@ -29,6 +35,13 @@ def measure(bench: Bench) -> Iterator[Result]:
         )
         what = f"`{command[0]}` with {_FINISHED:,} finished jobs"
         yield Result(what, ours, theirs, "with none", at_most=1.5)
+    what = f"`list` with {_FINISHED:,} finished jobs: peak memory"
+    yield Result(what, peak(full), peak(empty), "with none", 1.5, "MiB")
+
+
+def peak(scratch: Scratch) -> float:
+    """Through a small parent, since a child's peak starts at its parent's size."""
+    return int(scratch.run(sys.executable, "-c", _PEAK, BIN / "oarlock", "list")) / 1024
 
 
 def sample(scratch: Scratch, command: list[str]) -> float:

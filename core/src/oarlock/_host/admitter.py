@@ -33,6 +33,7 @@ class Admitter:
         self._mirror = QueueMirror(host, runtime, watch)
         self._jobs: dict[str, JobRecord] = {}
         self._claims: dict[str, Claim] = {}
+        self._quiet = False
         self._policies: list[GuardedPolicy] | None = None
 
     def close(self) -> None:
@@ -44,7 +45,10 @@ class Admitter:
         host = self._host
         with host.store.transaction(write=False):
             settings = host.queues.settings(self._runtime)
-            self._refresh()
+            # With nobody waiting and nothing elastic, there is nothing to read or to decide.
+            quiet = self._quiet and host.store.only_holders(self._runtime)
+            if not quiet:
+                self._refresh()
         if not self._claims:
             self._mirror.tidy()
             return [], None
@@ -55,6 +59,8 @@ class Admitter:
         except Exception as error:
             capacity = None
             queues = [replace(q, state="unavailable", reason=describe(error)) for q in settings]
+        if quiet:
+            return [], None
         now = host.clock()
         claims, pause = self._settle(now)
         decided = self._plan(capacity, queues, claims)
@@ -62,6 +68,7 @@ class Admitter:
             changed = self._commit(decided, settings, capacity)
         except StaleError:
             return [], 0.0
+        self._quiet = all(claim.size is not None and not claim.high for claim in claims)
         if any(job.wait.note for job in self._jobs.values()) or any(
             wait.note for wait in decided.waits.values()
         ):
@@ -70,7 +77,7 @@ class Admitter:
 
     def _refresh(self) -> None:
         """Parse only the records that have changed."""
-        store, jobs, claims = self._host.store, {}, {}
+        store, jobs, claims, self._quiet = self._host.store, {}, {}, False
         for job_id, version in store.active_versions(self._runtime):
             job, claim = self._jobs.get(job_id), self._claims.get(job_id)
             if job is None or job.version != version:

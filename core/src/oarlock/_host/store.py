@@ -164,11 +164,16 @@ class Store(Database):
         return [(row[0], row[1], JobStatus(row[2]), row[3], row[4]) for row in rows]
 
     def active_ids(self, *, queued: bool = True) -> list[str]:
+        """Oldest first."""
         where = "active" if queued else "active AND status != 'queued'"
-        return [
-            row[0]
-            for row in self.query(f"SELECT id FROM jobs INDEXED BY jobs_active WHERE {where}")
-        ]
+        sql = f"SELECT id FROM jobs INDEXED BY jobs_active WHERE {where} ORDER BY +seq"
+        return [row[0] for row in self.query(sql)]
+
+    def only_holders(self, runtime: str) -> bool:
+        """Whether the runtime has jobs that need a driver, and none of them is queued."""
+        sql = """SELECT max(status = 'queued') FROM jobs INDEXED BY jobs_active
+            WHERE active AND runtime = ?"""
+        return bool(self.query(sql, runtime)[0][0] == 0)
 
     def active_versions(self, runtime: str) -> list[tuple[str, int]]:
         return self.query("SELECT id, version FROM jobs WHERE active AND runtime = ?", runtime)
