@@ -54,7 +54,10 @@ def read_node(manifest: Manifest, gpu_resource: str) -> Node:
         (condition["type"], condition["status"]) == ("Ready", "True")
         for condition in status.get("conditions") or ()
     )
-    taints = (Taint(t["key"], t.get("value") or "", t["effect"]) for t in spec.get("taints") or ())
+    taints = (
+        Taint(str(taint["key"]), str(taint.get("value") or ""), str(taint["effect"]))
+        for taint in spec.get("taints") or ()
+    )
     return Node(
         name=str(metadata["name"]),
         total=total,
@@ -83,7 +86,7 @@ def read_occupant(manifest: Manifest, gpu_resource: str) -> Occupant | None:
         del usage[GUESTS]
     if EXCLUSIVE_ANNOTATION in annotations:
         usage[CLAIMS] = ONE
-    return Occupant(spec["nodeName"], usage, annotations.get(HOLD_ANNOTATION, ""))
+    return Occupant(str(spec["nodeName"]), usage, str(annotations.get(HOLD_ANNOTATION, "")))
 
 
 def usage_of(spec: Manifest, gpu_resource: str) -> dict[str, int]:
