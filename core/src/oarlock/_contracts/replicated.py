@@ -11,7 +11,12 @@ from oarlock._contracts.error_lines import describe_exit, last_exception, last_l
 from oarlock._contracts.gang import Gang
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.runtime import Manifest
-from oarlock._contracts.variables import job_environment, replica_environment
+from oarlock._contracts.variables import (
+    expand,
+    gang_references,
+    job_environment,
+    replica_environment,
+)
 from oarlock._model.errors import InputError, UnavailableError, suggest
 from oarlock._model.job import AttemptStatus, Failure, Job, ReplicaState, RetryBudget
 from oarlock._model.log import LogPage, LogRequest
@@ -239,6 +244,7 @@ class ReplicatedJob(JobInterface):
     def _pods(self, job: Job, *, dry_run: bool) -> list[Pod]:
         peers = self._peers(job, dry_run=dry_run)
         shared = job_environment(job, peers)
+        references = gang_references(peers) if job.spec.expand else {}
         pods = []
         for role in filter(peers.get, peers):
             wait_for = tuple(
@@ -247,7 +253,9 @@ class ReplicatedJob(JobInterface):
                 for peer in peers[other]
                 for port in self._open_ports(job.spec, other)
             )
-            pods += [self._pod(replica, peers, shared, wait_for) for replica in peers[role]]
+            for replica in peers[role]:
+                pod = self._pod(replica, peers, shared, wait_for)
+                pods.append(expand(pod, replica, references) if job.spec.expand else pod)
         return pods
 
     def _pod(

@@ -1,8 +1,16 @@
-"""The OARLOCK_* variables that every replica gets."""
+"""The OARLOCK_* variables that every replica gets, and the expansion of $(NAME)."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 
 from oarlock._model.errors import InputError
 from oarlock._model.job import Job
-from oarlock._model.pod import Peers, Replica
+from oarlock._model.pod import Peers, Pod, Replica
+
+_REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
+# Linux starts no program with a longer argument or variable, and references can nest.
+_LONGEST = 128 << 10
 
 
 def _variable(*words: str) -> str:
@@ -33,3 +41,48 @@ def replica_environment(replica: Replica) -> dict[str, str]:
         "OARLOCK_PORT": str(next(iter(replica.ports.values()))),
         **{_variable("PORT", name): str(number) for name, number in replica.ports.items()},
     }
+
+
+def gang_references(peers: Peers) -> dict[str, str]:
+    """What `expand` knows of the gang. These become variables only where a job names them."""
+    known = {"OARLOCK_GANG_SIZE": str(sum(map(len, peers.values())))}
+    for role, members in peers.items():
+        known[_variable("REPLICAS", role)] = str(len(members))
+        known[_variable("HOSTS", role)] = ",".join(peer.host for peer in members)
+        for peer in members:
+            known[_variable("HOST", peer.name)] = peer.host
+            known[_variable("PORT", peer.name)] = str(next(iter(peer.ports.values())))
+    return known
+
+
+def expand(pod: Pod, replica: Replica, references: Mapping[str, str]) -> Pod:
+    """As Kubernetes does: $$ is $, an unknown $(NAME) stays, and a variable sees earlier ones."""
+    written = {**replica.job.spec.env, **replica.spec.env}
+    given = {name: value for name, value in pod.env.items() if name not in written}
+    known = {name: value for name, value in pod.default_env.items() if name not in written} | given
+
+    def value_of(match: re.Match[str]) -> str:
+        name = match[1]
+        if name is None:
+            return "$"
+        if name not in known and (name in references or name == "OARLOCK_RANK"):
+            given[name] = known[name] = references.get(name, str(replica.rank))
+        return known.get(name, match[0])
+
+    def expanded(text: str, field: str) -> str:
+        growth = sum(len(value_of(match)) for match in _REFERENCE.finditer(text))
+        if growth > _LONGEST:
+            message = "expands to over 128 KiB, which no program can receive"
+            raise InputError(message, field=f"roles.{pod.role}.{field}")
+        return _REFERENCE.sub(value_of, text)
+
+    for name, text in written.items():
+        known[name] = expanded(text, f"env.{name}")
+    command = tuple(expanded(word, "command") for word in pod.command)
+    return replace(
+        pod,
+        command=command,
+        env={name: known[name] for name in written} | given,
+        written_command=pod.command,
+        written_env=written,
+    )

@@ -52,7 +52,7 @@ class Source:
         return cls(name, _decode(data, name), path)
 
     def documents(self, form: str | None = None) -> list[Any]:
-        """The documents in the text; only YAML can hold several. Empty ones are left out."""
+        """The documents in the text, or the tables of an array. Empty ones are left out."""
         form = form or self._format()
         try:
             found = {"TOML": _toml, "JSON": _json, "YAML": _yaml}[form](self.text)
@@ -69,12 +69,15 @@ class Source:
                 where = self.text.count("\n", 0, self.text.index("\xa0")) + 1
                 message += f"\n  line {where} has a no-break space; retype it as a plain one"
             raise InputError(message, source=self.name) from None
+        only = found[0] if len(found) == 1 else None
+        if isinstance(only, list) and only and all(isinstance(item, dict) for item in only):
+            return only
         return [document for document in found if document is not None]
 
     def _format(self) -> str:
         if self.path and self.path.suffix.lower() in _FORMATS:
             return _FORMATS[self.path.suffix.lower()]
-        if self.text.lstrip().startswith("{"):
+        if re.match(r"\s*+(\[\s*+)?\{", self.text):
             return "JSON"
         return "TOML" if re.match(_TOML_START, self.text) else "YAML"
 

@@ -58,6 +58,8 @@ class Pod:
 
     `env` overrides an inherited environment; `default_env` only fills its gaps.
     An empty `command` means the image's own. `node`, if set, is where it must run.
+    In a job with `expand`, `written_command` and `written_env` are the command and the job's own
+    variables before $(NAME) was replaced, for a runtime that has further variables to fill in.
     """
 
     role: str
@@ -65,6 +67,8 @@ class Pod:
     command: tuple[str, ...]
     env: Mapping[str, str]
     default_env: Mapping[str, str] = field(default_factory=dict)
+    written_command: tuple[str, ...] = ()
+    written_env: Mapping[str, str] = field(default_factory=dict)
     resources: Resources = field(default_factory=Resources)
     image: str | None = None
     ports: Mapping[str, int] = field(default_factory=dict)

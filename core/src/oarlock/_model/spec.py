@@ -62,6 +62,17 @@ def _positive(seconds: float) -> float:
     return seconds
 
 
+def _exit_codes(value: object) -> object:
+    """With each range, such as "1-127", written out."""
+    if not isinstance(value, list | tuple):
+        return value
+    codes: list[object] = []
+    for item in value:
+        ends = re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item) if isinstance(item, str) else None
+        codes += (ends and range(int(ends[1]), int(ends[2]) + 1)) or [item]
+    return codes
+
+
 _LOWER = "lower-case letters, digits, - and _, starting with a letter"
 Name = Annotated[str, _matching(r"[a-z][a-z0-9_-]{0,30}", f"up to 31 {_LOWER}")]
 _Variable = Annotated[str, _matching(r"[^=\s\x00-\x1f\ud800-\udfff]+", "no spaces and no =")]
@@ -73,6 +84,10 @@ _Priority = Annotated[
     int,
     BeforeValidator(parse_priority),
     WithJsonSchema({"anyOf": [{"type": "integer"}, {"enum": list(PRIORITIES)}]}),
+]
+_ExitCodes = Annotated[
+    tuple[Annotated[Integer, Field(ge=1, le=255)], ...],
+    BeforeValidator(_exit_codes, json_schema_input_type=list[int | str]),
 ]
 _Command = Annotated[
     str | tuple[str, ...],
@@ -140,9 +155,7 @@ class JobSpec(Options):
     max_restarts: _Retries = Field(default=0, description="Whole-gang restarts after a failure.")
     max_disruptions: _Retries = Field(default=3, description="Restarts after eviction or loss.")
     restart_backoff: Duration = Field(default=1.0, description="The first pause; it doubles.")
-    fatal_exit_codes: tuple[Annotated[Integer, Field(ge=1, le=255)], ...] = Field(
-        default=(), description="Exit codes that are never retried."
-    )
+    fatal_exit_codes: _ExitCodes = Field(default=(), description="These are never retried.")
     timeout: _Limit | None = Field(default=None, description="Running time, over all attempts.")
     pending_timeout: _Limit | None = Field(default=None, description="Time spent waiting to run.")
     stall_timeout: _Limit | None = Field(default=None, description="Time without any output.")
@@ -153,6 +166,7 @@ class JobSpec(Options):
     working_dir: Text | None = Field(default=None, description="Default: the job file's folder.")
     snapshot: bool | None = Field(default=None, description="Freeze the working directory.")
     env: dict[_Variable, Text] = Field(default_factory=dict)
+    expand: bool = Field(default=False, description="Replace $(NAME) in commands and env.")
     labels: dict[_Title, Text] = Field(default_factory=dict)
     annotations: dict[_Title, Text] = Field(default_factory=dict)
     options: dict[str, dict[str, Any]] = Field(default_factory=dict, description="By plugin.")

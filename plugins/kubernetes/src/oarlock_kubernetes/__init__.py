@@ -4,12 +4,14 @@ from oarlock import RuntimeClient, hookimpl
 from oarlock_kubernetes._api import ApiError
 from oarlock_kubernetes._names import JOB_LABEL, dns_label
 from oarlock_kubernetes._nodes import pod_request, read_resources
+from oarlock_kubernetes._operated import OperatedPods
 from oarlock_kubernetes._runtime import KubernetesRuntime
 
 __all__ = [
     "JOB_LABEL",
     "ApiError",
     "KubernetesRuntime",
+    "OperatedPods",
     "dns_label",
     "oarlock_runtimes",
     "pod_request",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from oarlock import Check, FrameworkVersion, InputError, JobSpec, Resources
 from oarlock_kubernetes._api import Api
 from oarlock_kubernetes._manifests import merge
-from oarlock_kubernetes._names import CONFIG_MAP, EVENT, MAIN, NODE, POD, SERVICE
+from oarlock_kubernetes._names import CONFIG_MAP, EVENT, MAIN, NODE, OPERATOR_KINDS, POD, SERVICE
 from oarlock_kubernetes._options import KubernetesOptions, pod_options
 
 _ALL = ("create", "get", "list", "watch", "patch", "delete", "deletecollection")
@@ -37,7 +37,7 @@ def check_job(options: KubernetesOptions, spec: JobSpec) -> None:
         for resource, limit in limits.items():
             asked = role.resources.get(resource, 0)
             flexible = resource in ("cpu", "memory", "ephemeral-storage")
-            if limit < asked or not (flexible or limit == asked):
+            if limit != asked and not (flexible and (limit > asked or limit == 0)):
                 rule = "at least" if flexible else "equal to"
                 message = f"must be {rule} roles.{name}.resources.{resource}"
                 raise InputError(message, field=f"{where}.limits.{resource}")
@@ -62,10 +62,16 @@ def _check_patch(patch: dict[str, object], field: str) -> None:
             for c in probe["spec"]["containers"]
             for mount in c.get("volumeMounts", ())
         )
+        sound = sound and all(
+            isinstance(variable["name"], str)
+            for c in probe["spec"]["containers"]
+            for variable in c.get("env", ())
+        )
     except (KeyError, TypeError):
         sound = False
     if not sound:
-        message = f"each container needs a name (ours is {MAIN}), and each mount a mountPath"
+        message = f"each container needs a name (ours is {MAIN}), as does each variable, "
+        message += "and each mount a mountPath"
         raise InputError(message, field=f"{field}.spec.containers")
     if any(c["name"] == MAIN and "resources" in c for c in probe["spec"]["containers"]):
         message = "would hide resources from the queue; use the role's resources, and limits"
@@ -108,3 +114,14 @@ def diagnose(api: Api) -> Iterator[Check]:
     lacking = denied(api, NODE, ["list"]) + denied(api, POD, ["list"], everywhere=True)
     hidden = f"hidden from placement and `nodes`: may not {', '.join(lacking)} cluster-wide"
     yield Check("nodes", True, hidden if lacking else "visible")
+
+
+def diagnose_operator(api: Api, options: KubernetesOptions) -> Iterator[Check]:
+    for (operator, _), kind in OPERATOR_KINDS.items():
+        if operator == options.operator:
+            try:
+                lacking = denied(api, kind, ("create", "get", "list", "watch", "patch", "delete"))
+                problem = f"may not {', '.join(lacking)}" if lacking else ""
+            except InputError as error:
+                problem = str(error)
+            yield Check(kind.framework, not problem, problem or "can be handed to the operator")

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from oarlock import Job, Manifest, Pod, Resources
@@ -89,6 +90,7 @@ class Manifests:
         self._owners = [dict(owner)] if owner else []
         self.labels = attempt_labels(home_id, job)
         self._claim = job_options(job.spec).output_claim or options.output_claim
+        self._host_folder = job_options(job.spec).host_files
         self._layers = {role: pod_options(options, job.spec, role) for role in job.sizes}
         self._user_keys = user_keys(job)
         members = job.members()
@@ -136,9 +138,41 @@ class Manifests:
             },
             "spec": {key: value for key, value in spec.items() if value not in (None, [], {})},
         }
+        if self._host_folder:
+            manifest = merge(manifest, self._host_files)
         for layer in layers:
             manifest = merge(manifest, layer.pod_patch) if layer.pod_patch else manifest
         return self._finish(manifest, pod, spec)
+
+    @cached_property
+    def _host_files(self) -> Manifest:
+        """A patch. The lists travel as annotations, so they need no object and no shell."""
+        job, annotations, items = self._job, {}, []
+        for number, (role, size) in enumerate(job.sizes.items()):
+            key = f"oarlock/hosts-{number}"
+            annotations[key] = "\n".join(names.address(job, role, index) for index in range(size))
+            items += [
+                {
+                    "path": f"{name}.host",
+                    "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"},
+                }
+                for name in dict.fromkeys([role, role.replace("-", "_")])
+            ]
+        mount = {"name": "oarlock-hosts", "mountPath": self._host_folder}
+        spec = {
+            "volumes": [{"name": mount["name"], "downwardAPI": {"items": items}}],
+            "containers": [{"name": names.MAIN, "volumeMounts": [mount]}],
+        }
+        return {"metadata": {"annotations": annotations}, "spec": spec}
+
+    def template(self, pod: Pod, chunks: int, container: str) -> Manifest:
+        """For an operator, which names the pods. Its names may resolve only once they run."""
+        self._peers = []
+        manifest = self.pod(pod, chunks)
+        metadata, spec = manifest["metadata"], manifest["spec"]
+        del metadata["labels"]["oarlock/index"], spec["hostname"], spec["subdomain"]
+        _main_of(spec)["name"] = container
+        return {"metadata": {key: metadata[key] for key in ("labels", "annotations")}, "spec": spec}
 
     def _finish(self, manifest: Manifest, pod: Pod, original: Manifest) -> Manifest:
         """Put back what a patch may not change, because the host finds and judges pods by it."""
@@ -165,6 +199,7 @@ class Manifests:
             }
             spec = merge(spec, {"affinity": {"nodeAffinity": required}})
         _share_memory(spec)
+        _settle_containers(spec, pod)
         return {**identity, "metadata": merge(manifest.get("metadata"), metadata), "spec": spec}
 
     def _object(self, kind: str, name: str, part: str) -> Manifest:
@@ -210,7 +245,7 @@ class Manifests:
                 code,
                 {"name": "oarlock-chunks", "mountPath": "/oarlock/chunks"},
             ]
-        needed = chunks or len(self._peers) > 1
+        needed = chunks or len(self._peers) > 1 or pod.wait_for
         return {
             "initContainers": [init] if needed else [],
             "containers": [main],
@@ -223,13 +258,14 @@ class Manifests:
         limits = {name: amount for name, amount in requests.items() if name != "cpu"}
         for layer in layers:
             limits |= quantities(self._options, layer.limits)
+            limits = {name: amount for name, amount in limits.items() if layer.limits.get(name, 1)}
         defaults = dict(pod.default_env)
         if pod.resources.cpu:
             share = pod.resources.cpu / self._job.spec.roles[pod.role].processes
             defaults["OMP_NUM_THREADS"] = str(max(1, int(share)))
         secrets = {name: key for layer in layers for name, key in layer.secret_env.items()}
         env: list[Manifest] = [
-            {"name": name, "value": _literal(value)}
+            {"name": name, "value": pod.written_env.get(name, _literal(value))}
             for name, value in (defaults | dict(pod.env)).items()
             if name not in secrets
         ]
@@ -249,7 +285,8 @@ class Manifests:
         if pod.command:
             has_shell = pod.command[0] == "/bin/sh" or not _nearest(layers, "init_image")
             supervisor = ["/bin/sh", "-c", _scripts.SUPERVISOR, "oarlock"] if has_shell else []
-            container["command"] = [_literal(word) for word in (*supervisor, *pod.command)]
+            words = pod.written_command or map(_literal, pod.command)
+            container["command"] = [*map(_literal, supervisor), *words]
         return container
 
     def _init(self, pod: Pod, main: Manifest, image: str | None) -> Manifest:
@@ -279,6 +316,8 @@ def merge(target: Any, patch: Any) -> Any:
                 merged.pop(key, None)
             elif key == "volumeMounts":
                 merged[key] = _merge_by("mountPath", merged.get(key), value)
+            elif key == "tolerations" and value and isinstance(value, list):
+                merged[key] = [*merged.get(key, ()), *value]
             else:
                 merged[key] = merge(merged.get(key), value)
         return merged
@@ -296,9 +335,32 @@ def _merge_by(key: str, target: Any, patch: Any) -> Any:
     return [*merged.values()]
 
 
+def _main_of(spec: Manifest) -> Any:
+    return next(container for container in spec["containers"] if container["name"] == names.MAIN)
+
+
+def _settle_containers(spec: Manifest, pod: Pod) -> None:
+    """Follow through on what a patch has changed in the main container."""
+    main = _main_of(spec)
+    env = [
+        {key: value for key, value in entry.items() if key != "value" or "valueFrom" not in entry}
+        for entry in main.get("env", ())
+    ]
+    if pod.written_env:  # the kubelet expands $(NAME) from earlier variables only
+        written = {name: place for place, name in enumerate(pod.written_env)}
+        env.sort(
+            key=lambda entry: written.get(entry.get("name", ""), -1) if "value" in entry else -1
+        )
+    main["env"] = env
+    for init in spec.get("initContainers", ()):
+        if init.get("name") == names.INIT and init.get("image") == main.get("image"):
+            for key in main.keys() & {"imagePullPolicy", "securityContext"}:
+                init.setdefault(key, main[key])
+
+
 def _share_memory(spec: Manifest) -> None:
     """The default 64 MB of /dev/shm kills data loaders."""
-    main = next(container for container in spec["containers"] if container["name"] == names.MAIN)
+    main = _main_of(spec)
     mounts = main.get("volumeMounts", [])
     if not spec.get("hostIPC") and all(m["mountPath"].rstrip("/") != "/dev/shm" for m in mounts):
         main["volumeMounts"] = [*mounts, {"name": "oarlock-shm", "mountPath": "/dev/shm"}]

@@ -11,6 +11,11 @@ SERVICE = FrameworkVersion("Service", "v1")
 CONFIG_MAP = FrameworkVersion("ConfigMap", "v1")
 EVENT = FrameworkVersion("Event", "v1")
 NODE = FrameworkVersion("Node", "v1")
+# By operator and framework: the resource that a job goes out as.
+OPERATOR_KINDS = {
+    ("kubeflow", "pytorch"): FrameworkVersion("PyTorchJob", "kubeflow.org/v1"),
+    ("kubeflow", "paddle"): FrameworkVersion("PaddleJob", "kubeflow.org/v1"),
+}
 
 HOME_LABEL = "oarlock/home"
 JOB_LABEL = "oarlock/job"

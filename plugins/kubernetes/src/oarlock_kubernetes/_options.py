@@ -74,13 +74,14 @@ class PodOptions(Options):
     service_account: _Name | None = None
     node_selector: dict[_Label, _Label] = Field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
-    limits: Resources = Field(default_factory=Resources, description="Default: no CPU limit.")
+    limits: Resources = Field(default_factory=Resources, description="0 is none, as for CPU.")
     init_image: Text | None = Field(default=None, description="For images without sh and tar.")
     pod_patch: dict[str, Any] = Field(default_factory=dict, description="Merged in last.")
 
 
 class JobOptions(PodOptions):
     output_claim: _Name | None = Field(default=None, description="The volume claim for outputs.")
+    host_files: _Mount | None = Field(default=None, description="A folder for ROLE.host files.")
 
 
 class KubernetesOptions(Options):
@@ -91,6 +92,9 @@ class KubernetesOptions(Options):
     server: Text | None = Field(default=None, description="Refuse any other API server.")
     image: Text | None = Field(default=None, description="For jobs that name none.")
     output_claim: _Name | None = Field(default=None, description="The volume claim for outputs.")
+    operator: Literal["kubeflow"] | None = Field(
+        default=None, description="Hand PyTorch and Paddle jobs to this operator."
+    )
     priority_classes: dict[_Name, Integer] = Field(
         default_factory=dict, description="Each PriorityClass, and the least priority that gets it."
     )

@@ -18,6 +18,7 @@ from oarlock import (
     InputError,
     Job,
     JobSpec,
+    JobType,
     ListenerType,
     LogFile,
     LogPage,
@@ -41,6 +42,7 @@ from oarlock_kubernetes._informer import Informer
 from oarlock_kubernetes._kubeconfig import Target, resolve
 from oarlock_kubernetes._launch import Launcher
 from oarlock_kubernetes._logs import LogCopy
+from oarlock_kubernetes._operated import ContainerApi, OperatedPods
 from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
 from oarlock_kubernetes._replicas import Replicas, log_copy
 
@@ -53,6 +55,8 @@ class KubernetesRuntime(RuntimeClient):
 
     Beyond the contract, it offers gang and queue plugins `watched`, `watch_cluster`, `labels`,
     `metadata`, `priority_class`, `pod_spec`, `requests`, `quantities` and `denied`.
+    For a job plugin that hands off to an operator, it has `pod_templates`, `user_metadata` and
+    `operated_pods`.
     """
 
     name = "kubernetes"
@@ -70,6 +74,7 @@ class KubernetesRuntime(RuntimeClient):
         self._owners: dict[str, Manifest] = {}
         self._stops: dict[ListenerType, threading.Event] = {}
         self._informers: dict[FrameworkVersion, tuple[Informer, threading.Event]] = {}
+        self._log_apis: dict[str, ContainerApi] = {}
         home = self.labels()
         self._watched: dict[FrameworkVersion, tuple[ListenerType, Mapping[str, str]]] = {
             names.POD: ("task", home),
@@ -115,12 +120,22 @@ class KubernetesRuntime(RuntimeClient):
         claim = {"output_claim": self.options.output_claim}
         return {**vars(target), "in_cluster": target.kubeconfig is None, **claim}
 
+    def job_framework_version(self, job_type: JobType, framework: str) -> FrameworkVersion:
+        handed_off = names.OPERATOR_KINDS.get((self.options.operator or "", framework))
+        return handed_off or FrameworkVersion(framework)
+
+    def get_job_type_framework(self, kind: FrameworkVersion) -> tuple[JobType, str]:
+        frameworks = {known: framework for (_, framework), known in names.OPERATOR_KINDS.items()}
+        return "distributed", frameworks.get(kind, kind.framework)
+
     def diagnose(self) -> Sequence[Check]:
-        return [*_checks.diagnose(self._api)]
+        return [*_checks.diagnose(self._api), *_checks.diagnose_operator(self._api, self.options)]
 
     def close(self) -> None:
         if "_api" in vars(self):
             self._api.close()
+        for api in self._log_apis.values():
+            api.close()
 
     # Capacity
 
@@ -218,11 +233,11 @@ class KubernetesRuntime(RuntimeClient):
         return _checks.denied(self._api, kind, verbs, everywhere=everywhere)
 
     def watched(
-        self, listener_type: ListenerType, kind: FrameworkVersion, name: str
+        self, listener_type: ListenerType, kind: FrameworkVersion, name: str, job_id: str = ""
     ) -> Manifest | None:
         """As `get`, but from a watch of the kind, which also notifies such listeners from now on.
 
-        A `job` object must carry `labels(job)` and be named after the job.
+        A `job` object must carry `labels(job)` and be named after the job, or given `job_id`.
         """
         with self._lock:
             if kind not in self._watched:
@@ -232,7 +247,7 @@ class KubernetesRuntime(RuntimeClient):
                 )
                 self._start_informers()
         watching = self._watching(kind)
-        found = watching[0].objects(name).get(name) if watching else None
+        found = watching[0].objects(job_id or name).get(name) if watching else None
         return copy.deepcopy(found) or self.get(kind, name)
 
     def watch_cluster(
@@ -253,6 +268,43 @@ class KubernetesRuntime(RuntimeClient):
         )
         informer.start(stop)
         return lambda uid: next(iter(informer.objects(uid).values()), None)
+
+    # For job plugins that hand off to an operator
+
+    def pod_templates(
+        self, job: Job, pods: Sequence[Pod], container: str, *, dry_run: bool
+    ) -> dict[str, Manifest]:
+        """By role, from one pod of each. Unless dry, the attempt's owner and code now exist.
+
+        `release` removes all that this has made.
+        """
+        chunks = int(job.snapshot is not None)
+        if not dry_run:
+            self.allot(job, dict.fromkeys(job.sizes, ()))
+            chunks = self._launcher._upload(job, self._manifests(job, None))
+        manifests = self._manifests(job, None)
+        return {pod.role: manifests.template(pod, chunks, container) for pod in pods}
+
+    def user_metadata(self, job: Job) -> Manifest:
+        """The job's own labels and annotations, made valid."""
+        return _manifests.user_metadata(job.spec.labels, job.spec.annotations)
+
+    def operated_pods(
+        self, container: str, pod_name: Callable[[Job, str, int], str]
+    ) -> OperatedPods:
+        """The pods that are made from those templates."""
+        with self._lock:
+            if container not in self._log_apis:
+                api = ContainerApi(self._api.target, self.options.request_timeout)
+                api.container, self._log_apis[container] = container, api
+        return OperatedPods(
+            self._log_apis[container],
+            self._logs,
+            self.context.log_max_size,
+            self.labels,
+            lambda: self._watching(names.POD),
+            pod_name,
+        )
 
     # Listeners
 

@@ -1,10 +1,52 @@
-"""Kubeflow, Volcano and Paddle manifests for Oarlock."""
+"""Kubeflow, Volcano and Paddle manifests for Oarlock. The converters load on first use."""
 
-from oarlock import Policy, hookimpl
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from oarlock import JobInterface, JobReader, Source, hookimpl
+from oarlock_manifests._hand_off import PaddleHandOff, PyTorchHandOff
 
 OARLOCK_API = 1
 
 
+class ManifestReader(JobReader):
+    name = "manifests"
+
+    def read(
+        self, source: Source, warn: Callable[[str], None]
+    ) -> Sequence[Mapping[str, Any]] | None:
+        if "kind" not in source.text and "apiVersion" not in source.text:
+            return None
+        from oarlock_manifests._documents import convert
+
+        return convert(source, warn)
+
+
+@click.command(epilog="\b\nExamples:\n  oarlock convert pytorchjob.yaml > job.toml")
+@click.argument("file", type=click.Path())
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def convert(file: str, as_json: bool) -> None:
+    """Print a Kubeflow, Volcano or Paddle manifest as a job file.
+
+    FILE may be - for standard input. Whatever is left out is named in a warning.
+    """
+    from oarlock_manifests._convert import print_jobs
+
+    print_jobs(file, as_json=as_json)
+
+
 @hookimpl
-def oarlock_policies() -> list[type[Policy]]:
-    return []
+def oarlock_readers() -> list[type[JobReader]]:
+    return [ManifestReader]
+
+
+@hookimpl
+def oarlock_commands() -> list[click.Command]:
+    return [convert]
+
+
+@hookimpl
+def oarlock_jobs() -> list[type[JobInterface]]:
+    return [PyTorchHandOff, PaddleHandOff]

@@ -21,6 +21,9 @@ class PaddleOptions(Options):
         description="Restarts after a pserver fails. Default: 5 if fault tolerant, "
         "else they count against max_restarts.",
     )
+    launcher: bool | None = Field(
+        default=None, description="Without pservers: every replica may run Paddle's launcher."
+    )
     passes: int = Field(
         default=1, ge=1, strict=True, description="Given to scripts as PADDLE_INIT_NUM_PASSES."
     )

@@ -53,6 +53,9 @@ def _check_collective(spec: JobSpec, options: PaddleOptions) -> None:
 
 
 def _check_parameter_server(spec: JobSpec, options: PaddleOptions) -> None:
+    if options.launcher:
+        message = "is for jobs without pservers; run the script itself in each role"
+        raise InputError(message, field="options.paddle.launcher")
     if spec.roles[PSERVER].elastic:
         message = "parameters are sharded over a fixed number of pservers; give only replicas"
         raise InputError(message, field=f"roles.{PSERVER}.max_replicas")

@@ -4,7 +4,7 @@ import math
 
 from oarlock import Peers, Replica
 from oarlock_paddle._barriers import has_barriers
-from oarlock_paddle._launcher import TRIPWIRE, allows_launcher, runs_launcher
+from oarlock_paddle._launcher import TRIPWIRE, allows_launcher, meeting, runs_launcher
 from oarlock_paddle._options import PaddleOptions
 from oarlock_paddle._roles import MASTER, PSERVER, trainer_role
 
@@ -12,7 +12,7 @@ from oarlock_paddle._roles import MASTER, PSERVER, trainer_role
 def required(replica: Replica, peers: Peers) -> dict[str, str]:
     """What Paddle 3 reads to find the other replicas."""
     role = trainer_role(replica.job.spec)
-    if runs_launcher(replica.spec):
+    if runs_launcher(replica.spec) and not PaddleOptions.of(replica.job.spec).launcher:
         # It is the only replica. These beat its flags, so it cannot wait for other machines.
         return {"PADDLE_NNODES": "1", "PADDLE_IPS": ""}
     env = {
@@ -24,6 +24,8 @@ def required(replica: Replica, peers: Peers) -> dict[str, str]:
         env["PADDLE_CURRENT_ENDPOINT"] = replica.address()
     if peers[PSERVER]:
         return env | _parameter_server(replica, peers)
+    if PaddleOptions.of(replica.job.spec).launcher:
+        env |= meeting(replica, peers[role])
     # This is also the default, but a value left in the submitting shell would win over that.
     return env | {"PADDLE_MASTER": peers[role][0].address()}
 
@@ -65,9 +67,12 @@ def defaults(replica: Replica, peers: Peers) -> dict[str, str]:
         env["FLAGS_enable_pir_api"] = "0"  # parameter servers need the old program format
     if not allows_launcher(spec):
         env |= TRIPWIRE
+    if PaddleOptions.of(spec).launcher:  # launchers that share a folder overwrite its files
+        folder = f"{replica.job.output_dir}/log" if replica.job.output_dir else "log"
+        env["PADDLE_LOG_DIR"] = f"{folder}/{replica.name}"
     if runs_launcher(replica.spec):
         if replica.job.output_dir:  # else it writes log/ among the user's code
-            env["PADDLE_LOG_DIR"] = f"{replica.job.output_dir}/log"
+            env.setdefault("PADDLE_LOG_DIR", f"{replica.job.output_dir}/log")
     elif replica.spec.resources.gpu:
         env["FLAGS_selected_gpus"] = "0"  # a replica sees only its own devices
     elif not peers[PSERVER]:

@@ -15,9 +15,10 @@ _MOST_PROCESSES = 1024  # the job file's own limit
 class PyTorchOptions(Options):
     """A job file's `[options.pytorch]`."""
 
-    launcher: Literal["auto", "torchrun", "none"] = Field(
+    launcher: Literal["auto", "kubeflow", "torchrun", "none"] = Field(
         default="auto",
-        description="torchrun: the command calls it, out of sight. none: never add it.",
+        description="torchrun: the command calls it, out of sight. none: never add it. "
+        "kubeflow: never add it, and count RANK and WORLD_SIZE as Kubeflow's operator does.",
     )
 
 
@@ -32,6 +33,8 @@ class PyTorch(ReplicatedJob):
     }
 
     def configure(self, spec: JobSpec) -> JobSpec:
+        if _launcher(spec) == "kubeflow":
+            return _as_kubeflow(spec)
         roles = {}
         for name, role in spec.roles.items():
             if _calls_torchrun(spec, role):
@@ -70,8 +73,10 @@ class PyTorch(ReplicatedJob):
             "PET_NODE_RANK": replica.rank,
             "PET_NPROC_PER_NODE": replica.spec.processes,
         }
+        kubeflow, processes = _launcher(job.spec) == "kubeflow", replica.spec.processes
         # Under torchrun the rest is left to it: a step before it must not look like a rank.
-        if not _under_torchrun(job.spec):
+        launched = kubeflow and (processes > 1 or _torchrun.flags(replica.spec.command) is not None)
+        if not (launched or _under_torchrun(job.spec)):
             counts = {name: n * job.spec.roles[name].processes for name, n in job.sizes.items()}
             before = counts.get("master", 0) if replica.role == "worker" else 0
             rank, world = before + replica.index * replica.spec.processes, sum(counts.values())
@@ -89,6 +94,12 @@ class PyTorch(ReplicatedJob):
                 "TORCHELASTIC_RESTART_COUNT": job.restarts,
                 "TORCHELASTIC_MAX_RESTARTS": job.spec.max_restarts,
                 "TORCHELASTIC_USE_AGENT_STORE": "False",  # there is no agent; rank 0 serves
+            }
+        if kubeflow:
+            env |= {
+                "RANK": replica.rank,
+                "WORLD_SIZE": replicas * processes,
+                "PET_NPROC_PER_NODE": _processes(replica.role, replica.spec, {}),
             }
         return {name: str(value) for name, value in env.items()}
 
@@ -118,9 +129,22 @@ def _calls_torchrun(spec: JobSpec, role: RoleSpec) -> bool:
 
 def _under_torchrun(spec: JobSpec) -> bool:
     """True for all roles or none: torchrun's agents wait for one another to number the ranks."""
-    return _launcher(spec) != "none" and any(
+    return _launcher(spec) in ("auto", "torchrun") and any(
         role.processes > 1 or _calls_torchrun(spec, role) for role in spec.roles.values()
     )
+
+
+def _as_kubeflow(spec: JobSpec) -> JobSpec:
+    """A command that fixes --nnodes cannot be resized, so its job keeps the starting size."""
+    flags = {name: _torchrun.flags(role.command) or {} for name, role in spec.roles.items()}
+    if any(_torchrun.number(given.get("nnodes", "")) for given in flags.values()):
+        fixed = {"min_replicas": None, "max_replicas": None}
+        roles = {name: role.model_copy(update=fixed) for name, role in spec.roles.items()}
+        spec = spec.model_copy(update={"roles": roles})
+    for name, given in flags.items():
+        backend = (spec.env | spec.roles[name].env).get("PET_RDZV_BACKEND", "static")
+        _check_flags(spec, name, {"rdzv-backend": backend, **given})
+    return spec
 
 
 def _processes(name: str, role: RoleSpec, flags: Mapping[str, str]) -> int:

@@ -49,9 +49,14 @@ class LocalOptions(Options):
         return self
 
 
+class LocalJobOptions(Options):
+    ignores: tuple[Text, ...] = Field(default=(), description="Each is named in a warning.")
+
+
 class LocalRuntime(RuntimeClient):
     name = "local"
     options_model = LocalOptions
+    job_options_model = LocalJobOptions
     options: LocalOptions
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
@@ -146,6 +151,8 @@ class LocalRuntime(RuntimeClient):
         for name, role in spec.roles.items():
             if role.command is None:
                 message = 'is required on a local runtime, as in command = "python train.py"'
+                if role.image or spec.image:
+                    message += "; an image's own entrypoint runs only on a cluster"
                 raise InputError(message, field=f"roles.{name}.command")
             for where, env in (("env", spec.env), (f"roles.{name}.env", role.env)):
                 if role.resources.gpu and _VISIBLE in env:
@@ -157,10 +164,14 @@ class LocalRuntime(RuntimeClient):
         if len(usable := self._usable(os.environ)) < needed <= len(self._devices):
             message = f"needs {needed} GPUs, and this shell's {_VISIBLE} allows {len(usable)}"
             raise InputError(f"{message}; unset it, or ask for fewer", field="roles")
+        ignored = LocalJobOptions.model_validate(spec.options.get(self.name, {})).ignores
+        warnings = [f"{what}: does not apply on a local runtime" for what in ignored]
         chooses = any(r.resources.gpu or _VISIBLE in spec.env | r.env for r in spec.roles.values())
         if not chooses and self._devices:
-            return ["the job asks for no GPU, so it will see none; --gpu 1 gives each replica one"]
-        return ()
+            warnings.append(
+                "the job asks for no GPU, so it will see none; --gpu 1 gives each replica one"
+            )
+        return warnings
 
     def capture_environment(self) -> Mapping[str, str]:
         return {**os.environ, _SETTINGS: machine.process_settings()}

@@ -1,0 +1,25 @@
+"""Fits y = 3x. Each rank has its own data, so only communication gives them equal slopes."""
+
+import argparse
+
+import torch
+import torch.distributed as dist
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--steps", type=int, required=True)
+steps = parser.parse_args().steps
+
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.manual_seed(rank)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(steps):
+    x = torch.randn(64, 1)
+    loss = torch.nn.functional.mse_loss(model(x), 3 * x + 0.1 * torch.randn(64, 1))
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+print(f"rank {rank} of {world}: slope {model.module.weight.item():.6f}\n", end="")
+dist.barrier()
+dist.destroy_process_group()

@@ -1,0 +1,260 @@
+"""A job file in the making, with what all kinds of manifest have in common."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from oarlock import InputError
+from oarlock_manifests._fields import Fields, shown
+from oarlock_manifests._template import RESTART_POLICIES, Template, given
+
+MOST_REPLICAS = 2048
+DEFAULT_RESTARTS = 3
+_PRIORITIES = ("very-low", "low", "normal", "high", "very-high")
+_QUEUE_KEYS = (
+    "kueue.x-k8s.io/queue-name",
+    "scheduling.volcano.sh/queue-name",
+    "volcano.sh/queue-name",
+)
+_PRIORITY_KEY = "kueue.x-k8s.io/priority-class"
+_BOOKKEEPING = (
+    *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
+    *("finalizers", "ownerReferences", "deletionTimestamp", "deletionGracePeriodSeconds"),
+)
+_ORDER = (
+    *("name", "framework", "queue", "priority", "max_restarts", "max_disruptions"),
+    *("fatal_exit_codes", "timeout", "pending_timeout", "grace_period", "ttl", "suspend"),
+    *("image", "working_dir", "snapshot", "expand", "env", "labels", "annotations", "options"),
+)
+
+
+class Draft:
+    """`priorities` are the values of the file's own priority classes."""
+
+    def __init__(self, metadata: Fields, priorities: Mapping[str, int]) -> None:
+        self.warnings: list[str] = []
+        self.roles: dict[str, Template] = {}
+        self.options: dict[str, dict[str, Any]] = {}
+        self.env: dict[str, str] = {}
+        self.cluster_only: list[str] = []
+        self._classes: set[str] = set()
+        self._priorities = priorities
+        self._pod_prefixes: dict[str, str] = {}
+        prefix = metadata.text("generateName").rstrip("-")
+        self.name = metadata.text("name") or prefix
+        # The code is in the image, and commands count on its working directory.
+        self.keys: dict[str, Any] = {"name": self.name, "snapshot": False}
+        metadata.discard(*_BOOKKEEPING)
+        if namespace := metadata.text("namespace"):
+            self.warn("metadata.namespace", f"the runtime's namespace is used, not {namespace}")
+        for key in ("labels", "annotations"):
+            table = self.keys[key] = metadata.text_table(key)
+            table.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+            self._read_scheduling(table, metadata.at(key))
+
+    def warn(self, field: str, message: str) -> None:
+        self.warnings.append(f"{field}: {message}")
+
+    # Roles
+
+    def add_role(
+        self, role: str, fields: Fields, container: str, *, known_as: str, default: int = 1
+    ) -> Template | None:
+        """From `replicas` and `template`. `known_as` is the role in the operator's pod names."""
+        replicas = fields.number("replicas", 0, MOST_REPLICAS)
+        if replicas == 0:
+            fields.hand_over()
+            self.warn(fields.at("replicas"), "is 0, so the role is left out")
+            return None
+        if role in self.roles:
+            raise InputError(f"is a second {role} role; keep one", field=fields.path)
+        template = self.roles[role] = Template(fields.path, replicas or default)
+        template.read(fields.table("template"), container, self.name)
+        template.restart = fields.choice("restartPolicy", RESTART_POLICIES) or template.restart
+        self._read_scheduling(template.labels, fields.at("template.metadata.labels"))
+        self._read_scheduling(template.annotations, fields.at("template.metadata.annotations"))
+        if isinstance(name := template.pod.get("priorityClassName"), str):
+            self.keys["priority"] = self.keys.get("priority") or self._priority(name)
+        self._pod_prefixes[f"{self.name}-{known_as}"] = role
+        return template
+
+    def reserve(self, names: Collection[str]) -> None:
+        """Drop the manifest's own values for these, which the operator would also override."""
+        for template in self.roles.values():
+            for name in [name for name in template.env | template.cluster_env if name in names]:
+                template.env.pop(name, None)
+                template.cluster_env.pop(name, None)
+                self.warn(f"env[{name}]", "is replaced by the value that joins the replicas")
+
+    def provide(self, env: Mapping[str, str]) -> None:
+        """The operator's variables, for every replica."""
+        self.reserve(env)
+        self.env |= env
+
+    # Policies
+
+    def set_restarts(self, limit: int | None, field: str, default_policy: str) -> None:
+        """From the roles' restart policies. Oarlock has one policy, and restarts the whole gang."""
+        policies = {template.restart or default_policy for template in self.roles.values()}
+        if policies <= {"Never"}:
+            if limit:
+                self.warn(field, "has no effect, as no role's restartPolicy allows a restart")
+            return
+        if limit is None:
+            self.warn(field, f"sets no limit, so restarts are limited to {DEFAULT_RESTARTS}")
+        self.keys["max_restarts"] = DEFAULT_RESTARTS if limit is None else limit
+        if "Always" in policies:
+            self.warn("restartPolicy", "Always acts as OnFailure: a replica that succeeds is done")
+        if len({policy.replace("Always", "OnFailure") for policy in policies}) > 1:
+            self.warn("restartPolicy", "differs between roles; the most lenient holds for all")
+        if policies <= {"ExitCode", "Never"}:
+            self.keys["fatal_exit_codes"] = ["1-127"]
+
+    def set_priority(self, name: str, field: str) -> None:
+        if not name or name in self._classes:
+            return
+        self._classes.add(name)
+        if (priority := self._priority(name)) is None:
+            self.warn(field, f"the value of the class {name} is unknown here; pass --priority")
+        else:
+            self.keys["priority"] = priority
+
+    def set_minimum(self, minimum: int | None, field: str, *, can_shrink: bool = True) -> None:
+        """One role gives up the replicas that the gang can start without."""
+        total = sum(template.replicas for template in self.roles.values())
+        if minimum is None or minimum == total or not self.roles:
+            return
+        if minimum > total:
+            raise InputError(
+                f"{minimum} is above the job's {total} replicas; lower it", field=field
+            )
+        role, template = max(self.roles.items(), key=lambda item: item[1].replicas)
+        least = template.replicas - (total - max(1, minimum))
+        if elastic := [t for t in self.roles.values() if t.bounds]:
+            if total - elastic[0].replicas + (elastic[0].bounds or (0,))[0] != minimum:
+                self.warn(field, "is left out, as the job has elastic bounds of its own")
+        elif can_shrink and least >= 1:
+            template.bounds = (least, template.replicas)
+            self.warn(field, f"makes {role} elastic: it may run with as few as {least} replicas")
+        else:
+            self.warn(field, f"is left out: all {total} replicas start together")
+
+    def read_scheduling_policy(self, policy: Fields, *, can_shrink: bool = True) -> None:
+        self.keys |= given({"queue": policy.text("queue")})
+        for key in ("priorityClass", "priorityClassName"):
+            self.set_priority(policy.text(key), policy.at(key))
+        self.keys |= given({"priority": policy.number("priority", -(2**31), 2**31)})
+        minimum = policy.number("minAvailable")
+        self.set_minimum(minimum, policy.at("minAvailable"), can_shrink=can_shrink)
+
+    def set_duration(self, key: str, fields: Fields, field: str, least: int = 1) -> None:
+        if (seconds := fields.number(field, least, 2**63)) is not None:
+            self.keys[key] = _duration(min(seconds, 3650 * 86400))
+
+    def read_clean_policy(self, fields: Fields) -> None:
+        if fields.text("cleanPodPolicy") not in ("", "All", "Always", "Running"):
+            message = "pods are always removed at the end; `oarlock logs` keeps their output"
+            self.warn(fields.at("cleanPodPolicy"), message)
+
+    def _priority(self, name: str) -> int | str | None:
+        word = re.sub(r"^priority-|-priority$", "", name.lower().replace("_", "-"))
+        return self._priorities.get(name, word if word in _PRIORITIES else None)
+
+    def _read_scheduling(self, table: dict[str, str], path: str) -> None:
+        """These are taken out: on a pod, they would queue it a second time."""
+        for key in _QUEUE_KEYS:
+            if (queue := table.pop(key, "")) and self.keys.setdefault("queue", queue) != queue:
+                self.warn(f"{path}.{key}", f"is left out, as the queue is {self.keys['queue']}")
+        self.set_priority(table.pop(_PRIORITY_KEY, ""), f"{path}.{_PRIORITY_KEY}")
+
+    # The result
+
+    def finish(self) -> dict[str, Any]:
+        if not self.roles:
+            raise InputError("has no replicas; add a role with at least one", field="spec")
+        templates = [*self.roles.values()]
+        for template in templates:
+            self._rename_hosts(template)
+        if graces := [t.grace for t in templates if t.grace is not None]:
+            self.keys["grace_period"] = _duration(max(graces))
+        ignored = dict.fromkeys(field for t in templates for field in t.cluster_only())
+        ignored |= dict.fromkeys(self.cluster_only)
+        folder = _common([t.main.get("workingDir") for t in templates])
+        if isinstance(folder, str) and os.path.isabs(folder) and os.path.isdir(folder):
+            self.keys["working_dir"] = folder
+            del ignored["workingDir"]
+        self.keys["image"] = _common([t.image for t in templates])
+        # A variable with a reference keeps its place, as it sees only those before it.
+        shared = {
+            name: value
+            for name, value in templates[0].env.items()
+            if all(t.env.get(name) == value for t in templates) and "$(" not in value
+        }
+        shared = _common([t.env for t in templates]) or shared
+        self.keys["env"] = self.env | shared
+        pods = {
+            role: given({"limits": t.limits, "pod_patch": t.patch()})
+            for role, t in self.roles.items()
+        }
+        for key in ("limits", "pod_patch"):
+            if value := _common([pod.get(key) for pod in pods.values()]):
+                self.options.setdefault("kubernetes", {})[key] = value
+                pods = {role: given(pod | {key: None}) for role, pod in pods.items()}
+        self.keys["options"] = given(self.options | {"local": given({"ignores": [*ignored]})})
+        texts = [*self.env.values(), *(x for t in templates for x in (t.words, *t.env.values()))]
+        self.keys["expand"] = any("$(" in text or "$$" in text for text in texts) or None
+        roles = {role: self._role(t, shared, pods[role]) for role, t in self.roles.items()}
+        return given({key: self.keys.get(key) for key in _ORDER}) | {"roles": roles}
+
+    def _role(self, t: Template, shared: Mapping[str, str], pod: dict[str, Any]) -> dict[str, Any]:
+        low, high = t.bounds or (t.replicas, t.replicas)
+        return given(
+            {
+                "replicas": t.replicas,
+                **({"min_replicas": low, "max_replicas": high} if t.bounds else {}),
+                **t.keys,
+                "image": None if self.keys["image"] else t.image,
+                "command": t.command,
+                "resources": t.requests,
+                "env": {name: value for name, value in t.env.items() if name not in shared},
+                "options": given({"kubernetes": pod}),
+            }
+        )
+
+    def _rename_hosts(self, template: Template) -> None:
+        """The operator's pod names do not resolve under Oarlock."""
+        if not self._pod_prefixes or not self.name:
+            return
+        prefixes = "|".join(map(re.escape, self._pod_prefixes))
+        host = re.compile(
+            rf"""(?:(?<![^\s=,"'@])|(?<=://))({prefixes})-([0-9]{{1,4}})"""
+            rf"""(?:\.{re.escape(self.name)})?(?:(?:\.[a-z0-9-]+)?\.svc(?:\.cluster\.local)?)?"""
+            r"""(?=$|[\s:,"';])"""
+        )
+
+        def reference(match: re.Match[str]) -> str:
+            role = self._pod_prefixes[match[1]]
+            if int(match[2]) >= self.roles[role].replicas:
+                return match[0]
+            self.warn(template.path, f"{shown(match[0])} is replaced by that replica's host")
+            return f"$(OARLOCK_HOST_{variable(role)}_{int(match[2])})"
+
+        template.env = {name: host.sub(reference, value) for name, value in template.env.items()}
+        if isinstance(template.command, list):
+            template.command = [host.sub(reference, word) for word in template.command]
+        if not template.command and (found := host.search(template.words)):
+            self.warn(template.path, f"args name the pod {shown(found[0])}, which will not resolve")
+
+
+def variable(role: str) -> str:
+    return role.upper().replace("-", "_")
+
+
+def _common(values: list[Any]) -> Any:
+    return values[0] if all(value == values[0] for value in values) else None
+
+
+def _duration(seconds: int) -> str:
+    size, unit = next(u for u in ((3600, "h"), (60, "m"), (1, "s")) if seconds % u[0] == 0)
+    return f"{seconds // size}{unit}" if seconds else "0s"
