@@ -98,7 +98,11 @@ def _parse(source: Source, document: object) -> JobSpec:
         keys["name"] = source.path.stem
     spec = parse_options(JobSpec, keys)
     folder = source.path.parent if source.path else Path()
-    working_dir = os.path.abspath(folder / os.path.expanduser(spec.working_dir or ""))
+    try:
+        working_dir = os.path.abspath(folder / os.path.expanduser(spec.working_dir or ""))
+    except FileNotFoundError:
+        message = "the current directory has been deleted; change to one that exists"
+        raise InputError(message, field="working_dir") from None
     return spec.model_copy(update={"working_dir": working_dir})
 
 

@@ -43,6 +43,7 @@ class Admitter:
     def admit(self) -> tuple[list[str], float | None]:
         """One pass. Returns the jobs to act on, and the seconds after which to pass again."""
         host = self._host
+        host.clock_steps.follow()
         with host.store.transaction(write=False):
             settings = host.queues.settings(self._runtime)
             # With nobody waiting and nothing elastic, there is nothing to read or to decide.

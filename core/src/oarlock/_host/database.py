@@ -42,6 +42,8 @@ MIGRATIONS: Sequence[Sequence[str]] = [
     ],
 ]
 _BUSY_SECONDS = 30
+_SMALLEST_PAGE = 512
+_LOW_DISK_BYTES = 1 << 16
 
 
 class Database:
@@ -56,7 +58,10 @@ class Database:
         self._lock = threading.RLock()
         with self._explained():
             if not path.exists():
-                os.close(os.open(path, os.O_CREAT, 0o600))
+                _create(path)
+            # SQLite would take an emptied file for a new one, and discard its log too.
+            if (size := path.stat().st_size) % _SMALLEST_PAGE or not size:
+                raise self._damaged("it was cut short" if size else "it is empty")
             self._db = sqlite3.connect(
                 path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -103,6 +108,8 @@ class Database:
     def _migrate(self) -> None:
         # Switching to WAL fails at once, instead of waiting, if another process is doing it.
         with folder_lock(self.path.parent):
+            if not self._version() and self.query("SELECT 1 FROM sqlite_master"):
+                raise self._damaged("it holds another program's tables")
             self.query("PRAGMA journal_mode = WAL")
             with self.transaction():
                 for statements in MIGRATIONS[self._version() :]:
@@ -115,11 +122,43 @@ class Database:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
-            raise UnavailableError(f"cannot use the store {self.path}: {error}") from None
+            cause = _cause(error, self.path.parent)
+            raise UnavailableError(f"cannot use the store {self.path}: {cause}") from None
         except sqlite3.DatabaseError as error:
             if type(error) is not sqlite3.DatabaseError:
                 raise
-            raise OarlockError(
-                f"the store {self.path} is damaged: {error}. It was not changed; restore it from "
-                "a backup, or move the home aside to start afresh"
-            ) from None
+            raise self._damaged(str(error)) from None
+
+    def _damaged(self, how: str) -> OarlockError:
+        return OarlockError(
+            f"the store {self.path} is damaged: {how}. It was not changed; restore it from "
+            "a backup, or move the home aside to start afresh"
+        )
+
+
+def _create(path: Path) -> None:
+    """It appears whole, so that an empty file is always a sign of damage."""
+    with folder_lock(path.parent):
+        if path.exists():
+            return
+        partial = Path(f"{path}.partial")
+        for stale in (partial, Path(f"{path}-wal"), Path(f"{path}-shm")):
+            stale.unlink(missing_ok=True)
+        partial.touch(0o600)
+        with contextlib.closing(sqlite3.connect(partial)) as db:
+            db.execute("PRAGMA journal_mode = OFF")
+            db.execute("PRAGMA journal_mode = WAL")
+        partial.rename(path)
+
+
+def _cause(error: Exception, folder: Path) -> str:
+    """SQLite reports a full disk in several ways, most of which do not say so."""
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith("SQLITE_BUSY"):
+        return f"{error}; another program is holding it. Let that finish, and try again"
+    with contextlib.suppress(OSError):
+        disk = os.statvfs(folder)
+        no_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LOW_DISK_BYTES
+        if no_bytes or (disk.f_files and not disk.f_favail):
+            return f"the disk is full ({error}); make room, and jobs will go on"
+    return str(error)

@@ -4,14 +4,15 @@ import contextlib
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 
-from oarlock._contracts.gang import GangScheduler
+from oarlock._builtin.no_gang import NoGang
+from oarlock._contracts.gang import Gang, GangScheduler
 from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.plugin import Plugin
@@ -19,6 +20,7 @@ from oarlock._contracts.policy import Policy
 from oarlock._contracts.queue import QueueInterface
 from oarlock._contracts.replicated import ReplicatedJob
 from oarlock._contracts.runtime import RuntimeClient, RuntimeContext
+from oarlock._host.clock_steps import ClockSteps
 from oarlock._host.config import Config, RuntimeConfig
 from oarlock._host.home import Home
 from oarlock._host.queue_book import QueueBook
@@ -27,9 +29,13 @@ from oarlock._host.store import Store
 from oarlock._model.errors import InputError, UnavailableError, suggest
 from oarlock._model.job import Job
 from oarlock._model.options import Options, parse_options
+from oarlock._model.pod import Pod
 
 if TYPE_CHECKING:
     from oarlock._plugins.registry import Registry
+
+_Key = TypeVar("_Key")
+_Instance = TypeVar("_Instance")
 
 
 class _Orphan(ReplicatedJob):
@@ -38,10 +44,24 @@ class _Orphan(ReplicatedJob):
     framework = "uninstalled"
 
     def submit(self, job: Job) -> None:
-        raise UnavailableError(
-            f"the {job.spec.framework} plugin is not installed, or did not load; "
-            "restore it, or stop the job"
-        )
+        raise _uninstalled(job.spec.framework)
+
+
+class _OrphanGang(NoGang):
+    """The same for a gang scheduler. It starts no gang that was promised to be whole."""
+
+    def __init__(self, runtime: RuntimeClient, missing: str) -> None:
+        super().__init__(runtime)
+        self._missing = missing
+
+    def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
+        raise _uninstalled(self._missing)
+
+
+def _uninstalled(name: str) -> UnavailableError:
+    return UnavailableError(
+        f"the {name} plugin is not installed, or did not load; restore it, or stop the job"
+    )
 
 
 class Host:
@@ -65,7 +85,9 @@ class Host:
         self.actor = actor
         self.clock = clock
         self.queues = QueueBook(store, clock, actor)
-        self._lock = threading.RLock()
+        self.clock_steps = ClockSteps(store, clock)
+        self._making: dict[object, threading.RLock] = {}
+        self._orphan_gangs: dict[tuple[str, RuntimeClient], GangScheduler] = {}
         self._runtimes: dict[str, RuntimeClient] = {}
         self._gangs: dict[tuple[RuntimeClient, str], GangScheduler] = {}
         self._handlers: dict[tuple[GangScheduler, type[JobInterface]], JobInterface] = {}
@@ -80,11 +102,10 @@ class Host:
 
     def close(self) -> None:
         """Close the runtimes; the store is its opener's to close."""
-        with self._lock:
-            for gang in self._gangs.values():
-                gang.close()
-            for runtime in self._runtimes.values():
-                runtime.close()
+        for gang in [*self._gangs.values()]:
+            gang.close()
+        for runtime in [*self._runtimes.values()]:
+            runtime.close()
 
     def check_config(self) -> None:
         """Validate what only the installed plugins can.
@@ -132,16 +153,14 @@ class Host:
         return self._runtime(name, binding.runtime_type, options | binding.pinned)
 
     def gang(self, runtime: RuntimeClient, name: str) -> GangScheduler:
-        with self._lock, self._in_config():
-            if (runtime, name) not in self._gangs:
-                installed = self.registry.gang_schedulers
-                if name not in installed:
-                    field = f"runtimes.{runtime.context.name}.gang_scheduler"
-                    raise self.registry.missing("gang scheduler", name, [*installed], field)
-                self._gangs[runtime, name] = installed[name](
-                    runtime, self._options(installed[name])
-                )
-            return self._gangs[runtime, name]
+        def make() -> GangScheduler:
+            installed = self.registry.gang_schedulers
+            if name not in installed:
+                field = f"runtimes.{runtime.context.name}.gang_scheduler"
+                raise self.registry.missing("gang scheduler", name, [*installed], field)
+            return installed[name](runtime, self._options(installed[name]))
+
+        return self._once(self._gangs, (runtime, name), make)
 
     def gang_choices(self, runtime: RuntimeClient) -> list[str]:
         """The configured gang scheduler, or else the installed defaults, best first."""
@@ -153,15 +172,17 @@ class Host:
     def handler(self, job: JobRecord) -> JobInterface:
         binding = job.binding
         runtime = self.bound_runtime(job.runtime, binding)
-        gang = self.gang(runtime, binding.gang_scheduler)
+        if (name := binding.gang_scheduler) in self.registry.gang_schedulers:
+            gang = self.gang(runtime, name)
+        else:
+            gang = self._orphan_gangs.setdefault((name, runtime), _OrphanGang(runtime, name))
         cls = self.registry.jobs.get(binding.runtime_type, binding.kind)
         if cls is None and not binding.replicated:
             raise UnavailableError(f"the plugin for {binding.kind.framework} is not installed")
-        cls = cls or _Orphan
-        with self._lock, self._in_config():
-            if (gang, cls) not in self._handlers:
-                self._handlers[gang, cls] = cls(runtime, gang, self._options(cls))
-            return self._handlers[gang, cls]
+        kind = cls or _Orphan
+        return self._once(
+            self._handlers, (gang, kind), lambda: kind(runtime, gang, self._options(kind))
+        )
 
     def queue_plugin(self, runtime: RuntimeClient, name: str) -> QueueInterface:
         installed = {cls.name: cls for cls in self.registry.queues.list(runtime.name).values()}
@@ -222,24 +243,33 @@ class Host:
         )
 
     def _runtime(self, name: str, kind: str, table: dict[str, Any]) -> RuntimeClient:
+        def make() -> RuntimeClient:
+            options = self._runtime_options(name, kind, table)
+            context = RuntimeContext(
+                name=name,
+                home_id=self.store.get_meta("home_id"),
+                folder=self.home.runtime_folder(name),
+                plugin_folder=self.home.root / "plugins",
+                config_dir=self.config_path.parent,
+                queues=self.queues,
+                log_max_size=self.config.log_max_size,
+                driver_command=self.home.driver_command(),
+                clock=self.clock,
+                policies=self.guarded_policies,
+            )
+            return self.registry.runtimes[kind](context, options)
+
         key = json.dumps([name, kind, table], sort_keys=True, default=str)
-        with self._lock, self._in_config():
-            if key not in self._runtimes:
-                options = self._runtime_options(name, kind, table)
-                context = RuntimeContext(
-                    name=name,
-                    home_id=self.store.get_meta("home_id"),
-                    folder=self.home.runtime_folder(name),
-                    plugin_folder=self.home.root / "plugins",
-                    config_dir=self.config_path.parent,
-                    queues=self.queues,
-                    log_max_size=self.config.log_max_size,
-                    driver_command=self.home.driver_command(),
-                    clock=self.clock,
-                    policies=self.guarded_policies,
-                )
-                self._runtimes[key] = self.registry.runtimes[kind](context, options)
-            return self._runtimes[key]
+        return self._once(self._runtimes, key, make)
+
+    def _once(
+        self, made: dict[_Key, _Instance], key: _Key, make: Callable[[], _Instance]
+    ) -> _Instance:
+        """Each key has its own lock, so a constructor that hangs stalls only those who need it."""
+        with self._making.setdefault(key, threading.RLock()), self._in_config():
+            if key not in made:
+                made[key] = make()
+            return made[key]
 
     def _runtime_options(self, name: str, kind: str, table: dict[str, Any]) -> BaseModel:
         installed, where = self.registry.runtimes, f"runtimes.{name}"

@@ -69,13 +69,14 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     if job.started_at is None:
         starts = [replica.started_at for replica in seen.replicas if replica.started_at]
         if starts or seen.phase != "pending":
-            started = min(now, *starts) if starts else now
+            # The runtime's clock may be another than ours, or ours may have been set since.
+            started = min(now, max(job.waiting_since, min(starts, default=now)))
             job = replace(job, started_at=started, first_started_at=job.first_started_at or started)
     if seen.phase == "succeeded":
         return _end(job, Ending(JobStatus.SUCCEEDED), now)
     # A driver that returns late must not call a timely failure a timeout.
     failed_at = [r.finished_at for r in seen.replicas if r.status == "failed" and r.finished_at]
-    when = min(failed_at) if failed_at and seen.phase == "failed" else now
+    when = min(now, *failed_at) if failed_at and seen.phase == "failed" else now
     if (deadline := _deadline(job)) is not None and when >= deadline:
         reason = f"timed out: it ran for its timeout of {format_duration(job.spec.timeout or 0)}"
         return _end(job, Ending(JobStatus.FAILED, reason), now)
@@ -223,7 +224,7 @@ def _stall_deadline(job: JobRecord, seen: AttemptStatus) -> float | None:
     since = job.running_at or max(starts, default=None)
     if job.spec.stall_timeout is None or since is None:
         return None
-    return max(since, seen.last_output_at or 0) + job.spec.stall_timeout
+    return max(since, job.started_at or 0, seen.last_output_at or 0) + job.spec.stall_timeout
 
 
 def _pending_deadline(job: JobRecord) -> float | None:

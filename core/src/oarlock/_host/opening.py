@@ -3,6 +3,7 @@
 The store keeps the last text that was valid, so a bad edit stops new jobs but not running ones.
 """
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from oarlock._host.config import parse_config
 from oarlock._host.home import Home
 from oarlock._host.host import Host
 from oarlock._host.store import Store
-from oarlock._model.errors import InputError
+from oarlock._model.errors import InputError, UnavailableError
 
 if TYPE_CHECKING:
     from oarlock._plugins.registry import Registry
@@ -49,7 +50,10 @@ def open_host(
 
     def build(text: str) -> Host:
         config = parse_config(Source(str(path), text, path))
-        return Host(home, store, config, path, actor=actor, registry=registry, clock=clock)
+        host = Host(home, store, config, path, actor=actor, registry=registry, clock=clock)
+        with contextlib.suppress(UnavailableError):  # a full disk must not stop anyone reading
+            host.clock_steps.follow()
+        return host
 
     try:
         optional = not named and path == home.default_config and not path.exists()

@@ -1,5 +1,6 @@
 """Moves one job towards its stored intent: observe, decide, commit, act."""
 
+import errno
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from oarlock._model.job import AttemptStatus, Failure, JobStatus
 
 _RETRY_SECONDS = 1.0
 _LONGEST_RETRY = 15.0
+# The machine is short of something, which is no fault of the job's.
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def commit(host: Host, old: JobRecord, new: JobRecord) -> JobRecord:
@@ -77,7 +80,16 @@ class Reconciler:
     def report(self, job_id: str, problem: str) -> None:
         with self._host.store.transaction():
             if job := self._host.store.get(job_id):
-                commit(self._host, job, replace(job, problem=problem))
+                new = replace(job, problem=problem)
+                # A plugin that hangs has the job's worker, so nobody else would grant this.
+                if job.wish == "abandon":
+                    new = lifecycle.advance(new, self._host.clock())
+                commit(self._host, job, new)
+
+    def _now(self) -> float:
+        """If the clock was stepped, the job has changed, and a decision from before is stale."""
+        self._host.clock_steps.follow()
+        return self._host.clock()
 
     def _pause(self, job: JobRecord, seen: AttemptStatus | None) -> float | None:
         deadline = lifecycle.next_deadline(job, seen)
@@ -94,7 +106,7 @@ class Reconciler:
         if job.status.final and job.deleting:
             remove_job(host, job, keep_output=job.deleting == "keep-output")
             return None, None
-        advanced = lifecycle.advance(job, host.clock())
+        advanced = lifecycle.advance(job, self._now())
         if advanced is not job or not job.open:
             return commit(host, job, self._with_shortfall(job, advanced)), None
         handler = host.handler(job)
@@ -109,15 +121,17 @@ class Reconciler:
             except UnavailableError as error:
                 obstacle = str(error)
             except (Exception, SystemExit) as error:
-                failure = Failure(message=f"could not start: {describe(error)}", fatal=True)
-                return commit(host, job, lifecycle.fail(job, failure, host.clock())), None
+                if not (isinstance(error, OSError) and error.errno in _SHORTAGES):
+                    failure = Failure(message=f"could not start: {describe(error)}", fatal=True)
+                    return commit(host, job, lifecycle.fail(job, failure, host.clock())), None
+                obstacle = f"cannot start yet: {error}"
         if new.relabel and new.launched:
             handler.update(host.attempt(new))
             new = replace(new, relabel=False)
         seen = handler.get_status(host.attempt(new))
         if obstacle and seen.phase == "pending":
             seen = replace(seen, reason=obstacle)
-        return commit(host, job, lifecycle.observe(new, seen, host.clock())), seen
+        return commit(host, job, lifecycle.observe(new, seen, self._now())), seen
 
     def _wind_down(self, job: JobRecord, handler: JobInterface) -> tuple[JobRecord, AttemptStatus]:
         host = self._host

@@ -11,7 +11,7 @@ from oarlock._host.home import folder_lock
 from oarlock._host.host import Host
 from oarlock._host.record import JobRecord
 from oarlock._host.store import StaleError
-from oarlock._model.errors import OarlockError
+from oarlock._model.errors import OarlockError, UnavailableError
 
 
 def outputs(host: Host, job: JobRecord) -> list[Path]:
@@ -55,6 +55,12 @@ def kept(host: Host, job_ids: Iterable[str]) -> Iterator[None]:
 
 def remove_expired(host: Host) -> None:
     """Outputs are kept. A job that someone is following waits until they have its verdict."""
+    with contextlib.suppress(UnavailableError):  # readers call this, and go on under a full disk
+        host.clock_steps.follow()
+        _remove_expired(host)
+
+
+def _remove_expired(host: Host) -> None:
     for job in host.store.expired(host.clock()):
         folder = host.home.job_folder(job.id)
         with contextlib.suppress(BlockingIOError, StaleError), contextlib.ExitStack() as stack:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -15,6 +15,7 @@ from oarlock._model.job import Event, JobStatus
 from oarlock._model.options import as_text
 
 _EVENT_COLUMNS = [field.name for field in fields(Event)]
+_Record = TypeVar("_Record")
 
 
 @cache
@@ -32,11 +33,19 @@ class StaleError(Exception):
 
 
 class Store(Database):
+    _home_id: str | None = None
+
     # Facts about the home
 
     def get_meta(self, key: str) -> Any:
+        # A host asks for this under its own lock, which a thread in a transaction may want.
+        if key == "home_id" and self._home_id:
+            return self._home_id
         rows = self.query("SELECT value FROM meta WHERE key = ?", key)
-        return json.loads(rows[0][0]) if rows else None
+        value = json.loads(rows[0][0]) if rows else None
+        if key == "home_id":
+            self._home_id = value
+        return value
 
     def set_meta(self, key: str, value: object) -> None:
         if self.get_meta(key) != value:
@@ -153,7 +162,7 @@ class Store(Database):
                 rows = [row for one in set(statuses) for row in self.query(sql, *values, one, most)]
             else:
                 rows = self.query(f"{matches} {newest}", *values, most)
-        return [_jobs().validate_json(record) for _, record in sorted(rows, reverse=True)[:limit]]
+        return [self._parse(_jobs(), record) for _, record in sorted(rows, reverse=True)[:limit]]
 
     def census(self) -> list[tuple[str, str, JobStatus, int, float | None]]:
         rows = self.query(
@@ -210,7 +219,13 @@ class Store(Database):
 
     def _select(self, where: str, *values: object) -> list[JobRecord]:
         rows = self.query(f"SELECT record FROM jobs WHERE {where}", *values)
-        return [_jobs().validate_json(row[0]) for row in rows]
+        return [self._parse(_jobs(), row[0]) for row in rows]
+
+    def _parse(self, adapter: TypeAdapter[_Record], text: str) -> _Record:
+        try:
+            return adapter.validate_json(text)
+        except ValueError:
+            raise self._damaged("a job's record cannot be read") from None
 
     # Attempts that are over
 
@@ -222,7 +237,7 @@ class Store(Database):
         rows = self.query(
             "SELECT record FROM attempts WHERE job = ? AND number = ?", job_id, number
         )
-        return _attempts().validate_json(rows[0][0]) if rows else None
+        return self._parse(_attempts(), rows[0][0]) if rows else None
 
     # Events
 

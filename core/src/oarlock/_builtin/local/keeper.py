@@ -9,13 +9,14 @@ Files in a replica's folder:
     claim    created once, by whoever starts or cancels the replica
     control  a FIFO: T asks for a graceful stop, K for an immediate one
     waiting  the port that it waits for
-    process  pid and start time of the command
+    process  pid, start time and birth of the command
     exit     wait status, cause, time, and whether the whole tree is gone
     log.N    output, from byte N
 """
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import marshal
 import os
@@ -35,6 +36,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SEGMENTS = 4
 # The driver normally ends a job at its timeout; this later limit is for when there is none.
 _DEADLINE_MARGIN = 2.0
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_record(path: str, *fields: object) -> None:
@@ -43,6 +45,42 @@ def write_record(path: str, *fields: object) -> None:
     with open(temporary, "wb", buffering=0) as file:
         file.write(" ".join(map(str, fields)).encode())
     os.rename(temporary, path)
+
+
+def _try_record(path: str, *fields: object) -> bool:
+    """False if the disk is full."""
+    try:
+        write_record(path, *fields)
+    except OSError as error:
+        if error.errno not in _DISK_FULL:
+            raise
+        return False
+    return True
+
+
+def _insist_on_record(path: str, *fields: object) -> None:
+    """Wait for room on the disk: without its record, a run that succeeded would count as lost."""
+    while not _try_record(path, *fields):
+        time.sleep(0.25)
+
+
+def _read_proc(name: str) -> bytes:
+    try:
+        with open(f"/proc/{name}", "rb", buffering=0) as file:
+            return file.read(1024)
+    except OSError:
+        return b""
+
+
+def boot_id() -> str:
+    """Empty except on Linux."""
+    return _read_proc("sys/kernel/random/boot_id").decode().strip()
+
+
+def birth(pid: int) -> str:
+    """On Linux, tells a process from all others with its pid, however the clock is set."""
+    fields = _read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+    return f"{boot_id()}/{int(fields[19])}" if len(fields) > 19 else ""
 
 
 def send(fifo: str, message: bytes) -> bool:
@@ -140,18 +178,18 @@ class _Keeper:
             while self._reap() or self._status is None:
                 if self._status is not None and self._kill_at is None:
                     # Its children remain, but the verdict need not wait for them.
-                    self._record(gone=False)
+                    _try_record(*self._exit_record(gone=False))
                     self.notify()
                     self._stop("self")
                 self._wait(1.0 if self._kill_at else 3600.0)
-        self._record(gone=True)
+        _insist_on_record(*self._exit_record(gone=True))
 
     def notify(self) -> bool:
         return send(self._plan["events"], f"{self._plan['job']}\n".encode())
 
     def _await_ports(self) -> None:
         for name, host, port in self._replica["wait_for"]:
-            write_record(f"{self._folder}/waiting", f"waiting for port {port} of {name}")
+            _try_record(f"{self._folder}/waiting", f"waiting for port {port} of {name}")
             self.notify()
             while self._kill_at is None and not _accepts(host, port):
                 self._wait(0.05)
@@ -176,7 +214,8 @@ class _Keeper:
             for name in ("SIGPIPE", "SIGXFSZ", "SIGQUIT", "SIGTERM", "SIGINT", "SIGHUP"):
                 signal.signal(getattr(signal, name), signal.SIG_DFL)
             os.setsid()
-            write_record(f"{self._folder}/process", os.getpid(), time.time())
+            pid = os.getpid()
+            _insist_on_record(f"{self._folder}/process", pid, time.time(), birth(pid))
             self.notify()
             if self._plan["settings"]:
                 _apply_settings(*self._plan["settings"])
@@ -247,13 +286,14 @@ class _Keeper:
                 for number in numbers:
                     _signal(pid, number)
 
-    def _record(self, *, gone: bool) -> None:
+    def _exit_record(self, *, gone: bool) -> tuple[str, object, str, float, int]:
+        """Its path and fields, once the log has the command's last words."""
         for _ in range(32):
             if self._output not in self._sources or not self._copy_output():
                 break
         status = "-" if self._status is None else self._status
         when = self._exited_at or time.time()
-        write_record(f"{self._folder}/exit", status, self._cause, when, int(gone))
+        return f"{self._folder}/exit", status, self._cause, when, int(gone)
 
 
 def _apply_settings(umask: int, niceness: int, *cpus: int) -> None:

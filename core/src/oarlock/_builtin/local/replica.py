@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import signal
 import time
 from dataclasses import replace
@@ -13,6 +14,11 @@ from oarlock._model.job import Job, ReplicaState
 
 MARKER = "OARLOCK_REPLICA_ID"
 _LOST = "was lost: its keeper was killed, or the machine restarted"
+_RECORDS = {
+    "exit": r"(-|\d+) [a-z]+ \d+\.\d+ [01]",
+    "process": r"\d+ \d+\.\d+( [\w/-]*)?",
+    "waiting": r"[ -~]*",
+}
 
 
 def replica_folder(job: Job, name: str) -> Path:
@@ -56,10 +62,10 @@ class LocalReplica:
         keeper.send(f"{self.folder}/control", b"K" if force else b"T")
         return self._locked() or _gone(self._read("exit"))
 
-    def started(self) -> tuple[int, float] | None:
-        """The pid and start time of its command."""
+    def started(self) -> tuple[int, float, str] | None:
+        """The pid, start time and `keeper.birth` of its command."""
         process = self._read("process")
-        return (int(process[0]), float(process[1])) if process else None
+        return (int(process[0]), float(process[1]), "".join(process[2:])) if process else None
 
     def record_gone(self) -> None:
         """Write the record that a lost keeper could not."""
@@ -69,9 +75,11 @@ class LocalReplica:
     def _read(self, name: str) -> list[str]:
         try:
             with open(f"{self.folder}/{name}", "rb", buffering=0) as file:
-                return file.read(4096).decode().split()
+                text = file.read(4096).decode(errors="replace")
         except FileNotFoundError:
             return []
+        # Records are not synced, so a power cut can leave anything in one.
+        return text.split() if re.fullmatch(_RECORDS[name], text) else []
 
     def _locked(self) -> bool:
         try:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import psutil
 
+from oarlock._builtin.local import keeper
 from oarlock._builtin.local.replica import MARKER, LocalReplica
 
 # psutil derives start times from the boot time, which it knows only to the second.
@@ -45,8 +46,10 @@ def _find(replicas: Sequence[LocalReplica]) -> list[psutil.Process]:
     return tree
 
 
-def _runs(pid: int, started_at: float) -> bool:
+def _runs(pid: int, started_at: float, birth: str) -> bool:
     """Whether `pid` is still the process that started then, and not a stranger."""
+    if birth:
+        return keeper.birth(pid) == birth
     try:
         return abs(psutil.Process(pid).create_time() - started_at) < _START_TOLERANCE
     except psutil.Error:
