@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 from oarlock._client import forecasts, wishes
 from oarlock._client.connection import Connection
 from oarlock._client.following import Follower
-from oarlock._client.info import AttemptInfo, JobInfo, attempt_infos, job_info
+from oarlock._client.info import AttemptInfo, JobInfo, attempt_infos, job_info, stored_earlier
 from oarlock._client.job_files import JobLike, check_jobs, read_jobs
 from oarlock._client.logs import AttemptLogs, LogChunk, Poller, check_replica
 from oarlock._client.queues import Queues
@@ -371,7 +371,7 @@ class Client:
             for submission in submissions:
                 submission.stage(commit_of)
             with host.store.transaction():
-                if request and (earlier := self._stored_earlier(*request)):
+                if request and (earlier := stored_earlier(host, *request)):
                     for submission in submissions:
                         submission.unstage()
                     return earlier
@@ -390,16 +390,6 @@ class Client:
             after_submit=all(j.binding.runtime_type == "local" for j in jobs)
         )
         return infos
-
-    def _stored_earlier(self, key: str, digest: str) -> builtins.list[JobInfo]:
-        host = self._connection.host
-        asked, job_ids = host.store.request(key) or (digest, [])
-        if asked != digest:
-            raise InputError("was used for another request; send a new one", field="key")
-        jobs = [host.store.get(job_id) for job_id in job_ids]
-        if None in jobs:
-            raise NotFoundError(f"{job_ids[jobs.index(None)]} was submitted, and has been deleted")
-        return [job_info(host, job) for job in jobs if job]
 
     def _follower(self, job: str, **options: Any) -> Follower:
         record = self._connection.host.store.find(job)

@@ -14,7 +14,7 @@ from typing import Any, Self
 from oarlock._client import forecasts
 from oarlock._client.client import Client
 from oarlock._client.connection import Connection
-from oarlock._client.info import JobInfo, job_info
+from oarlock._client.info import JobInfo, job_info, stored_earlier
 from oarlock._client.job_files import about_file, override
 from oarlock._client.logs import LogChunk
 from oarlock._client.queues import Queues
@@ -60,6 +60,7 @@ class Hosting:
 
     def __enter__(self) -> Self:
         self._shared.registry = self._reader.registry = self._shared.current_host().registry
+        self._shared.host.store.get_meta("home_id")  # see there
         self._resident.start(self._shared.registry)
         return self
 
@@ -156,7 +157,7 @@ class Hosting:
         """
         client = self.client(user)
         request = (json.dumps([user, key]), _digest(jobs, runtime)) if key else None
-        if request and (earlier := client._stored_earlier(*request)):
+        if request and (earlier := stored_earlier(client._connection.host, *request)):
             return earlier
         checked = self._check(jobs, user, approve, runtime, environment, offline=False)
         return client._store(checked, request)

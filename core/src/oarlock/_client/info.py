@@ -1,11 +1,13 @@
 """A job as users see it. It never holds the job's environment."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from oarlock._host.host import Host
 from oarlock._host.record import JobRecord
 from oarlock._host.shortfall import Shortfalls
+from oarlock._model.errors import InputError, NotFoundError
 from oarlock._model.job import JobStatus, ReplicaState
 from oarlock._model.resources import Resources
 
@@ -91,7 +93,7 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         target=job.target,
         resources=job.demand(job.sizes_with() if queued else sizes),
         working_dir=spec.working_dir,
-        output_dir=host.attempt(job).output_dir,
+        output_dir=job.output_dir and os.path.join(host.home.jobs, job.id, job.output_dir),
         git_commit=job.git_commit,
         labels=spec.labels,
         annotations=spec.annotations,
@@ -99,6 +101,17 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         started_at=job.first_started_at,
         finished_at=job.finished_at,
     )
+
+
+def stored_earlier(host: Host, key: str, digest: str) -> list[JobInfo]:
+    """The jobs that were stored under an idempotency key, if any."""
+    asked, job_ids = host.store.request(key) or (digest, [])
+    if asked != digest:
+        raise InputError("was used for another request; send a new one", field="key")
+    jobs = [host.store.get(job_id) for job_id in job_ids]
+    if None in jobs:
+        raise NotFoundError(f"{job_ids[jobs.index(None)]} was submitted, and has been deleted")
+    return [job_info(host, job) for job in jobs if job]
 
 
 def _scaling(job: JobRecord, shortfalls: Shortfalls) -> str:

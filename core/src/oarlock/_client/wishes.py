@@ -73,6 +73,9 @@ def update(
     new = replace(job, spec=spec, relabel=job.relabel or (job.open and any(tables.values())))
     if priority is None and queue is None:
         return new
+    # Admitted, but still waiting for its gang scheduler, which also serves by priority.
+    if job.status == JobStatus.PENDING and not job.launched and queue is None:
+        return new
     if job.status not in (JobStatus.QUEUED, JobStatus.SUSPENDED):
         fix = "" if job.status.final else "; suspend it first"
         raise OarlockError(

@@ -74,7 +74,7 @@ class Driver:
         started, idle_since = False, None
         try:
             while self._home.database.exists() and not (stop and stop.is_set()):
-                if not self._resident and process.served(self._home):
+                if not self._resident and self._home.served():
                     return True
                 pause = _TICK_SECONDS
                 try:

@@ -97,7 +97,7 @@ def trim_log() -> None:
 
 def _drive(home: Home, registry: "Registry | None") -> None:
     lock = os.open(home.driver_lock, os.O_RDWR | os.O_CREAT, 0o600)
-    if served(home) or not try_lock(lock):
+    if home.served() or not try_lock(lock):
         return
     from oarlock._driver.driver import Driver
     from oarlock._host.store import Store
@@ -109,7 +109,7 @@ def _drive(home: Home, registry: "Registry | None") -> None:
         if driver.run():
             # The lock goes only with this process, whose workers may still be acting.
             driver.drain(_HANDOVER_SECONDS)
-            if served(home):
+            if home.served():
                 break
             driver.close()  # the server gave up meanwhile
             driver = Driver(home, store)
@@ -122,24 +122,15 @@ def _drive(home: Home, registry: "Registry | None") -> None:
     store.close()
 
 
-def served(home: Home) -> bool:
-    """Whether a server drives the home, or is waiting to."""
-    try:
-        with home.server_lock.open("rb") as file:
-            return not try_lock(file.fileno(), fcntl.LOCK_SH)
-    except OSError:
-        return False
-
-
 def sign(lock: int) -> None:
     """For people; liveness is the lock."""
     os.ftruncate(lock, 0)
     os.pwrite(lock, f"{os.getpid()}\n".encode(), 0)
 
 
-def try_lock(lock: int, mode: int = fcntl.LOCK_EX) -> bool:
+def try_lock(lock: int) -> bool:
     try:
-        fcntl.flock(lock, mode | fcntl.LOCK_NB)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

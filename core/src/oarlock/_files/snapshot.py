@@ -1,5 +1,6 @@
 """A working directory, frozen as a gzipped tar."""
 
+import contextlib
 import gzip
 import heapq
 import os
@@ -34,7 +35,8 @@ def pack(root: Path, archive: Path, limit: int, exclude: Path) -> None:
             tarfile.open(fileobj=zipped, mode="w|") as tar,
         ):
             for path in paths:
-                _add(tar, root, path)
+                with contextlib.suppress(FileNotFoundError):  # such as an editor's swap file
+                    _add(tar, root, path)
     except _TooLargeError:
         sizes = heapq.nlargest(5, ((path.lstat().st_size, path) for path in paths))
         largest = ", ".join(f"{path.relative_to(root)} ({format_size(n)})" for n, path in sizes)

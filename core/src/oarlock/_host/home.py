@@ -19,6 +19,7 @@ class Home:
             root = platformdirs.user_state_path("oarlock")
         self.root = Path(root).expanduser().absolute()
         self.database = self.root / "oarlock.db"
+        self.jobs = self.root / "jobs"
         self.default_config = self.root / "config.toml"
         self.driver_lock = self.root / "driver.lock"
         self.driver_fifo = self.root / "driver.wake"
@@ -39,8 +40,17 @@ class Home:
                 f"cannot use {self.root} as the home: {error.strerror}; set OARLOCK_HOME"
             ) from None
 
+    def served(self) -> bool:
+        """Whether a server drives it, or is waiting to."""
+        try:
+            with self.server_lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def job_folder(self, job_id: str) -> Path:
-        return self.root / "jobs" / job_id
+        return self.jobs / job_id
 
     def snapshot(self, job_id: str) -> Path:
         return self.job_folder(job_id) / "code.tar.gz"

@@ -47,6 +47,12 @@ def open_host(
             "or give the other configuration its own OARLOCK_HOME",
             source=str(path),
         )
+    if not same and home.served():
+        raise InputError(
+            f"a server is running on this home under {remembered}; stop it, "
+            "or give the other configuration its own OARLOCK_HOME",
+            source=str(path),
+        )
 
     def build(text: str) -> Host:
         config = parse_config(Source(str(path), text, path))

@@ -50,7 +50,7 @@ def make_app(service: Service) -> ASGIApp:
         return Response(body, 200 if check.ok else 503, media_type=JSON)
 
     for module in (_job_routes, _stream_routes, _host_routes):
-        app.include_router(module.router)
+        app.router.routes += module.router.routes  # matched directly, unlike an included router's
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:

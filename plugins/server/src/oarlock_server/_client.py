@@ -292,13 +292,19 @@ class HttpClient(RemoteClient):
     def _until(
         self, job: JobInfo, done: Callable[[JobInfo], bool], deadline: float | None = None
     ) -> JobInfo:
-        began = time.monotonic()
+        began, reason = time.monotonic(), ""
         while not done(job):
             left = 1.0 if deadline is None else deadline - time.monotonic()
             if left <= 0:
                 raise TimeoutError(f"{job.id} is still {job.status}")
             time.sleep(min(0.02 + (time.monotonic() - began) / 10, 1.0, left))
             job = self._job("GET", job.id, deadline=deadline)
+            if job.reason != reason and not done(job):
+                reason = job.reason
+                for event in self.events(job.id, limit=5, newest=True):
+                    if event.type == "problem" and event.message in reason:
+                        self._warn(f"{job.id}: {event.message}")
+                        break
         return job
 
 

@@ -11,14 +11,14 @@ from oarlock_server._tokens import Token
 _OPTIONS: Mapping[str, Mapping[str, str]] = {
     "kubernetes": {
         **dict.fromkeys(("node_selector", "tolerations", "limits", "init_image"), ""),
-        **dict.fromkeys(("output_claim", "volumes"), ""),
+        **dict.fromkeys(("output_claim", "volumes", "host_files"), ""),
         **dict.fromkeys(("secret_env", "env_from_secrets", "pull_secrets"), "secrets"),
         "service_account": "service-accounts",
         "pod_patch": "pod-patch",
     },
     "local": {"ignores": ""},
     "pytorch": {"launcher": ""},
-    "paddle": dict.fromkeys(("fault_tolerant", "restart_limit", "passes"), ""),
+    "paddle": dict.fromkeys(("fault_tolerant", "restart_limit", "passes", "launcher"), ""),
 }
 _VOLUME = {
     **dict.fromkeys(("path", "claim", "sub_path", "read_only"), ""),

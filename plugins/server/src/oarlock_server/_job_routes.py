@@ -7,17 +7,21 @@ from fastapi import Header, Path, Query, Response
 from oarlock import AttemptInfo, InputError, JobBundle, JobInfo, JobSpec, JobStatus
 from oarlock_server import _grants as grants
 from oarlock_server import _wire as wire
-from oarlock_server._service import Call, new_router, reply
+from oarlock_server._service import Call, HotRoute, new_router, reply
 
 router = new_router("jobs")
+_BYTES = {"type": "string", "format": "binary"}
 _Digest = Annotated[str, Path(pattern=wire.DIGEST, description="The archive's SHA-256.")]
 
 
-@router.get("/jobs/{job}", response_model=JobInfo)
 async def get_job(call: Call, job: str) -> Response:
     """A job, by id or as the newest with a name. Its `env` is never served."""
     # On the event loop: a thread would cost more than the lookup.
     return reply(JobInfo, call.service.hosting.status(job))
+
+
+# Every client that waits polls this.
+router.add_api_route("/jobs/{job}", get_job, response_model=JobInfo, route_class_override=HotRoute)
 
 
 @router.get("/jobs", response_model=wire.JobPage)
@@ -70,7 +74,7 @@ def list_outputs(call: Call, job: str) -> Response:
     openapi_extra={
         "requestBody": {
             "required": True,
-            "content": {"application/gzip": {"schema": {"type": "string", "format": "binary"}}},
+            "content": {"application/octet-stream": {"schema": _BYTES}},
         }
     },
 )

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -34,6 +34,7 @@ class Metrics(Collector):
             buckets=_WAITS,
             registry=self._registry,
         )
+        self.streams = Gauge("oarlock_open_streams", "Of logs and events.", registry=self._registry)
         for kind in ("job", "admission"):
             self._passes.labels(kind)
 

@@ -32,6 +32,9 @@ class ServerOptions(Options):
     def _check(self) -> Self:
         if self.tls_key and not self.tls_certificate:
             raise InputError("is required with tls_key", field="tls_certificate")
+        for key in ("tls_certificate", "tls_key"):
+            if not os.path.isabs(getattr(self, key) or "/"):
+                raise InputError("must be an absolute path", field=key)
         for name in self.env:
             if not name or "=" in name:
                 raise InputError(f"{name!r} is not a variable's name", field="env")

@@ -93,6 +93,17 @@ class _Route(APIRoute):
         return as_call
 
 
+class HotRoute(APIRoute):
+    """For a coroutine that takes only the call and strings from its path: nothing to resolve."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def directly(request: Request) -> Response:
+            response: Response = await self.endpoint(Call(request.scope), **request.path_params)
+            return response
+
+        return directly
+
+
 def new_router(tag: str) -> APIRouter:
     refusal = {"model": ErrorReply, "description": "Refused"}
     return APIRouter(

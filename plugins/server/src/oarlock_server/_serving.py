@@ -45,6 +45,7 @@ def run_server(client: Client, host: str | None, port: int | None) -> None:
             metrics=metrics,
             listening_on=host,
         )
+        metrics.streams.set_function(lambda: len(service.streams))
         server = _Server(service, options)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import re
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -140,7 +141,8 @@ class Transport:
             url = httpx.URL(self.address if "://" in self.address else f"http://{self.address}")
         except httpx.InvalidURL:
             url = httpx.URL()
-        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        named = re.fullmatch(r"[\w.:-]+", url.host) and (url.port or 0) <= 65535
+        if url.scheme not in ("http", "https") or not named:
             raise InputError("expected an address like https://host:8470", field="$OARLOCK_SERVER")
         if not self._token.isprintable():
             raise InputError("holds a control character; copy it again", field="$OARLOCK_TOKEN")

@@ -1,0 +1,109 @@
+# An Oarlock server that runs jobs in its own namespace. Name your image below, and then:
+#   kubectl -n NAMESPACE apply -f kubernetes.yaml
+#   kubectl -n NAMESPACE logs oarlock-0      # the administrator's token, shown once
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: oarlock}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: oarlock}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, patch, delete, deletecollection]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, get, list, watch, patch, deletecollection]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, get, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: oarlock}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: oarlock}
+subjects: [{kind: ServiceAccount, name: oarlock}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: oarlock}
+data:
+  host.toml: |
+    default_runtime = "cluster"
+
+    [runtimes.cluster]
+    type = "kubernetes"
+    in_cluster = true
+
+    [options.server]
+    host = "0.0.0.0"
+    names = ["oarlock"]   # add the name in your Ingress, which should also do TLS
+---
+apiVersion: v1
+kind: Service
+metadata: {name: oarlock}
+spec:
+  selector: {app.kubernetes.io/name: oarlock}
+  ports: [{name: http, port: 8470}]
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: oarlock}
+spec:
+  replicas: 1 # the store is one SQLite file
+  serviceName: oarlock
+  selector:
+    matchLabels: {app.kubernetes.io/name: oarlock}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: oarlock}
+    spec:
+      serviceAccountName: oarlock
+      enableServiceLinks: false # or the Service would set variables named OARLOCK_*
+      terminationGracePeriodSeconds: 40
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: server
+          image: registry.example/oarlock:0.1.0
+          args: [serve, --config, /etc/oarlock/host.toml]
+          ports: [{name: http, containerPort: 8470}]
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+          startupProbe:
+            tcpSocket: {port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: home, mountPath: /var/lib/oarlock}
+            - {name: config, mountPath: /etc/oarlock, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: config, configMap: {name: oarlock}}
+        - {name: tmp, emptyDir: {}}
+  volumeClaimTemplates:
+    - metadata: {name: home}
+      spec:
+        # Block storage, as SQLite needs. One pod only, so that no job can mount it.
+        accessModes: [ReadWriteOncePod]
+        resources:
+          requests: {storage: 20Gi}
