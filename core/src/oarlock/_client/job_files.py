@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from oarlock._files.documents import Source
 from oarlock._host.host import Host
-from oarlock._host.submission import Submission
+from oarlock._host.submission import Submission, absolute_folder
 from oarlock._model.errors import InputError, OarlockError, describe, quote
 from oarlock._model.options import parse_options
 from oarlock._model.queue import DEFAULT_QUEUE
@@ -98,11 +98,7 @@ def _parse(source: Source, document: object) -> JobSpec:
         keys["name"] = source.path.stem
     spec = parse_options(JobSpec, keys)
     folder = source.path.parent if source.path else Path()
-    try:
-        working_dir = os.path.abspath(folder / os.path.expanduser(spec.working_dir or ""))
-    except FileNotFoundError:
-        message = "the current directory has been deleted; change to one that exists"
-        raise InputError(message, field="working_dir") from None
+    working_dir = absolute_folder(folder / os.path.expanduser(spec.working_dir or ""))
     return spec.model_copy(update={"working_dir": working_dir})
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from oarlock._contracts.job import JobInterface
 from oarlock._host import lifecycle
+from oarlock._host.gang_defaults import GangDefaults
 from oarlock._host.host import Host
 from oarlock._host.record import AttemptRecord, JobRecord
 from oarlock._host.removal import remove_job
@@ -52,6 +53,7 @@ class Reconciler:
         self._host = host
         self._watch = watch
         self._changed = changed
+        self._defaults = GangDefaults(host)
 
     def reconcile(self, job_id: str) -> float | None:
         """Act until the job is at rest. Returns the seconds after which to look again.
@@ -119,6 +121,8 @@ class Reconciler:
                 handler.submit(host.attempt(job, host.store.environment(job.id)))
                 new = replace(job, launched=True)
             except UnavailableError as error:
+                if rebound := self._defaults.fall_back(job, handler.gang):
+                    return commit(host, job, rebound), None
                 obstacle = str(error)
             except (Exception, SystemExit) as error:
                 if not (isinstance(error, OSError) and error.errno in _SHORTAGES):

@@ -85,7 +85,7 @@ class Submission:
 
     def _own_code(self, spec: JobSpec) -> dict[str, Any]:
         return {
-            "working_dir": as_text(os.path.abspath(spec.working_dir or ".")),
+            "working_dir": as_text(absolute_folder(spec.working_dir or ".")),
             "snapshot": self._runtime.ships_code if spec.snapshot is None else spec.snapshot,
         }
 
@@ -252,6 +252,14 @@ def check_queue(job: JobRecord, queue: QueueInfo, runtime: RuntimeClient) -> Non
         message = f"the job can never fit: it {why}; ask for less, or raise the limit"
         field = f"roles.{asking[0]}.resources" if len(asking) == 1 else "roles"
         raise InputError(message, field=field)
+
+
+def absolute_folder(working_dir: str | Path) -> str:
+    try:
+        return os.path.abspath(working_dir)
+    except FileNotFoundError:
+        message = "the current directory has been deleted; change to one that exists"
+        raise InputError(message, field="working_dir") from None
 
 
 def launch_request(host: Host) -> dict[str, Any]:
