@@ -18,6 +18,7 @@ from pathlib import Path
 from harness import Bench, Result, Stopwatch
 
 SUBJECTS = {path.stem: path for path in sorted(Path(__file__).parent.glob("subjects/[!_]*.py"))}
+ON_CLUSTER = ("chaos_pods", "cluster")
 
 
 def main() -> int:
@@ -29,8 +30,8 @@ def main() -> int:
     results, broken = [], []
     try:
         for name in options.names or SUBJECTS:
-            if name == "cluster" and not options.names and "LAB_KUBECONFIG" not in os.environ:
-                print("leaving out cluster: run under tests/cluster/with-cluster", file=sys.stderr)
+            if name in ON_CLUSTER and not options.names and "LAB_KUBECONFIG" not in os.environ:
+                print(f"leaving out {name}: run under tests/cluster/with-cluster", file=sys.stderr)
                 continue
             try:
                 results += measure_apart(name, options.rounds)

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from chaos_api import FAULTS, Overloaded
 from lab import Proxy, api_server_down
 from oarlock import Client
 from scratch import alive, eventually
@@ -124,3 +125,30 @@ def test_dead_connections_cost_neither_a_log_nor_a_false_stall(oarlock, lab):
         eventually(lambda: oarlock.log(job).count("\n") > lines + 40)
         proxy.silence()
         finishes_whole(lab, job)
+
+
+@pytest.mark.filterwarnings("ignore:.*unreachable")
+def test_an_api_server_that_answers_429_and_500_costs_no_attempt_and_no_log(oarlock, lab):
+    lab.grant("oarlock-nodes")
+    with Overloaded(lab, share=1) as server:
+        volumes = [{"path": "/gate", "host_path": str(oarlock.folder)}]
+        command = f"echo $OARLOCK_INDEX >> /gate/starts; {COUNT}"
+        job = lab.submit(command, 3, options={"kubernetes": {"volumes": volumes}})
+        lab.says(job, "(injected)")
+        server.share = 0.4
+        server.faults.clear()
+        oarlock.until(job, "running", timeout=60)
+        finishes_whole(lab, job)
+    assert sorted((oarlock.folder / "starts").read_text().split()) == ["0", "1", "2"]
+    assert server.faults.keys() >= set(FAULTS)
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_pod_stopped_before_it_is_reported_running_keeps_its_log(oarlock, lab, replicas):
+    volumes = [{"path": "/gate", "host_path": str(oarlock.folder)}]
+    command = "echo first words; touch /gate/up-$OARLOCK_INDEX; exec sleep 600"
+    job = lab.submit(command, replicas, options={"kubernetes": {"volumes": volumes}})
+    eventually(lambda: [*oarlock.folder.glob("up-*")])
+    oarlock.client.stop(job)
+    for started in oarlock.folder.glob("up-*"):
+        assert oarlock.log(job, replica=f"worker-{started.name[3:]}") == "first words\n"

@@ -1,0 +1,28 @@
+"""Broken guarantees among pods, after 200 kills and a minute without the API server.
+
+It needs the test cluster: tests/cluster/with-cluster python benchmarks/run.py chaos_pods
+Placement is the gang scheduler. Set CHAOS_SEED for another round.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+from harness import Bench, Result
+from subjects.chaos import SEED, Round, enter_home, result
+
+_OUTAGE_SECONDS = 60
+
+
+def measure(bench: Bench) -> Iterator[Result]:
+    from lab import Lab, api_server_down  # on the path that `chaos` adds
+
+    def outage() -> None:
+        with api_server_down():
+            time.sleep(_OUTAGE_SECONDS)
+
+    oarlock = enter_home(bench)
+    with contextlib.closing(Lab(oarlock, f"chaos-{os.getpid()}")) as lab:
+        chaos = Round(oarlock, SEED, lab)
+        yield result("pods", chaos, chaos.run(kills=200, halfway=outage))

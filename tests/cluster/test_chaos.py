@@ -1,0 +1,15 @@
+"""A quick chaos round with real pods; benchmarks/subjects/chaos.py has the long one."""
+
+import pytest
+
+from chaos import Round
+
+
+@pytest.mark.alone
+@pytest.mark.filterwarnings("ignore:.*output_claim")
+def test_the_guarantees_hold_while_commands_and_drivers_are_killed(oarlock, lab):
+    chaos = Round(oarlock, seed=1, lab=lab)
+    assert chaos.run(kills=12) == []
+    assert chaos.kills.keys() == {"command", "driver"}
+    assert {job.gang_scheduler for job in chaos.jobs} == {"placement"}
+    assert chaos.audit.shortfalls

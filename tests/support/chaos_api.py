@@ -1,0 +1,69 @@
+"""A loopback path to the test cluster's API server that answers some requests with errors."""
+
+import contextlib
+import http.client
+import http.server
+import random
+import ssl
+import threading
+from collections import Counter
+
+from lab import lab_folder
+
+# A server can also fail after it has done what it was asked.
+FAULTS = ("429", "500", "500 after acting")
+
+
+class Overloaded(http.server.ThreadingHTTPServer):
+    """Fails `share` of the requests. Inside `with`, the lab's kubeconfig leads through it."""
+
+    def __init__(self, lab, share, seed=0):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.lab = lab
+        self.share = share
+        self.chance = random.Random(seed)
+        self.faults = Counter()
+        self.tls = ssl.create_default_context(cafile=lab_folder() / "pki/apiserver.crt")
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        direct = self.lab.kubeconfig.read_text()
+        here = f"http://127.0.0.1:{self.server_port}"
+        self.lab.kubeconfig.write_text(direct.replace("https://127.0.0.1:6443", here))
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Relay(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def relay(self):
+        server, self.close_connection = self.server, True
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        fault = server.chance.choice(FAULTS) if server.chance.random() < server.share else None
+        server.faults[fault] += 1
+        headers = {key: self.headers[key] for key in ("Accept", "Content-Type")}
+        headers["Authorization"] = f"Bearer {server.lab.token}"
+        link = http.client.HTTPSConnection("127.0.0.1", 6443, context=server.tls)
+        with contextlib.closing(link), contextlib.suppress(OSError, http.client.HTTPException):
+            if fault not in ("429", "500"):
+                link.request(self.command, self.path, body, headers)
+                reply = link.getresponse()
+            if fault:
+                self._answer(int(fault[:3]), [b'{"message": "injected"}'])
+            else:
+                self._answer(reply.status, iter(reply.read1, b""))
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
+
+    def _answer(self, status, chunks):
+        self.send_response_only(status)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for chunk in chunks:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
