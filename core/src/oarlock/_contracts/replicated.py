@@ -3,7 +3,7 @@
 import contextlib
 import graphlib
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -131,14 +131,21 @@ class ReplicatedJob(JobInterface):
         return [gang.details["manifest"], *rendered] if "manifest" in gang.details else rendered
 
     def submit(self, job: Job) -> None:
-        pods = self._pods(job, dry_run=False)
+        # A runtime that refused the pods may refuse to allot too, once they have gone.
+        with self._dropping_empty_gang(job):
+            pods = self._pods(job, dry_run=False)
         gang = self.gang.create_gang(job, pods)
         if gang.state == "waiting":
             raise UnavailableError(gang.reason)
-        try:
+        with self._dropping_empty_gang(job):
             self.runtime.create_pods(job, self._bind(job, pods, gang))
+
+    @contextlib.contextmanager
+    def _dropping_empty_gang(self, job: Job) -> Iterator[None]:
+        """A gang with no pods to show for it would hold room that others are waiting for."""
+        try:
+            yield
         except UnavailableError:
-            # A gang with no pods to show for it would hold room that others are waiting for.
             with contextlib.suppress(UnavailableError):
                 if not any(replica.live for replica in self.runtime.list_pods(job)):
                     self.gang.delete_gang(job)
