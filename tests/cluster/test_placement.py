@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from fleets import node, taint
-from oarlock import Resources
+from oarlock import OarlockError, Resources
 from oarlock.testing import GangConformance
 from oarlock_placement import PlacementGang
 from scratch import alive, eventually
@@ -159,6 +159,66 @@ def test_rules_about_other_pods_are_left_to_kube_scheduler(by_hand):
     options = FAKE | {"pod_patch": {"spec": {"affinity": apart}}}
     job = by_hand.submit("x", 2, options={"kubernetes": options})
     assert sorted(bound(by_hand, job, 2).values()) == ["fake-a", "fake-b"]
+
+
+@pytest.mark.alone
+def test_pods_are_judged_as_admission_will_leave_them(oarlock, by_hand):
+    for name in ("fake-a", "fake-b"):
+        add_node(by_hand, name, cpu=4)
+    ready_nodes(by_hand, 2)
+    scheduling = {"nodeSelector": FAKE["node_selector"]}
+    scheduling["tolerations"] = [{"key": "fake", "operator": "Exists"}]
+    keys = {"handler": "x", "scheduling": scheduling, "overhead": {"podFixed": {"cpu": "1"}}}
+    by_hand.create("RuntimeClass", "fake", "node.k8s.io/v1", cluster_wide=True, **keys)
+    limits = [{"type": "Container", "defaultRequest": {"cpu": "2"}}]
+    by_hand.create("LimitRange", "defaults", spec={"limits": limits})
+    options = {"kubernetes": {"pod_patch": {"spec": {"runtimeClassName": "fake"}}}}
+    roles = {"worker": {"command": "x", "replicas": 2}}
+    keys = {"runtime": "prod", "roles": roles, "options": options}
+    [forecast] = oarlock.client.forecast([keys])
+    assert [placed["node"] for placed in forecast["placements"]] == ["fake-a", "fake-b"]
+    job = oarlock.client.submit(keys).id
+    assert sorted(bound(by_hand, job, 2).values()) == ["fake-a", "fake-b"]
+    assert oarlock.client.status(job).attempt == 1
+
+
+@pytest.mark.alone
+def test_a_waiting_gang_follows_the_configuration_and_its_priority(oarlock, by_hand):
+    add_node(by_hand, "fake-a", gpu=16)
+    ready_nodes(by_hand, 1)
+    role = {"resources": {"gpu": 16}}
+    first = by_hand.submit("x", role=role)
+    by_hand.says(first, "untolerated taint")
+    by_hand.configure('pods.tolerations = [{ key = "fake" }]')
+    old, urgent = (by_hand.submit("x", role=role) for _ in range(2))
+    assert bound(by_hand, first, 1)
+    for job in (old, urgent):
+        by_hand.says(job, "needs gpu 16")
+    oarlock.client.update(urgent, priority=5)
+    eventually(lambda: oarlock.client.history(urgent)[0]["priority"] == 5)
+    add_node(by_hand, "fake-b", gpu=16)
+    assert bound(by_hand, urgent, 1)
+    with pytest.raises(OarlockError, match="only while a job waits"):
+        oarlock.client.update(old, queue="default")
+
+
+@pytest.mark.alone
+def test_a_gang_that_the_quota_refuses_keeps_no_room(oarlock, by_hand):
+    add_node(by_hand, "fake-a", gpu=16)
+    ready_nodes(by_hand, 1)
+    by_hand.create("ResourceQuota", "few", spec={"hard": {"pods": "1"}})
+    eventually(lambda: by_hand.get("resourcequota", "few")["status"])
+    options = {"kubernetes": FAKE}
+    refused = by_hand.submit("x", 2, {"resources": {"gpu": 8}}, options=options)
+    by_hand.says(refused, "quota has no room")
+    whole = by_hand.submit("x", role={"resources": {"gpu": 16}}, options=options)
+
+    def placed():  # with no kubelet, a pod that was taken back never goes by itself
+        selector = f"oarlock/job={refused}"
+        by_hand.kubectl("delete", "pods", "-l", selector, "--force", "--grace-period=0")
+        return by_hand.get("pods", "-l", f"oarlock/job={whole}")
+
+    eventually(placed)
 
 
 def test_without_sight_of_the_cluster_it_is_passed_over_or_refused(oarlock, lab):

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import pytest
+import yaml
 
 from fleets import node, pod, taint
 from oarlock import InputError
@@ -233,7 +234,25 @@ def test_bad_input_names_its_place(where, listing, keys, words):
         where(listing, job() | keys)
 
 
-@pytest.mark.parametrize("text", ["NAME STATUS", "[1]", "{}", "[" * 100_000], ids=len)
+def test_a_listing_may_be_yaml(oarlock):
+    listing = {"apiVersion": "v1", "kind": "List", "items": [node("a", gpu=2), pod("a", gpu=1)]}
+    files = [oarlock.write("job.json", json.dumps(job(gpu=1)))] * 2
+    found = oarlock.json("place", *files, "--nodes", "-", input=yaml.safe_dump(listing))
+    assert [result["fits"] for result in found] == [True, False]
+    both = oarlock("place", "-", "--nodes", "-", input=yaml.safe_dump(listing), status=2)
+    assert "cannot both be standard input" in both.stderr
+
+
+def test_a_sidecar_takes_its_host_port(where):
+    side = {"name": "side", "restartPolicy": "Always", "ports": [{"hostPort": 80}]}
+    keys = job(2, "j", patched(initContainers=[side]))
+    assert where([node("a"), node("b")], keys) == {"a": 1, "b": 1}
+
+
+BAD_LISTINGS = ["NAME STATUS", "[1]", "{}", "[" * 100_000, "apiVersion: [", "apiVersion: *a\n"]
+
+
+@pytest.mark.parametrize("text", BAD_LISTINGS, ids=len)
 def test_a_bad_listing_names_its_file(oarlock, text):
     files = oarlock.write("job.json", json.dumps(job())), oarlock.write("saved.json", text)
     said = oarlock("place", files[0], "--nodes", files[1], status=2).stderr

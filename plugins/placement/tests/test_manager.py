@@ -10,6 +10,7 @@ import pytest
 from oarlock import GuardedPolicy, Job, JobSpec, OarlockError, Policy, Resources
 from oarlock_placement import _forecast, _history
 from oarlock_placement._cache import CandidateCache
+from oarlock_placement._explanation import Explanation
 from oarlock_placement._ledger import Ledger
 from oarlock_placement._manager import Manager, hold_name
 from oarlock_placement._objects import GUESTS, PODS, Node, Occupant
@@ -201,3 +202,48 @@ def test_a_newer_or_damaged_ledger_is_refused_untouched(cluster):
     with pytest.raises(OarlockError, match="damaged"):
         cluster.ask("job")
     assert cluster.ledger.path.read_text() == "nonsense" * 1000
+
+
+def test_a_waiting_task_follows_the_configuration_and_the_cluster(cluster):
+    def now_wants(name, count):
+        job, request = cluster.jobs[name]
+        shapes = (replace(request.shapes[0], count=count),)
+        cluster.jobs[name] = job, replace(request, shapes=shapes)
+
+    first, second = cluster.ask("first", 9), cluster.ask("second", 9)
+    now_wants("first", 1)
+    cluster.restart()
+    assert (cluster.ask("first").id, cluster.ask("first").state) == (first.id, "success")
+    assert cluster.ask("second").state == "waiting"
+    now_wants("second", 1)
+    cluster.now += 301
+    assert (cluster.ask("second").id, cluster.ask("second").state) == (second.id, "success")
+
+
+def test_a_gang_whose_pods_were_taken_back_does_not_keep_nodes_that_it_no_longer_holds(cluster):
+    cluster.arrive(task := cluster.ask("refused", 6), 4)
+    cluster.ask("other", 6)
+    for index in range(4):
+        cluster.cache.set_pod(hold_name(task.id, f"worker-{index}"), None)
+    assert (cluster.ask("other").state, cluster.ask("refused").state) == ("success", "waiting")
+    assert cluster.gpus() == (2, 6)
+
+
+def test_like_gangs_share_one_explanation(cluster, monkeypatch):
+    for number in range(5):
+        cluster.ask(f"job{number}", 9)
+    made, roles = [], Explanation.roles
+    monkeypatch.setattr(Explanation, "roles", lambda *args: made.append(args) or roles(*args))
+    cluster.cache.set_pod("foreign", Occupant("a", GPU))
+    cluster.ask("job0")
+    assert len(made) == 1
+    assert _history.detail(cluster.ledger, "job4")["roles"][0]["room"] == 7
+
+
+def test_each_withdrawal_doubles_the_time_to_be_bound(cluster):
+    times = []
+    for _ in range(6):
+        task = cluster.ask("slow", 1)
+        times.append(int(task.expires_at - cluster.now))
+        cluster.manager.fail(task, "its volume is still being made", ["a"])
+    assert times == [60, 120, 240, 480, 961, 961]

@@ -39,6 +39,12 @@ def attempt_folder(job: Job) -> Path:
     return job.folder / f"attempt-{job.attempt}"
 
 
+def quota_refusal(error: OarlockError) -> str | None:
+    if "exceeded quota" not in str(error):
+        return None
+    return f"the namespace's quota has no room: {str(error).partition('forbidden: ')[2]}"
+
+
 class _NoRoomError(UnavailableError):
     pass
 
@@ -116,8 +122,8 @@ class Launcher:
         """A lack of room is waited out, with growing pauses. Any other refusal is final."""
         if isinstance(error, _NoRoomError):
             why = str(error)
-        elif "exceeded quota" in str(error):
-            why = f"the namespace's quota has no room: {str(error).partition('forbidden: ')[2]}"
+        elif quota := quota_refusal(error):
+            why = quota
         elif isinstance(error, ApiError) and error.status == 409:  # a race over the quota's count
             return UnavailableError(str(error))
         else:

@@ -40,7 +40,7 @@ from oarlock_kubernetes._api import Api, ApiError
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
 from oarlock_kubernetes._kubeconfig import Target, resolve
-from oarlock_kubernetes._launch import Launcher
+from oarlock_kubernetes._launch import Launcher, quota_refusal
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._operated import ContainerApi, OperatedPods
 from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
@@ -54,7 +54,8 @@ class KubernetesRuntime(RuntimeClient):
     """An attempt is bare pods and a headless Service, owned by one ConfigMap.
 
     Beyond the contract, it offers gang and queue plugins `watched`, `watch_cluster`, `labels`,
-    `metadata`, `priority_class`, `pod_spec`, `requests`, `quantities` and `denied`.
+    `metadata`, `priority_class`, `pod_spec`, `admitted_spec`, `requests`, `quantities` and
+    `denied`.
     For a job plugin that hands off to an operator, it has `pod_templates`, `user_metadata` and
     `operated_pods`.
     """
@@ -212,6 +213,20 @@ class KubernetesRuntime(RuntimeClient):
     def pod_spec(self, job: Job, pod: Pod) -> Manifest:
         """Offline: the spec that the scheduler will see, patches and sidecars included."""
         return dict(self._manifests(job, None).pod(pod, 0)["spec"])
+
+    def admitted_spec(self, job: Job, pod: Pod) -> Manifest:
+        """As `pod_spec`, with what the cluster's admission adds. It is a dry run.
+
+        `UnavailableError` while the quota has no room. Creation reports any other refusal.
+        """
+        manifest = self._manifests(job, None).pod(pod, 0)
+        try:
+            path, query = self._api.path(names.POD), {"dryRun": "All"}
+            return dict(self._api.request("POST", path, manifest, query)["spec"])
+        except ApiError as error:
+            if why := quota_refusal(error):
+                raise UnavailableError(why) from None
+            return dict(manifest["spec"])
 
     def requests(self, job: Job, pods: Sequence[Pod]) -> Resources:
         """What the scheduler will count for these pods."""

@@ -20,7 +20,9 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
     "  kubectl get nodes,pods -A -o json | oarlock place a.toml b.toml --nodes -"
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
-@click.option("--nodes", metavar="FILE", help="Saved `kubectl get nodes,pods -A -o json` output.")
+@click.option(
+    "--nodes", metavar="FILE", help="Saved `kubectl get nodes,pods -A -o json` (or yaml)."
+)
 @click.option("--runtime", help="Whose nodes (default: the job's runtime).")
 @click.option("--strategy", type=click.Choice(get_args(Strategy)), help="Instead of each job's.")
 @click.option("--all", "every", is_flag=True, help=f"Show every node, not the best {_SHOWN_NODES}.")
@@ -42,6 +44,8 @@ def place(
     """
     from oarlock_placement._listing import read_listing
 
+    if nodes == "-" and "-" in files:
+        raise InputError("a job and --nodes cannot both be standard input; save one to a file")
     listing = None if nodes is None else read_listing(nodes)
     overrides = {"runtime": runtime} if runtime else {}
     try:

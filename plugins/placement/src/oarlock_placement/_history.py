@@ -62,6 +62,7 @@ def _summary(task: Task) -> dict[str, Any]:
         "name": request.name,
         "attempt": task.attempt,
         "user": request.user,
+        "priority": request.priority,
         "strategy": request.strategy,
         "replicas": request.replicas,
         "nodes": sorted({node for nodes in json.loads(task.nodes).values() for node in nodes}),

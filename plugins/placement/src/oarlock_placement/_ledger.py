@@ -36,6 +36,8 @@ CREATE INDEX IF NOT EXISTS holds_by_task ON holds (task);
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
+_IN_LINE = """open AND line = ? AND state IN ('waiting', 'running')
+    ORDER BY priority DESC, submitted_at, seq"""
 
 
 class Task(NamedTuple):
@@ -135,6 +137,15 @@ class Ledger:
         rows = self.query(f"SELECT {', '.join(Task._fields)} FROM tasks WHERE {where}", *parameters)
         return [Task(*row) for row in rows]
 
+    def waiting(self, line: str) -> list[Task]:
+        """In the order in which they are served."""
+        return self.tasks(_IN_LINE, line)
+
+    def first_waiting(self, line: str) -> str | None:
+        """Its job."""
+        rows = self.query(f"SELECT job FROM tasks WHERE {_IN_LINE} LIMIT 1", line)
+        return rows[0][0] if rows else None
+
     def add(self, **columns: object) -> str:
         columns["id"] = task = uuid.uuid4().hex[:16]
         marks = ", ".join("?" * len(columns))
@@ -146,6 +157,9 @@ class Ledger:
         changes = ", ".join(f"{name} = ?" for name in columns)
         sql = f"UPDATE tasks SET {changes} WHERE id = ? AND open RETURNING 1"
         return bool(self.query(sql, *columns.values(), task))
+
+    def overtake(self, task: str) -> None:
+        self.query("UPDATE tasks SET overtaken = overtaken + 1 WHERE id = ?", task)
 
     def verdicts(self, task: str) -> Any:
         return json.loads(self.query("SELECT verdicts FROM tasks WHERE id = ?", task)[0][0])
@@ -164,6 +178,9 @@ class Ledger:
         sql = """SELECT name, node, usage FROM holds JOIN tasks ON task = id
             WHERE holds.line = ? AND expires_at > ?"""
         return [Hold(*row) for row in self.query(sql, line, now)]
+
+    def held(self, task: str) -> int:
+        return int(self.query("SELECT count(*) FROM holds WHERE task = ?", task)[0][0])
 
     def hold(self, line: str, task: str, holds: Sequence[Hold]) -> None:
         for hold in holds:

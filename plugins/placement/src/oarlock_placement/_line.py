@@ -3,8 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any
+from functools import cache
 
 from oarlock import GuardedPolicy, UnavailableError
 from oarlock_placement._advisor import Advisor
@@ -21,7 +20,6 @@ NEVER = (
     "no present node would change that by emptying; "
     'a cluster that adds nodes on demand wants gang_scheduler = "none"'
 )
-_parse = lru_cache(maxsize=4096)(Request.loads)
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,8 @@ class Decision:
     """With `nodes`, by role, the task is placed ahead of those in `overtakes`."""
 
     reason: str = ""
-    verdicts: Callable[[], list[dict[str, Any]]] = list
+    verdicts: Callable[[], str] = lambda: "[]"
+    """As JSON. Ask before the pass goes on, as it changes the candidates."""
     nodes: dict[str, list[str]] | None = None
     overtakes: Sequence[str] = ()
     lacks: frozenset[str] = field(default_factory=frozenset)
@@ -69,7 +68,7 @@ class Pass:
     def serve(
         self, tasks: Sequence[Task], policies: Sequence[GuardedPolicy]
     ) -> Iterator[tuple[Task, Decision]]:
-        requests = [_parse(task.request) for task in tasks]
+        requests = [Request.loads(task.request) for task in tasks]
         with Advisor(policies, requests, self._options.weights.policies) as advisor:
             for task, request in zip(tasks, requests, strict=True):
                 decision = self._decide(task, request, advisor)
@@ -79,9 +78,7 @@ class Pass:
 
     def _decide(self, task: Task, request: Request, advisor: Advisor) -> Decision:
         candidates, options = self._candidates, self._options
-        likeness = json.dumps(
-            [request.strategy, [(s.role, s.count, s.usage, s.key) for s in request.shapes]]
-        )
+        likeness = request.likeness
         if likeness in self._refused:
             return self._refused[likeness]
         placement = place(candidates, request, options)
@@ -104,7 +101,7 @@ class Pass:
         occupy(candidates, request, placement)
         self._refused.clear()
         return Decision(
-            verdicts=lambda: verdicts,
+            verdicts=lambda: json.dumps(verdicts),
             nodes=names_of(candidates, placement),
             overtakes=[rival.task.id for rival in rivals],
         )
@@ -112,7 +109,8 @@ class Pass:
     def _refuse(self, request: Request, advice: dict[str, Advice]) -> Decision:
         explanation = Explanation(self._candidates, request, advice)
         reasons = explanation.shortfall()
-        decision = Decision("; ".join(reasons), lambda: explanation.roles(None, STORED_NODES))
+        verdicts = cache(lambda: json.dumps(explanation.roles(None, STORED_NODES)))
+        decision = Decision("; ".join(reasons), verdicts)
         # Room is kept only where our own gangs would make it. Others' pods may stay for ever.
         if place(self._cache.view("drained"), request, self._options, advice):
             return replace(decision, lacks=frozenset(explanation.lacks()))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import threading
 import time
 from collections import Counter, defaultdict
@@ -24,7 +25,10 @@ _ASK_AGAIN_SECONDS = 2.0
 _GATHER_SECONDS = 0.05
 _FORGOTTEN_SECONDS = 300.0
 _SECONDS_TO_BIND_ONE = 0.1
-_IN_LINE = "state IN ('waiting', 'running')"
+# A gang that was withdrawn may only have been slow, as when its volumes are being made.
+_MOST_DOUBLINGS = 4
+# The cluster's admission rules, which shape a request, can change without an event.
+_READ_AGAIN_SECONDS = 300.0
 
 
 def hold_name(task: str, replica: str) -> str:
@@ -49,7 +53,11 @@ class Manager:
         self._clock = runtime.context.clock
         self._line = f"{runtime.context.name} {runtime.cluster_id()}"
         self._turn = threading.RLock()
+        # The cluster's version and the count of holds at the last pass, and when that was.
         self._served: tuple[object, float] = (None, 0.0)
+        self._changed = False
+        # By waiting job: when its request was made. A new configuration gets a new manager.
+        self._read_at: dict[str, float] = {}
         self._first_waiting: str | None = None
         self._silent: dict[str, float] = {}
         self._policies = policies
@@ -58,32 +66,21 @@ class Manager:
         return next(iter(self._ledger.tasks("job = ? AND open", job.id)), None)
 
     def refused_nodes(self, job: Job) -> list[str]:
-        tasks = self._ledger.tasks("job = ? AND refused != '[]'", job.id)
-        return sorted({node for task in tasks for node in json.loads(task.refused)})
+        return sorted({n for task in self._withdrawn(job.id) for n in json.loads(task.refused)})
+
+    def _withdrawn(self, job_id: str) -> list[Task]:
+        return self._ledger.tasks("job = ? AND refused != '[]'", job_id)
 
     def schedule(self, job: Job, request: Callable[[], Request]) -> Task:
         """The attempt's task, after the line has been served."""
-        task, now = self._standing_task(job), self._clock()
+        task = self._standing_task(job)
         if task is None:
-            self._ledger.add(
-                line=self._line,
-                runtime=self._runtime.context.name,
-                job=job.id,
-                attempt=job.attempt,
-                open=True,
-                forecast=False,
-                state="waiting",
-                priority=job.spec.priority,
-                submitted_at=job.submitted_at,
-                created_at=now,
-                asked_at=now,
-                request=request().dumps(),
-            )
+            self._add(job, request())
             time.sleep(_GATHER_SECONDS)
         elif task.state == "success":  # its pods are about to be created, perhaps again
             self._ledger.change(task.id, expires_at=self._expiry(task))
         else:
-            self._ledger.change(task.id, asked_at=now, priority=job.spec.priority)
+            self._update(task, job, request)
         if task is None or task.state != "success":
             with self._turn, self._ledger.exclusive(self._line):
                 self._serve()
@@ -91,17 +88,61 @@ class Manager:
             return task
         raise UnavailableError("its placement task was killed")
 
+    def _add(self, job: Job, request: Request) -> None:
+        self._read_at[job.id] = now = self._clock()
+        self._ledger.add(
+            line=self._line,
+            runtime=self._runtime.context.name,
+            job=job.id,
+            attempt=job.attempt,
+            open=True,
+            forecast=False,
+            state="waiting",
+            priority=job.spec.priority,
+            submitted_at=job.submitted_at,
+            created_at=now,
+            asked_at=now,
+            request=request.dumps(),
+        )
+        self._changed = True
+
+    def _update(self, task: Task, job: Job, request: Callable[[], Request]) -> None:
+        now, priority = self._clock(), job.spec.priority
+        self._ledger.change(task.id, asked_at=now)
+        recent = 0 <= now - self._read_at.get(job.id, -math.inf) < _READ_AGAIN_SECONDS
+        if recent and priority == Request.loads(task.request).priority:
+            return
+        try:
+            fresh = request()
+        except UnavailableError:
+            fresh = replace(Request.loads(task.request), priority=priority)
+        else:
+            self._read_at[job.id] = now
+        if fresh.dumps() != task.request:
+            # Not during a pass, nor after one that has placed what it used to be.
+            with self._turn, self._ledger.exclusive(self._line):
+                if (latest := self.task(job)) and latest.state != "success":
+                    self._ledger.change(task.id, request=fresh.dumps(), priority=priority)
+                    self._changed = True
+
     def _standing_task(self, job: Job) -> Task | None:
         task = self.task(job)
         if task is None:
             return None
-        if task.attempt != job.attempt or task.state == "failed":
-            self.complete(job.id)
-        elif self.overdue(task) and not self._runtime.list_pods(job):
-            self.fail(task, "its hold expired before its pods were created")
-            self.complete(job.id)
-        else:
-            return task
+        if task.attempt == job.attempt and task.state != "failed":
+            if not (lapse := self._lapse(task)) or self._runtime.list_pods(job):
+                return task
+            self.fail(task, lapse)
+        self.complete(job.id)
+        return None
+
+    def _lapse(self, task: Task) -> str | None:
+        """Why a placed gang that has no pods can no longer count on its nodes."""
+        if self.overdue(task):
+            return "its hold expired before its pods were created"
+        replicas = Request.loads(task.request).replicas
+        if task.state == "success" and self._ledger.held(task.id) < replicas:
+            return "its first pods were taken back, as the rest could not be created"
         return None
 
     def overdue(self, task: Task) -> bool:
@@ -115,7 +156,9 @@ class Manager:
     def complete(self, job_id: str, why: str = "its job was stopped while it waited") -> None:
         """Release the job's holds, or kill its task if that still waits."""
         with self._ledger.transaction():
-            for task in self._ledger.tasks("job = ? AND open", job_id):
+            if not (tasks := self._ledger.tasks("job = ? AND open", job_id)):
+                return
+            for task in tasks:
                 if task.state in ("waiting", "running"):
                     reason = f"{why}: {task.reason}" if task.reason else why
                     now = self._clock()
@@ -123,7 +166,10 @@ class Manager:
                 self._ledger.change(task.id, open=False)
                 self._ledger.release(task=task.id)
             self._ledger.prune(self._options.history)
-        self._wake(self._waiting())
+        self._read_at.pop(job_id, None)
+        self._changed = True
+        self._first_waiting = self._ledger.first_waiting(self._line)
+        self.expire()
 
     def expire(self) -> None:
         """The cluster has changed, so what the waiting tasks were told may no longer hold."""
@@ -167,21 +213,15 @@ class Manager:
                         self._ledger.release(name=hold.name)
             return cache
 
-    def _waiting(self) -> list[Task]:
-        order = "ORDER BY priority DESC, submitted_at, seq"
-        return self._ledger.tasks(f"open AND line = ? AND {_IN_LINE} {order}", self._line)
-
-    def _wake(self, waiting: Sequence[Task]) -> None:
-        self._first_waiting = waiting[0].job if waiting else None
-        self.expire()
-
     def _serve(self) -> None:
         version, now = self.settle().version, self._clock()
-        tasks = self._clean_up(self._waiting(), now)
-        self._first_waiting = tasks[0].job if tasks else None
-        state = (version, [task.seq for task in tasks], len(self._ledger.holds(self._line, now)))
-        if state == self._served[0] and 0 <= now - self._served[1] < _ASK_AGAIN_SECONDS:
+        state = (version, len(self._ledger.holds(self._line, now)))
+        recent = state == self._served[0] and 0 <= now - self._served[1] < _ASK_AGAIN_SECONDS
+        if recent and not self._changed:
             return
+        self._changed, self._served = False, (None, now)
+        tasks = self._clean_up(self._ledger.waiting(self._line), now)
+        self._first_waiting = tasks[0].job if tasks else None
         running: set[str] = set()
 
         def begin(task: Task) -> None:
@@ -198,7 +238,7 @@ class Manager:
                     continue
                 waiting.append(task)
                 if task.id in running or (task.state, task.reason) != ("waiting", decision.reason):
-                    verdicts = json.dumps(decision.verdicts())
+                    verdicts = decision.verdicts()
                     self._ledger.change(
                         task.id, state="waiting", reason=decision.reason, verdicts=verdicts
                     )
@@ -228,17 +268,16 @@ class Manager:
                 state="success",
                 reason="",
                 nodes=json.dumps(nodes),
-                verdicts=json.dumps(decision.verdicts()),
+                verdicts=decision.verdicts(),
                 decided_at=self._clock(),
                 expires_at=self._expiry(task),
             ):
                 self._ledger.hold(self._line, task.id, holds)
                 for rival in decision.overtakes:
-                    self._ledger.query(
-                        "UPDATE tasks SET overtaken = overtaken + 1 WHERE id = ?", rival
-                    )
+                    self._ledger.overtake(rival)
         self._runtime.notify("job", task.job)
 
     def _expiry(self, task: Task) -> float:
         replicas = Request.loads(task.request).replicas
-        return self._clock() + self._options.hold + _SECONDS_TO_BIND_ONE * replicas
+        patience: int = 2 ** min(len(self._withdrawn(task.job)), _MOST_DOUBLINGS)
+        return self._clock() + (self._options.hold + _SECONDS_TO_BIND_ONE * replicas) * patience

@@ -103,7 +103,8 @@ def is_resource(name: str) -> bool:
 
 
 def _host_ports(spec: Manifest) -> Iterator[str]:
-    for container in spec["containers"]:
+    sidecars = [c for c in spec.get("initContainers") or () if c.get("restartPolicy") == "Always"]
+    for container in (*sidecars, *spec["containers"]):
         for port in container.get("ports") or ():
             if number := port.get("containerPort" if spec.get("hostNetwork") else "hostPort"):
                 yield f"{PORT}{number}/{port.get('protocol', 'TCP')}"

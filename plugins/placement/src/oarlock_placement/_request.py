@@ -3,8 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, lru_cache
 
 from oarlock import InputError, Job, Manifest, Pod
 from oarlock_placement import _constraints
@@ -48,14 +47,20 @@ class Request:
     def replicas(self) -> int:
         return sum(shape.count for shape in self.shapes)
 
+    @cached_property
+    def likeness(self) -> str:
+        """Requests with the same one fit in the same room."""
+        return json.dumps([self.strategy, [(s.role, s.count, s.usage, s.key) for s in self.shapes]])
+
     def dumps(self) -> str:
         return json.dumps(asdict(self))
 
-    @classmethod
-    def loads(cls, text: str) -> Self:
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def loads(text: str) -> "Request":
         keys = json.loads(text)
         shapes = tuple(Shape(**shape) for shape in keys["shapes"])
-        return cls(**keys | {"shapes": shapes, "avoid": tuple(keys["avoid"])})
+        return Request(**keys | {"shapes": shapes, "avoid": tuple(keys["avoid"])})
 
 
 def request_for(

@@ -10,7 +10,16 @@ from typing import Any, cast, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from oarlock import Gang, InputError, Job, Manifest, Pod, QuotaSummary, RuntimeClient
+from oarlock import (
+    Gang,
+    InputError,
+    Job,
+    Manifest,
+    Pod,
+    QuotaSummary,
+    RuntimeClient,
+    UnavailableError,
+)
 from oarlock_kubernetes import KubernetesRuntime
 from oarlock_placement import _forecast, _history, _sources
 from oarlock_placement._cache import CandidateCache
@@ -58,7 +67,8 @@ class Service:
 
     def create(self, job: Job, pods: Sequence[Pod]) -> Gang:
         def request() -> Request:
-            return self._request(job, pods, None, self._manager.refused_nodes(job))
+            refused = self._manager.refused_nodes(job)
+            return self._request(job, pods, self._renderer.admitted_spec, None, refused)
 
         return _gang(self._manager.schedule(job, request))
 
@@ -87,13 +97,16 @@ class Service:
         self._manager.complete(job.id)
 
     def _request(
-        self, job: Job, pods: Sequence[Pod], strategy: Strategy | None, avoid: Sequence[str] = ()
+        self,
+        job: Job,
+        pods: Sequence[Pod],
+        render: Callable[[Job, Pod], Manifest],
+        strategy: Strategy | None,
+        avoid: Sequence[str] = (),
     ) -> Request:
         own = JobOptions.model_validate(job.spec.options.get("placement", {})).strategy
         options, chosen = self._renderer.options, strategy or own or self._options.strategy
-        request = request_for(
-            job, pods, self._renderer.pod_spec, options.gpu_resource, chosen, avoid
-        )
+        request = request_for(job, pods, render, options.gpu_resource, chosen, avoid)
         return replace(request, namespace=options.namespace or "")
 
     # Looking
@@ -113,7 +126,12 @@ class Service:
     ) -> list[dict[str, Any]]:
         if strategy not in (None, *get_args(Strategy)):
             raise InputError(f"must be one of {', '.join(get_args(Strategy))}", field="strategy")
-        requests = [self._imagine(job, cast("Strategy | None", strategy)) for job in jobs]
+        live = listing is None and self._runtime is self._renderer
+        render = self._admitted_if_possible if live else self._renderer.pod_spec
+        requests = [
+            self._request(job, _sample_pods(job), render, cast("Strategy | None", strategy))
+            for job in jobs
+        ]
         context = self._runtime.context
         with contextlib.ExitStack() as stack:
             # Policies of its own, as a server may be asked for several forecasts at once.
@@ -129,19 +147,11 @@ class Service:
             self._ledger.prune(self._options.history)
         return results
 
-    def _imagine(self, job: Job, strategy: Strategy | None) -> Request:
-        pods = [
-            Pod(role=name, index=0, command=(), env={}, resources=role.resources)
-            for name, role in job.spec.roles.items()
-        ]
-        # Nothing has checked these yet: a forecast needs no framework, image or queue.
-        own, cluster = job.spec.options, KubernetesRuntime
-        _check(JobOptions, own.get("placement"), "options.placement")
-        _check(cluster.job_options_model, own.get("kubernetes"), "options.kubernetes")
-        for name, role in job.spec.roles.items():
-            where = f"roles.{name}.options.kubernetes"
-            _check(cluster.role_options_model, role.options.get("kubernetes"), where)
-        return self._request(job, pods, strategy)
+    def _admitted_if_possible(self, job: Job, pod: Pod) -> Manifest:
+        """A forecast is about nodes, so a full quota does not stop it."""
+        with contextlib.suppress(UnavailableError):
+            return self._renderer.admitted_spec(job, pod)
+        return self._renderer.pod_spec(job, pod)
 
     @contextlib.contextmanager
     def _candidates(
@@ -153,6 +163,22 @@ class Service:
         else:
             cache = _sources.from_listing(listing, self._renderer.options.gpu_resource)
             yield cache, cache.view("now").copy()
+
+
+def _sample_pods(job: Job) -> list[Pod]:
+    """One of each role. Nothing has checked its options: a forecast needs no framework or queue."""
+    own, cluster = job.spec.options, KubernetesRuntime
+    _check(JobOptions, own.get("placement"), "options.placement")
+    _check(cluster.job_options_model, own.get("kubernetes"), "options.kubernetes")
+    pods = []
+    for name, role in job.spec.roles.items():
+        where = f"roles.{name}.options.kubernetes"
+        _check(cluster.role_options_model, role.options.get("kubernetes"), where)
+        image = role.image or job.spec.image
+        pods.append(
+            Pod(role=name, index=0, command=(), env={}, resources=role.resources, image=image)
+        )
+    return pods
 
 
 def _check(model: type[BaseModel], table: object, field: str) -> None:
