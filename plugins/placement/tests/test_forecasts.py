@@ -223,6 +223,8 @@ def test_the_local_machine_is_a_node_too(oarlock):
         ([], {}, "has no nodes"),
         ([node("a", cpu="lots")], {}, "items.0: cpu"),
         ([node("a"), {"kind": "Pod", "metadata": {}}], {}, "items.1: lacks 'spec'"),
+        ([node("a"), pod("a") | {"kind": ""}], {}, "items.1: has the kind ''"),
+        ([{"kind": "Service"}, node("a") | {"kind": "NODE"}], {}, "items.1: has the kind 'NODE'"),
         ([node("a"), node("a", cpu=1)], {}, "listed twice"),
         ([node("a")], {"options": {"placement": {"strategy": "x"}}}, "placement.strategy"),
         ([node("a")], {"options": {"kubernetes": {"node_selecter": {}}}}, "'node_selector'"),

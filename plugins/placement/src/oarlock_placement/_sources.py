@@ -1,5 +1,6 @@
 """Where candidates come from: a cluster's watches, a saved listing, or any other runtime."""
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,6 +81,8 @@ def from_listing(items: Sequence[Manifest], gpu_resource: str) -> CandidateCache
                 node = read_node(item, gpu_resource)
                 if nodes.setdefault(node.name, node) != node:
                     raise InputError(f"node {node.name} is listed twice")
+            elif _is_damaged(item["kind"]):
+                raise InputError(f"has the kind {item['kind']!r}; expected Node or Pod")
         except InputError as error:
             raise InputError(str(error), field=f"listing.items.{number}") from None
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -89,3 +92,9 @@ def from_listing(items: Sequence[Manifest], gpu_resource: str) -> CandidateCache
         fix = "save the output of `kubectl get nodes,pods -A -o json`"
         raise InputError(f"has no nodes; {fix}", field="listing")
     return CandidateCache(nodes.values(), filter(None, pods))
+
+
+def _is_damaged(kind: object) -> bool:
+    """Other kinds are passed over, but a node or pod that is would change the answer unseen."""
+    well_formed = isinstance(kind, str) and re.fullmatch("[A-Z][A-Za-z0-9]*", kind)
+    return not well_formed or str(kind).lower() in ("node", "pod")
