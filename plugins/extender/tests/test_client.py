@@ -134,14 +134,22 @@ def test_only_verbs_that_are_set_are_called_at_their_paths(serve_app):
         ("predicate", {"status": "no", "code": 200}, None),
         ("predicate", {"status": None}, None),
         ("prioritize", {"nodeScore": {"a": 1, "b": 2}, "errorMessage": ""}, {"a": 1}),
+        ("prioritize", {"NodeScore": {"a": None, "A": 2}, "ErrorMessage": None}, {"a": 0}),
+        ("predicate", {"Status": "no", "Code": 2}, Refusal("no")),
+        ("predicate", {"status": [None, {"code": 2, "reason": "no"}]}, Refusal("no")),
+        ("predicate", None, None),
+        ("queue_overused", {"Overused": True}, True),
+        ("job_ready", {"Status": True}, None),
+        ("job_enqueueable", {"status": None}, None),
         ("job_enqueueable", {"status": 1}, None),
+        ("preemptable", {"Status": 1, "Victims": [None, {"uid": "other/worker-0"}]}, [OTHER]),
         ("preemptable", {"status": -1, "victims": [{"UID": "other/worker-0"}]}, [OTHER]),
         ("preemptable", {"status": 0, "victims": [{"UID": "other/worker-0"}]}, None),
         ("preemptable", {"status": 1, "victims": None}, []),
     ],
 )
 def test_replies_are_read_as_volcano_reads_them(serve_app, method, reply, answer):
-    policy = client(serve_app(fixed(json.dumps(reply).encode())).base_url)
+    policy = client(serve_app(fixed(f" {json.dumps(reply)}\n{{}}".encode())).base_url)
     assert getattr(policy, method)(*QUESTIONS[method]) == answer
 
 
@@ -157,11 +165,13 @@ def test_an_empty_object_is_not_neutral_everywhere(serve_app):
     [
         (fixed(b"{}", status=500), 20, "answered with status 500"),
         (fixed(b"<html>"), 20, "sent a bad reply"),
+        (fixed(b'{"x": NaN}'), 20, "sent a bad reply: NaN is not JSON"),
+        (fixed(b"[" * 100_000), 20, "sent a bad reply"),
         (fixed(b"[]"), 20, "sent a bad reply: Expected `object`"),
         (fixed(b"{}", pause=1), 0.03, "did not answer within 0.03s"),
         (fixed(*[b" "] * 100, b"{}", pause=0.005), 0.03, "did not answer within 0.03s"),
     ],
-    ids=["500", "html", "list", "silent", "dripping"],
+    ids=["500", "html", "nan", "deep", "list", "silent", "dripping"],
 )
 def test_a_failed_call_is_an_error_unless_ignorable(serve_app, extender, timeout, problem):
     url = serve_app(extender).base_url
@@ -170,6 +180,12 @@ def test_a_failed_call_is_an_error_unless_ignorable(serve_app, extender, timeout
         with pytest.raises(UnavailableError, match=problem):
             getattr(strict, method)(*QUESTIONS[method])
     assert answers(client(url, httpTimeout=timeout, ignorable=True)) == IGNORED
+
+
+def test_a_circle_of_servers_ends_in_an_error(serve):
+    url = serve().base_url
+    serve(client(url))
+    assert "answered with status 508" in client(url).job_ready(JOB).reason
 
 
 def test_a_reply_is_at_most_10_mib(serve_app):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 import socket
@@ -13,7 +14,7 @@ from oarlock import JobView, NodeQuota, QueueInfo, Refusal, Resources, Session, 
 from oarlock_extender import GpuBinpack, GpuCap, ProtectGpuNodes
 from oarlock_extender._verbs import METHODS
 from oarlock_extender._views import Views
-from scratch import ROOT
+from scratch import ROOT, eventually
 from volcano import VERSIONS, Requests
 
 NEUTRAL = {
@@ -54,6 +55,7 @@ def test_with_no_policy_every_reply_is_neutral(serve, version):
     http = serve()
     assert replies(http, Requests(version).all()) == NEUTRAL
     assert ask(http, "allocateFunc", {"task": NEW.task()}) == {}
+    assert ask(http, "jobEnqueued", {"job": NEW.job()}) == {}
 
 
 def test_recorded_requests(serve, recorded, policy):
@@ -194,6 +196,60 @@ def test_an_answer_of_the_wrong_type_is_an_error(serve, policy):
     assert "it returned False; return None or a Refusal" in reply["status"]
 
 
+def test_scores_of_the_wrong_type_are_logged(serve, policy, capsys):
+    assert ask(serve(policy(prioritize=lambda *_: [1, 2])), "prioritize") == {"nodeScore": {}}
+    assert "it returned [1, 2]; return scores by node name" in capsys.readouterr().err
+
+
+class UnprintableError(Exception):
+    def __str__(self):
+        return self.missing
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, KeyboardInterrupt, UnprintableError])
+def test_a_policy_is_asked_again_whatever_it_raised(serve, policy, error):
+    errors = [error]
+
+    def predicate(*_):
+        if errors:
+            raise errors.pop()
+
+    http = serve(policy(predicate=predicate))
+    assert f"failed in predicate: {error.__name__}" in ask(http, "predicate")["status"]
+    assert ask(http, "predicate") == {}
+
+
+def test_a_slow_policy_holds_up_only_its_caller_and_builds_no_backlog(serve, policy, capsys):
+    release, asked = threading.Event(), []
+
+    def predicate(task, node):
+        asked.append(task.name)
+        assert task.name != "slow" or release.wait(60)
+
+    def send(link, name):
+        body = json.dumps({"task": NEW.task(name), "node": NEW.node()}).encode()
+        link.sendall(b"POST /predicate HTTP/1.1\r\nHost: x\r\n")
+        link.sendall(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+
+    http = serve(policy(predicate=predicate), timeout=60)
+    address = http.base_url.host, http.base_url.port
+    with socket.create_connection(address, 30) as patient:
+        try:
+            send(patient, "slow")
+            eventually(lambda: asked)
+            with socket.create_connection(address, 30) as impatient:
+                send(impatient, "abandoned")
+            eventually(lambda: "the caller gave up" in capsys.readouterr().err, 20)
+            assert http.get("/healthz").status_code == 200
+            other = http.post("/predicate", json=ALL["predicate"], headers={"oarlock-caller": "a"})
+            assert other.json() == {}
+        finally:
+            release.set()
+        assert patient.recv(12) == b"HTTP/1.1 200"
+    assert ask(http, "predicate") == {}
+    assert asked == ["slow", "worker-0", "worker-0"]
+
+
 def test_a_hung_policy_is_left_behind(serve, policy):
     release = threading.Event()
     hung = policy(**dict.fromkeys(METHODS.values(), lambda *_: release.wait()))
@@ -252,7 +308,7 @@ def test_callers_have_their_own_sessions_and_volcanos_is_kept(serve):
     for caller in range(60):
         http.post("/onSessionOpen", json={}, headers={"oarlock-caller": str(caller)})
     assert ask(http, "jobEnqueueable") == {"status": -1}
-    assert threading.active_count() < threads + 40
+    eventually(lambda: threading.active_count() <= threads + 2 * 31)  # a caller's, and its policy's
 
 
 JSON = st.recursive(

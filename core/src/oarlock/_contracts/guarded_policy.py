@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from oarlock._contracts.policy import Policy
+from oarlock._contracts.policy import Policy, Refusal
 from oarlock._model.duration import format_duration
 from oarlock._model.errors import UnavailableError, describe
+
+_LONGEST_REASON = 1000
 
 
 class GuardedPolicy:
@@ -27,16 +29,21 @@ class GuardedPolicy:
         """`read` of the policy's answer, so that a malformed one is also the policy's error.
 
         Raises `UnavailableError`, naming the policy, if it fails or overruns.
+        A reason, in that or in a `Refusal`, is made short and safe to store.
         """
         outcome: list[Any] = []
 
         def call() -> None:
             try:
-                self._policy = self._policy or self._make()
-                outcome.append(read(getattr(self._policy, verb)(*arguments)))
-            except (Exception, SystemExit) as error:
+                if self._policy is None:
+                    self._policy = self._make()
+                answer = getattr(self._policy, verb)(*arguments)
+                if isinstance(answer, Refusal):
+                    answer = Refusal(_storable(str(answer.reason)) or "refused", bool(answer.final))
+                outcome.append(read(answer))
+            except BaseException as error:  # or the thread would die, and the policy with it
                 outcome.append(
-                    UnavailableError(f"policy {self.name} failed in {verb}: {describe(error)}")
+                    UnavailableError(f"policy {self.name} failed in {verb}: {_describe(error)}")
                 )
             self._idle.set()
 
@@ -57,3 +64,14 @@ class GuardedPolicy:
     def _serve(self) -> None:
         while call := self._calls.get():
             call()
+
+
+def _storable(text: str) -> str:
+    return text[:_LONGEST_REASON].encode(errors="backslashreplace").decode()
+
+
+def _describe(error: BaseException) -> str:
+    try:
+        return _storable(describe(error))
+    except Exception:  # its `__str__` is the policy's code too
+        return type(error).__name__

@@ -88,7 +88,7 @@ def _reason(answer: object) -> str:
         return ""
     if not isinstance(answer, Refusal):
         raise TypeError(f"it returned {answer!r}; return None or a Refusal")
-    return str(answer.reason) or "refused"
+    return answer.reason
 
 
 def _task_keys(answer: Sequence[TaskView] | None) -> set[tuple[str, str]] | None:

@@ -91,12 +91,13 @@ class Extender(Policy):
     name = "extender"
     options_model = ExtenderOptions
     options: ExtenderOptions
+    _via = ""
 
     @cached_property
     def _remote(self) -> "Remote":
         from oarlock_extender._remote import Remote
 
-        return Remote(self.options)
+        return Remote(self.options, self._via)
 
     def on_session_open(self, session: Session) -> None:
         self._remote.open_session(session)
@@ -128,6 +129,14 @@ class Extender(Policy):
         self, evictor: TaskView, evictees: Sequence[TaskView]
     ) -> Sequence[TaskView] | None:
         return self._remote.victims("reclaimable", evictor, evictees)
+
+
+def instance_for(caller: str, policy: Policy) -> Policy:
+    """A new instance of the policy, to answer that caller of the server."""
+    instance = type(policy)(policy.options)
+    if isinstance(instance, Extender):
+        instance._via = caller
+    return instance
 
 
 def verbs_of(policy: Policy) -> list[str]:

@@ -15,11 +15,10 @@ from oarlock import (
     TaskView,
     UnavailableError,
 )
-from oarlock_extender._client import verbs_of
+from oarlock_extender._client import instance_for, verbs_of
 from oarlock_extender._verbs import METHODS
 
 _Answer = TypeVar("_Answer")
-_LONGEST_REASON = 1000
 _HIGHEST_SCORE = 1e15  # so that no sum overflows
 
 
@@ -33,12 +32,13 @@ class Panel:
         self,
         policies: Sequence[Policy],
         *,
+        caller: str,
         timeout: float,
         permit_on_error: bool,
         log: Callable[[str], None],
     ) -> None:
         self._guards = [
-            GuardedPolicy(policy.name, partial(type(policy), policy.options), timeout)
+            GuardedPolicy(policy.name, partial(instance_for, caller, policy), timeout)
             for policy in policies
         ]
         pairs = list(zip(self._guards, map(verbs_of, policies), strict=True))
@@ -68,7 +68,7 @@ class Panel:
     def refusal(self, verb: str, *views: object) -> Refusal | None:
         for name, answer in self._ask(verb, _refusal, *views):
             if isinstance(answer, UnavailableError):
-                return Refusal(_printable(str(answer)), final=True)  # nobody is evicted over a bug
+                return Refusal(str(answer), final=True)  # nobody is evicted over a bug
             if answer:
                 return Refusal(f"policy {name}: {answer.reason}", answer.final)
         return None
@@ -111,7 +111,7 @@ class Panel:
                     continue
                 except UnavailableError as failure:
                     error = failure
-                    self._log(_printable(str(error)))
+                    self._log(str(error))
             if not self._permit_on_error or verb == "onSessionOpen":
                 yield guard.name, error
 
@@ -120,19 +120,15 @@ def _nothing(_answer: object) -> None:
     return None
 
 
-def _printable(text: str) -> str:
-    return text[:_LONGEST_REASON].encode(errors="backslashreplace").decode()
-
-
 def _refusal(answer: object) -> Refusal | None:
-    if answer is None:
-        return None
-    if not isinstance(answer, Refusal):
+    if answer is not None and not isinstance(answer, Refusal):
         raise TypeError(f"it returned {answer!r}; return None or a Refusal")
-    return Refusal(_printable(str(answer.reason)) or "refused", bool(answer.final))
+    return answer
 
 
-def _scores(names: set[str], answer: Mapping[str, float]) -> dict[str, float]:
+def _scores(names: set[str], answer: object) -> dict[str, float]:
+    if not isinstance(answer, Mapping):
+        raise TypeError(f"it returned {answer!r}; return scores by node name")
     scores = {}
     for name in filter(answer.__contains__, sorted(names)):
         if not math.isfinite(score := float(answer[name])):

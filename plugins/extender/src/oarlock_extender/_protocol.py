@@ -47,6 +47,7 @@ class Protocol:
             "/preemptable": partial(self._evictable, "preemptable"),
             "/reclaimable": self._reclaimable,
             "/": self._reclaimable,  # its URL when reclaimableVerb is not set
+            "/jobEnqueued": self._notice,
             "/allocateFunc": self._notice,
             "/deallocateFunc": self._notice,
         }

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from oarlock import JobView, NodeQuota, QueueInfo, Refusal, Session, TaskView, UnavailableError
-from oarlock_extender import _wire as wire
+from oarlock_extender import _replies as replies
 from oarlock_extender._bodies import Bodies, task_uid
 from oarlock_extender._client import ExtenderOptions
 from oarlock_extender._transport import Transport
@@ -17,10 +17,10 @@ _REFUSING_CODES = range(6)  # Volcano accepts the node on any other
 class Remote:
     """A failed call raises `UnavailableError`, or with `ignorable` gives the neutral answer."""
 
-    def __init__(self, options: ExtenderOptions) -> None:
+    def __init__(self, options: ExtenderOptions, via: str) -> None:
         self._options = options
         self._bodies = Bodies(options.gpuResource)
-        self._transport = Transport(options.urlPrefix, options.httpTimeout)
+        self._transport = Transport(options.urlPrefix, options.httpTimeout, via)
         self._ignored: dict[str, str] = {}
 
     def open_session(self, session: Session) -> None:
@@ -37,9 +37,7 @@ class Remote:
     def enqueueable(self, job: JobView) -> Refusal | None:
         if path := self._options.jobEnqueueableVerb:
             with self._ignoring(path):
-                reply, why = self._transport.ask(
-                    path, {"job": self._bodies.job(job)}, wire.VoteReply
-                )
+                reply, why = self._transport.ask(path, {"job": self._bodies.job(job)}, replies.Vote)
                 if reply.status < 0:
                     return Refusal(why or f"{self._transport.address} rejected the job")
         return None
@@ -48,7 +46,7 @@ class Remote:
         if path := self._options.jobReadyVerb:
             with self._ignoring(path):
                 request = {"job": self._bodies.job(job)}
-                reply, why = self._transport.ask(path, request, wire.ReadyReply)
+                reply, why = self._transport.ask(path, request, replies.Ready)
                 if not reply.status:
                     return Refusal(why or f"{self._transport.address} says the job is not ready")
         return None
@@ -57,14 +55,14 @@ class Remote:
         if path := self._options.queueOverusedVerb:
             with self._ignoring(path):
                 request = {"queue": self._bodies.queue(queue)}
-                return self._transport.ask(path, request, wire.OverusedReply).body.overused
+                return self._transport.ask(path, request, replies.Overused).body.overused
         return False
 
     def predicate(self, task: TaskView, node: NodeQuota) -> Refusal | None:
         if (path := self._options.predicateVerb) and self._manages(task):
             with self._ignoring(path):
                 request = {"task": self._bodies.task(task), "node": self._bodies.node(node)}
-                return _refusal(self._transport.ask(path, request, wire.PredicateReply).body)
+                return _refusal(self._transport.ask(path, request, replies.Predicate).body)
         return None
 
     def scores(self, task: TaskView, nodes: Sequence[NodeQuota]) -> dict[str, float]:
@@ -74,12 +72,12 @@ class Remote:
                     "task": self._bodies.task(task),
                     "nodes": [*map(self._bodies.node, nodes)],
                 }
-                reply = self._transport.ask(path, request, wire.PrioritizeReply).body
+                reply = self._transport.ask(path, request, replies.Prioritize).body
                 if reply.errorMessage or reply.nodeScore is None:
                     problem = reply.errorMessage or "its reply has no nodeScore"
                     raise self._transport.failure(path, f"failed: {problem}")
                 scores = reply.nodeScore
-                return {node.name: scores[node.name] for node in nodes if node.name in scores}
+                return {n.name: scores[n.name] or 0.0 for n in nodes if n.name in scores}
         return {}
 
     def victims(
@@ -93,10 +91,10 @@ class Remote:
             "evictees": [self._bodies.task(task, running=True) for task in evictees],
         }
         with self._ignoring(path):
-            reply = self._transport.ask(path, request, wire.EvictionReply).body
+            reply = self._transport.ask(path, request, replies.Eviction).body
             if reply.status == 0:
                 return None
-            allowed = {victim.UID for victim in reply.victims or () if victim}
+            allowed = {victim.UID for victim in reply.victims}
             return [task for task in evictees if task_uid(task) in allowed]
         return []  # as in Volcano: an eviction cannot be taken back
 
@@ -117,10 +115,10 @@ class Remote:
                 print(f"policy extender is ignored: {error}", file=sys.stderr)
 
 
-def _refusal(reply: wire.PredicateReply) -> Refusal | None:
+def _refusal(reply: replies.Predicate) -> Refusal | None:
     if isinstance(reply.status, list):
         for status in reply.status:
-            if status and status.Code:
+            if status.Code:
                 return Refusal(status.Reason or "refused", final=status.Code != UNSCHEDULABLE)
     elif reply.status:
         refused = reply.code in _REFUSING_CODES

@@ -11,6 +11,7 @@ import msgspec
 import uvicorn
 
 from oarlock import InputError, OarlockError, Policy
+from oarlock_extender._caller import Caller
 from oarlock_extender._panel import Panel
 from oarlock_extender._protocol import Protocol, Reply
 from oarlock_extender._verbs import CALLER_HEADER, METHODS, REASON_HEADER
@@ -21,12 +22,13 @@ _Receive: TypeAlias = Callable[[], Awaitable[_Event]]
 _Send: TypeAlias = Callable[[_Event], Awaitable[None]]
 _CALLER = CALLER_HEADER.encode()
 _MOST_CALLERS = 32
+_MOST_HOPS = 3
 # Longer than Go's 90 s, so that Volcano never reuses a connection as it is being closed.
 _KEEP_ALIVE_SECONDS = 120
 
 
 class Application:
-    """Policies are asked from the event loop, so one at a time and in the order of arrival."""
+    """Reads each request, and hands it to its `Caller`."""
 
     def __init__(
         self,
@@ -42,7 +44,7 @@ class Application:
         self._timeout = timeout
         self._permit_on_error = permit_on_error
         self._max_body = max_body
-        self._callers: dict[bytes, Protocol] = {}
+        self._callers: dict[str, Caller] = {}
         # Volcano asks the same every second.
         self._log = lru_cache(maxsize=4096)(_log)
 
@@ -58,8 +60,8 @@ class Application:
         await send({"type": "http.response.body", "body": body})
 
     def close(self) -> None:
-        for protocol in self._callers.values():
-            protocol.close()
+        for caller in self._callers.values():
+            caller.close()
 
     async def _respond(self, scope: _Event, receive: _Receive) -> tuple[int, Reply]:
         path, headers = scope["path"], dict(scope["headers"])
@@ -68,15 +70,21 @@ class Application:
         body = await self._read(int(headers.get(b"content-length", 0)), receive)
         if body is None:
             return self._error(413, f"{path}: the body is over --max-body, {self._max_body} bytes")
-        answer = self._protocol(headers.get(_CALLER, b"")).routes.get(path)
-        if answer is None:
+        name = headers.get(_CALLER, b"").decode("latin-1")
+        if name.count("/") > _MOST_HOPS:
+            return self._error(508, f"{path}: [policies.extender] seems to lead round in a circle")
+        caller = self._caller(name)
+        if path not in caller.paths:
             return self._error(404, f"{path} is not a verb; use one of {', '.join(METHODS)}")
         if scope["method"] != "POST":
             return self._error(405, f"{path} takes only POST")
         try:
-            return 200, answer(body)
+            reply = await caller.answer(path, body, hang_up=receive)
         except InputError as error:
             return self._error(400, f"{path}: {error}")
+        if reply is None:
+            return self._error(503, f"{path}: the caller gave up waiting for the policies")
+        return 200, reply
 
     async def _read(self, declared: int, receive: _Receive) -> bytes | None:
         """None if it is too large."""
@@ -89,21 +97,22 @@ class Application:
                 return b"".join(chunks)
         return None
 
-    def _protocol(self, caller: bytes) -> Protocol:
-        """Sessions of different callers overlap, so each has its own policies."""
-        protocol = self._callers.pop(caller, None)
-        if protocol is None:
+    def _caller(self, name: str) -> Caller:
+        """Volcano has no name, and is never forgotten."""
+        caller = self._callers.pop(name, None)
+        if caller is None:
             panel = Panel(
                 self._policies,
+                caller=name,
                 timeout=self._timeout,
                 permit_on_error=self._permit_on_error,
                 log=self._log,
             )
-            protocol = Protocol(panel, self._views, self._log, for_volcano=not caller)
-        self._callers[caller] = protocol
+            caller = Caller(Protocol(panel, self._views, self._log, for_volcano=not name))
+        self._callers[name] = caller
         if len(self._callers) > _MOST_CALLERS:
             self._callers.pop(next(filter(None, self._callers))).close()
-        return protocol
+        return caller
 
     def _error(self, status: int, message: str) -> tuple[int, Reply]:
         self._log(f"{status} for {message[:500]}")  # Volcano logs only the status

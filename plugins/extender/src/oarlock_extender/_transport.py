@@ -11,6 +11,7 @@ import msgspec
 
 from oarlock import Manifest, UnavailableError
 from oarlock_extender._client import is_loopback
+from oarlock_extender._replies import read_reply
 from oarlock_extender._verbs import CALLER_HEADER, REASON_HEADER
 
 _Body = TypeVar("_Body")
@@ -27,7 +28,7 @@ class Answer(NamedTuple, Generic[_Body]):
 class Transport:
     """`address` is the URL without any password, for messages."""
 
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str, timeout: float, via: str) -> None:
         parts = urlsplit(url)
         self.address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         self._url = url
@@ -37,7 +38,7 @@ class Transport:
             headers={
                 "content-type": "application/json",
                 "accept-encoding": "identity",
-                CALLER_HEADER: uuid.uuid4().hex,
+                CALLER_HEADER: f"{via}/{uuid.uuid4().hex}",
             },
             timeout=timeout,
             trust_env=not is_loopback(parts.hostname or ""),  # as in Go, no proxy for loopback
@@ -50,8 +51,8 @@ class Transport:
     def ask(self, path: str, request: Manifest, shape: type[_Body]) -> Answer[_Body]:
         content, reason = self.post(path, request)
         try:
-            return Answer(msgspec.json.decode(content, type=shape), reason)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return Answer(read_reply(content, shape), reason)
+        except ValueError as error:
             raise self.failure(path, f"sent a bad reply: {error}") from None
 
     def post(self, path: str, request: Manifest) -> Answer[bytes]:

@@ -15,6 +15,7 @@ METHODS = {
 }
 
 # Additions to the protocol, for when Oarlock is at both ends. Volcano ignores them.
+# A caller's name is a path, with one part for each client that the question has passed through.
 CALLER_HEADER = "oarlock-caller"
 REASON_HEADER = "oarlock-reason"
 

@@ -1,4 +1,4 @@
-"""The keys that are read from Volcano's messages, v1.7 to v1.15. The rest are skipped unparsed.
+"""The keys that are read from Volcano's requests, v1.7 to v1.15. The rest are skipped unparsed.
 
 Go writes an empty map, list or pointer as null. Embedded PodGroups and Queues first had flat
 metadata and capitalised keys, and by v1.14 have the usual Kubernetes form.
@@ -176,36 +176,3 @@ class Subject(Struct):
 
     job: EmptyMessage | None = None
     queue: EmptyMessage | None = None
-
-
-class VoteReply(Struct):
-    status: int = 0
-
-
-class ReadyReply(Struct):
-    status: bool = False
-
-
-class OverusedReply(Struct):
-    overused: bool = False
-
-
-class NodeStatus(Struct):
-    Code: int = 0
-    Reason: str = ""
-
-
-class PredicateReply(Struct):
-    status: str | list[NodeStatus | None] | None = None
-    code: int = 0
-    errorMessage: str | None = None
-
-
-class PrioritizeReply(Struct):
-    nodeScore: dict[str, float] | None = None
-    errorMessage: str | None = None
-
-
-class EvictionReply(Struct):
-    status: int = 0
-    victims: list[Task | None] | None = None
