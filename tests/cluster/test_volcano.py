@@ -8,7 +8,7 @@ from lab import kubectl
 from oarlock.testing import GangConformance, QueueConformance
 from oarlock_volcano_gang import VolcanoGang, VolcanoQueue
 from scratch import ROOT, eventually
-from volcano import installed_crds, running_scheduler
+from volcano import installed_crds, running_scheduler, start_extender
 
 pytestmark = pytest.mark.alone
 
@@ -189,6 +189,24 @@ def test_two_gangs_that_each_need_six_of_eight_gpus_never_interleave(
         ("succeeded", 1)
     ] * 2
     assert lab.get("podgroups") == []
+
+
+def test_a_cap_inside_volcano_counts_jobs_by_their_real_user(oarlock, volcano):
+    lab = volcano
+    lab.configure(f"{VOLCANO}[policies.gpu-cap]\nmax = 1\noverrides = {{ other = 8 }}")
+    url, server = start_extender(oarlock)
+    settings = oarlock("extender", "config", "--url", url).stdout
+    lab.configure(VOLCANO)  # or Oarlock's own admission would stop the job first
+    claim = {"oarlock/user": "other"}
+    patch = {"kubernetes": {"pod_patch": {"metadata": {"annotations": claim}}}}
+    keys = {"labels": claim, "annotations": claim, "options": patch}
+    with running_scheduler(lab, settings):
+        job = lab.submit("x", 2, {"resources": {"gpu": 1}}, **keys)
+        user = oarlock.client.status(job).user
+        [group] = eventually(lambda: lab.get("podgroups"))
+        assert group["metadata"]["annotations"] == {"oarlock/user": user}
+        assert f"user {user} may have only 1" in server.stderr.readline()
+        lab.says(job, "has not admitted the gang")
 
 
 class TestGangs(GangConformance):

@@ -107,6 +107,8 @@ class VolcanoGang(GangScheduler):
 
     def _manifest(self, job: Job, pods: Sequence[Pod]) -> Manifest:
         metadata = {"name": job.id, **cluster(self.runtime).metadata(job)}
+        # For `oarlock extender`. A label could not hold every name, and no job can set this.
+        metadata["annotations"] = {"oarlock/user": job.user}
         head = {"apiVersion": POD_GROUP.api_version, "kind": POD_GROUP.framework}
         return {**head, "metadata": metadata, "spec": given(self._spec(job, pods))}
 
