@@ -153,8 +153,10 @@ class Round:
     # The kills
 
     def _kill_until(self, chance, kills, users):
-        goal = 0
-        while self.kills.total() < kills and not any(user.done() for user in users):
+        goal, kinds = 0, 2 if self._lab else 3
+        while self.kills.total() < kills or len(self.kills) < kinds:
+            if any(user.done() for user in users):
+                return  # it has raised, and `run` will
             time.sleep(chance.uniform(0, 0.3))
             self.jobs = self.audit.glance()
             victims = self._victims()

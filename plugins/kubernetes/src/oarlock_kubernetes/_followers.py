@@ -72,7 +72,10 @@ class LogCopier:
             return nobody_copies or not trust_follower
 
     def refresh(self, api: Api, copy: LogCopy) -> None:
-        self._copy_now(api, copy, patience=0.0)
+        try:
+            self._copy_now(api, copy, patience=0.0)
+        except OSError as error:
+            raise UnavailableError(f"cannot save a log: {error}") from None
         self._copied_at[copy.folder] = time.time()
 
     def _copy_now(self, api: Api, copy: LogCopy, patience: float) -> None:

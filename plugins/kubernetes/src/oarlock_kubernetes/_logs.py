@@ -93,7 +93,7 @@ class LogCopy:
     def _position(self) -> list[int]:
         try:
             return [int(word) for word in (self.folder / "position").read_text().split()] or [0] * 3
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # the latter after a power cut
             return [0] * 3
 
 

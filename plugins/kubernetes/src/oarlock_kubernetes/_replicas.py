@@ -19,6 +19,7 @@ from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, 
 
 _SANDBOX_SECONDS = 5.0
 _EVENT_SECONDS = 30.0
+_REPORT_LAG_SECONDS = 5.0
 _SANDBOX_FAILURES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
@@ -49,6 +50,7 @@ class Replicas:
         self._final: dict[str, dict[str, ReplicaState]] = {}
         self._stuck: dict[str, dict[str, float]] = {}
         self._events: dict[str, tuple[float, str, str]] = {}
+        self._stopping: dict[str, float] = {}
 
     def observe(self, job: Job) -> list[ReplicaState]:
         pods, watching = self._pods(job), self._watching()
@@ -95,9 +97,12 @@ class Replicas:
 
         def stop(pod: Manifest) -> None:
             metadata = pod["metadata"]
-            if "deletionTimestamp" in metadata or names.STOPPED in metadata.get("annotations", {}):
+            # Reports lag, so one that its node is starting may already have printed something.
+            spared = states.has_started(pod) or (states.is_starting(pod) and patient)
+            stopped = names.STOPPED in metadata.get("annotations", {})
+            if "deletionTimestamp" in metadata or (stopped and spared):
                 return  # the kubelet does not shorten a grace period that has begun
-            if states.has_started(pod) and not force:
+            if spared and not force:
                 # With the version, a pod that has just exited by itself is not marked.
                 marked = {
                     "annotations": {names.STOPPED: "true"},
@@ -112,6 +117,8 @@ class Replicas:
                 # Never 0, which removes the object without waiting for its processes.
                 self._request("DELETE", pod, {"gracePeriodSeconds": 1})
 
+        since = self._stopping.setdefault(names.attempt_name(job), time.monotonic())
+        patient = not force and time.monotonic() - since < _REPORT_LAG_SECONDS
         self.observe(job)  # first, so that every log has its follower
         in_parallel(stop, [pod for pod in self._pods(job).values() if not states.is_gone(pod)])
 
@@ -121,7 +128,7 @@ class Replicas:
             copy = log_copy(self._context, job, f"{role}-{index}")
             if (copy.folder / "started").exists():
                 self._logs.finish(self._api, copy)
-        for table in (self._absent, self._final, self._stuck, self._events):
+        for table in (self._absent, self._final, self._stuck, self._events, self._stopping):
             table.pop(names.attempt_name(job), None)
 
     def _request(self, method: str, pod: Manifest, body: Manifest) -> None:
@@ -154,10 +161,11 @@ class Replicas:
     def _final_states(self, job: Job) -> dict[str, ReplicaState]:
         key = names.attempt_name(job)
         if key not in self._final:
-            saved = attempt_folder(job).glob("*/state")
-            self._final[key] = {
-                p.parent.name: ReplicaState(**json.loads(p.read_text())) for p in saved
-            }
+            saved = {}
+            for path in attempt_folder(job).glob("*/state"):
+                with contextlib.suppress(ValueError):  # a power cut; the pod is asked again
+                    saved[path.parent.name] = ReplicaState(**json.loads(path.read_text()))
+            self._final[key] = saved
         return self._final[key]
 
     def _state(self, job: Job, pod: Manifest, role: str, index: int) -> ReplicaState:

@@ -30,6 +30,11 @@ def has_started(pod: Manifest) -> bool:
     return "running" in state or _ran(state.get("terminated"))
 
 
+def is_starting(pod: Manifest) -> bool:
+    """Whether a kubelet has taken it up, and nothing is known to be in its way."""
+    return "startTime" in pod.get("status", {}) and obstacle(pod) is None
+
+
 def has_exited(pod: Manifest) -> bool:
     return is_gone(pod) or "terminated" in _container(pod, "containerStatuses", MAIN).get(
         "state", {}
@@ -75,7 +80,9 @@ def replica_state(pod: Manifest, role: str, index: int) -> ReplicaState:
             state, exit_code=exited["exitCode"], finished_at=_time(exited.get("finishedAt"))
         )
     if STOPPED in pod["metadata"].get("annotations", {}):
-        return replace(state, status="terminated" if has_exited(pod) else "running")
+        if has_exited(pod):
+            return replace(state, status="terminated")
+        return replace(state, status="running" if has_started(pod) else "pending")
     if why := _disruption(pod, state.finished_at):
         return replace(state, status="failed", disrupted=True, reason=why)
     if status.get("reason") == "DeadlineExceeded":
