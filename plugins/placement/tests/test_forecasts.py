@@ -245,6 +245,11 @@ def test_a_listing_may_be_yaml(oarlock):
     assert "cannot both be standard input" in both.stderr
 
 
+def test_every_missing_label_is_named_in_order(where):
+    reasons = where([node("a")], job(1, "j", {"node_selector": {"z": "1", "b": "2"}}))
+    assert "a has room for 0 of worker: lacks the label b=2 and z=1" in reasons
+
+
 def test_a_sidecar_takes_its_host_port(where):
     side = {"name": "side", "restartPolicy": "Always", "ports": [{"hostPort": 80}]}
     keys = job(2, "j", patched(initContainers=[side]))

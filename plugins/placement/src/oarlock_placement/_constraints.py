@@ -44,9 +44,9 @@ def has_claims(spec: Manifest) -> bool:
 def refusals(constraints: Manifest, node: Node) -> dict[str, str]:
     """By predicate: why the node will not do, whatever runs on it."""
     found = {"ready": node.problem} if node.problem else {}
-    for key, value in constraints.get("selector", {}).items():
-        if node.labels.get(key) != value:
-            found["selector"] = f"lacks the label {key}={value}"
+    wanted = constraints.get("selector", {}).items()
+    if missing := [f"{key}={value}" for key, value in wanted if node.labels.get(key) != value]:
+        found["selector"] = f"lacks the label {' and '.join(sorted(missing))}"
     if constraints.get("node", node.name) != node.name:
         found["selector"] = f"is not {constraints['node']}"
     if "required" in constraints:
