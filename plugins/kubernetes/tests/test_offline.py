@@ -1,5 +1,6 @@
 """What needs no cluster: names, refusals, manifests and finding the kubeconfig."""
 
+import getpass
 import json
 import re
 import subprocess
@@ -66,6 +67,9 @@ def test_text_survives_the_kubelets_expansion(text):
         ({"limits": {"gpu": 1}}, {}, "limits.gpu: must be equal to"),
         ({"pod_patch": {"containers": []}}, {}, "a patch has only metadata and spec"),
         ({"pod_patch": {"spec": {"containers": [{"image": "x"}]}}}, {}, "needs a name"),
+        ({"pod_patch": {"spec": {"containers": []}}}, {}, "would remove the replica's container"),
+        ({"pod_patch": {"spec": {"initContainers": [{"name": []}]}}}, {}, "0.name: expected text"),
+        ({"pod_patch": {"metadata": {"labels": "a"}}}, {}, "metadata.labels: expected a table"),
         ({"secret_env": {"A": {"secret": "s", "key": "k"}}}, {"env": {"A": 1}}, "is also in env"),
     ],
 )
@@ -113,6 +117,16 @@ def test_neither_a_patch_nor_a_label_can_hide_a_pod_from_its_home(render):
     )
     assert "x" not in (pod["metadata"]["name"], *pod["metadata"]["labels"].values())
     assert pod["spec"]["restartPolicy"] == "Never"
+
+
+def test_a_patch_cannot_pass_a_pod_off_as_another_users(render):
+    pod = render({"pod_patch": {"metadata": {"annotations": {"oarlock/user": "other"}}}})
+    assert pod["metadata"]["annotations"]["oarlock/user"] == getpass.getuser()
+
+
+def test_a_runtimes_own_patch_is_checked_too(render):
+    with pytest.raises(InputError, match=r"prod\.pods\.pod_patch\.spec\.volumes: expected a list"):
+        render(config="pods.pod_patch.spec.volumes = 3")
 
 
 @pytest.mark.parametrize(

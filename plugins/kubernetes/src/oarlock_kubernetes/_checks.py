@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from oarlock import Check, FrameworkVersion, InputError, JobSpec, Resources
 from oarlock_kubernetes._api import Api
-from oarlock_kubernetes._manifests import merge
-from oarlock_kubernetes._names import CONFIG_MAP, EVENT, MAIN, NODE, OPERATOR_KINDS, POD, SERVICE
+from oarlock_kubernetes._names import CONFIG_MAP, EVENT, NODE, OPERATOR_KINDS, POD, SERVICE
 from oarlock_kubernetes._options import KubernetesOptions, pod_options
 
 _ALL = ("create", "get", "list", "watch", "patch", "delete", "deletecollection")
-_LISTS = ("containers", "initContainers", "volumes", "tolerations", "imagePullSecrets")
 _NEEDED = (
     (POD, "", _ALL),
     (POD, "log", ("get",)),
@@ -31,7 +29,6 @@ def check_job(options: KubernetesOptions, spec: JobSpec) -> None:
         layers, limits = pod_options(options, spec, name), Resources()
         for layer in layers:
             limits = Resources.from_milli({**limits.milli, **layer.limits.milli})
-            _check_patch(layer.pod_patch, f"{where}.pod_patch")
             for variable in layer.secret_env.keys() & (spec.env | role.env).keys():
                 raise InputError("is also in env; keep one", field=f"{where}.secret_env.{variable}")
         for resource, limit in limits.items():
@@ -41,41 +38,6 @@ def check_job(options: KubernetesOptions, spec: JobSpec) -> None:
                 rule = "at least" if flexible else "equal to"
                 message = f"must be {rule} roles.{name}.resources.{resource}"
                 raise InputError(message, field=f"{where}.limits.{resource}")
-
-
-def _check_patch(patch: dict[str, object], field: str) -> None:
-    for key in patch.keys() - {"metadata", "spec"}:
-        raise InputError(
-            "a patch has only metadata and spec; put it under one", field=f"{field}.{key}"
-        )
-    spec = patch.get("spec")
-    for key in _LISTS:
-        items = spec.get(key) if isinstance(spec, dict) else None
-        if items is not None and not (
-            isinstance(items, list) and all(isinstance(i, dict) for i in items)
-        ):
-            raise InputError("expected a list of tables", field=f"{field}.spec.{key}")
-    probe = merge({"metadata": {}, "spec": {"containers": [{"name": MAIN}]}}, patch)
-    try:
-        sound = any(c["name"] == MAIN for c in probe["spec"]["containers"]) and all(
-            "mountPath" in mount
-            for c in probe["spec"]["containers"]
-            for mount in c.get("volumeMounts", ())
-        )
-        sound = sound and all(
-            isinstance(variable["name"], str)
-            for c in probe["spec"]["containers"]
-            for variable in c.get("env", ())
-        )
-    except (KeyError, TypeError):
-        sound = False
-    if not sound:
-        message = f"each container needs a name (ours is {MAIN}), as does each variable, "
-        message += "and each mount a mountPath"
-        raise InputError(message, field=f"{field}.spec.containers")
-    if any(c["name"] == MAIN and "resources" in c for c in probe["spec"]["containers"]):
-        message = "would hide resources from the queue; use the role's resources, and limits"
-        raise InputError(message, field=f"{field}.spec.containers")
 
 
 def denied(

@@ -18,6 +18,7 @@ from oarlock_kubernetes._options import (
     job_options,
     pod_options,
 )
+from oarlock_kubernetes._patches import merge
 
 OUTPUT_DIR = "/oarlock/output"
 USER_KEYS = "oarlock/user-keys"
@@ -132,9 +133,7 @@ class Manifests:
         manifest: Manifest = {
             "metadata": {
                 "labels": _MESH_LABELS | own["labels"],
-                "annotations": _MESH_ANNOTATIONS
-                | own["annotations"]
-                | {USER_KEYS: self._user_keys},
+                "annotations": _MESH_ANNOTATIONS | own["annotations"],
             },
             "spec": {key: value for key, value in spec.items() if value not in (None, [], {})},
         }
@@ -182,6 +181,7 @@ class Manifests:
             "oarlock/role": names.label_value(pod.role),
             "oarlock/index": str(pod.index),
         }
+        metadata["annotations"] = {"oarlock/user": self._job.user, USER_KEYS: self._user_keys}
         if owners := [
             *self._owners,
             *(dict(o) for o in pod.owner_references if o not in self._owners),
@@ -305,34 +305,6 @@ class Manifests:
             },
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
-
-
-def merge(target: Any, patch: Any) -> Any:
-    """A merge patch in which lists of named things, such as containers, also merge by name."""
-    if isinstance(patch, dict):
-        merged = dict(target) if isinstance(target, dict) else {}
-        for key, value in patch.items():
-            if value is None:
-                merged.pop(key, None)
-            elif key == "volumeMounts":
-                merged[key] = _merge_by("mountPath", merged.get(key), value)
-            elif key == "tolerations" and value and isinstance(value, list):
-                merged[key] = [*merged.get(key, ()), *value]
-            else:
-                merged[key] = merge(merged.get(key), value)
-        return merged
-    return _merge_by("name", target, patch)
-
-
-def _merge_by(key: str, target: Any, patch: Any) -> Any:
-    if not (isinstance(target, list) and isinstance(patch, list) and patch):
-        return patch
-    if not all(isinstance(item, dict) and key in item for item in (*target, *patch)):
-        return patch
-    merged = {item[key]: item for item in target}
-    for item in patch:
-        merged[item[key]] = merge(merged.get(item[key]), item)
-    return [*merged.values()]
 
 
 def _main_of(spec: Manifest) -> Any:

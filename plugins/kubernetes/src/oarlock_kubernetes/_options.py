@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from oarlock import Duration, InputError, Integer, JobSpec, Options, Resources, Size, Text
+from oarlock_kubernetes import _patches
 
 _SOURCES = ("claim", "secret", "config_map", "host_path", "source")
 
@@ -29,6 +30,7 @@ _Mount = Annotated[
     Text, _matching(r"(?!/oarlock(/.*)?$)/.+", "a free absolute path; /oarlock is taken")
 ]
 _Inside = Annotated[Text, _matching(r"(?!/|(.*/)?\.\.(/|$)).+", "a relative path without ..")]
+_Patch = Annotated[dict[str, Any], AfterValidator(_patches.checked)]
 
 
 class Volume(Options):
@@ -76,7 +78,7 @@ class PodOptions(Options):
     tolerations: tuple[Toleration, ...] = ()
     limits: Resources = Field(default_factory=Resources, description="0 is none, as for CPU.")
     init_image: Text | None = Field(default=None, description="For images without sh and tar.")
-    pod_patch: dict[str, Any] = Field(default_factory=dict, description="Merged in last.")
+    pod_patch: _Patch = Field(default_factory=dict, description="Merged in last.")
 
 
 class JobOptions(PodOptions):
