@@ -10,14 +10,7 @@ from oarlock_extender._gpu_nodes import GpuBinpack, ProtectGpuNodes
 if TYPE_CHECKING:
     import click
 
-__all__ = [
-    "Extender",
-    "GpuBinpack",
-    "GpuCap",
-    "ProtectGpuNodes",
-    "oarlock_commands",
-    "oarlock_policies",
-]
+__all__: list[str] = []
 
 OARLOCK_API = 1
 

@@ -13,7 +13,6 @@ __all__ = [
     "KubernetesRuntime",
     "OperatedPods",
     "dns_label",
-    "oarlock_runtimes",
     "pod_request",
     "read_resources",
 ]

@@ -8,6 +8,8 @@ import click
 from oarlock import JobInterface, JobReader, Source, hookimpl
 from oarlock_manifests._hand_off import PaddleHandOff, PyTorchHandOff
 
+__all__: list[str] = []
+
 OARLOCK_API = 1
 
 

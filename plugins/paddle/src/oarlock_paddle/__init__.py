@@ -2,9 +2,8 @@
 
 from oarlock import JobInterface, hookimpl
 from oarlock_paddle._job import PaddleJob
-from oarlock_paddle._options import PaddleOptions
 
-__all__ = ["PaddleJob", "PaddleOptions"]
+__all__ = ["PaddleJob"]
 
 OARLOCK_API = 1
 

@@ -8,7 +8,7 @@ from oarlock_placement._gang import PlacementGang
 if TYPE_CHECKING:
     import click
 
-__all__ = ["PlacementGang", "oarlock_commands", "oarlock_gang_schedulers"]
+__all__: list[str] = []
 
 OARLOCK_API = 1
 

@@ -1,9 +1,9 @@
 """PyTorch jobs for Oarlock. Nothing here imports torch."""
 
 from oarlock import JobInterface, hookimpl
-from oarlock_pytorch._job import PyTorch, PyTorchOptions
+from oarlock_pytorch._job import PyTorch
 
-__all__ = ["PyTorch", "PyTorchOptions", "oarlock_jobs"]
+__all__ = ["PyTorch"]
 
 OARLOCK_API = 1
 

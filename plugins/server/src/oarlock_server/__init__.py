@@ -6,6 +6,8 @@ from oarlock import Remote, hookimpl
 from oarlock_server._commands import serve, token
 from oarlock_server._options import ServerOptions
 
+__all__: list[str] = []
+
 OARLOCK_API = 1
 
 

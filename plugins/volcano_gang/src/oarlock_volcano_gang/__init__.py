@@ -4,7 +4,7 @@ from oarlock import GangScheduler, QueueInterface, hookimpl
 from oarlock_volcano_gang._gang import VolcanoGang
 from oarlock_volcano_gang._queue import VolcanoQueue
 
-__all__ = ["VolcanoGang", "VolcanoQueue", "oarlock_gang_schedulers", "oarlock_queues"]
+__all__: list[str] = []
 
 OARLOCK_API = 1
 
