@@ -26,7 +26,7 @@ _POD = {
         "affinity": {"nodeAffinity": {}},
     },
 }
-_EXPECTED = {str: "text", list: "a list of tables", dict: "a table"}
+_EXPECTED: dict[type, str] = {str: "text", list: "a list of tables", dict: "a table"}
 
 
 def merge(target: Any, patch: Any) -> Any:
