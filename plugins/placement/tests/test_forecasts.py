@@ -217,6 +217,9 @@ def test_the_local_machine_is_a_node_too(oarlock):
     assert "no node is named 'x'" in oarlock("nodes", "x", status=2).stderr
 
 
+UNWEIGHTED = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": ["near"]}}
+
+
 @pytest.mark.parametrize(
     ("listing", "keys", "words"),
     [
@@ -228,7 +231,8 @@ def test_the_local_machine_is_a_node_too(oarlock):
         ([node("a"), node("a", cpu=1)], {}, "listed twice"),
         ([node("a")], {"options": {"placement": {"strategy": "x"}}}, "placement.strategy"),
         ([node("a")], {"options": {"kubernetes": {"node_selecter": {}}}}, "'node_selector'"),
-        ([node("a")], {"options": {"kubernetes": patched(affinity="near")}}, "roles.worker"),
+        ([node("a")], {"options": {"kubernetes": patched(affinity="near")}}, "h.spec.affinity: "),
+        ([node("a")], {"options": {"kubernetes": patched(affinity=UNWEIGHTED)}}, "roles.worker"),
     ],
 )
 def test_bad_input_names_its_place(where, listing, keys, words):

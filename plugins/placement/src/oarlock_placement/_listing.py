@@ -37,7 +37,7 @@ def read_listing(name: str) -> list[Manifest]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"is not JSON or YAML ({error}); {_FIX}", source=name) from None
     whole = document if isinstance(document, dict) else {"items": document}
-    items = whole.get("items", [whole])
+    items = whole.get("items", [whole] if "kind" in whole else None)
     if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
         raise InputError(f"is not a list of objects; {_FIX}", source=name)
     # The API's own NodeList leaves the kind out of its items.

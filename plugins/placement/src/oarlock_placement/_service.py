@@ -186,8 +186,10 @@ def _check(model: type[BaseModel], table: object, field: str) -> None:
         model.model_validate(table or {})
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join([field, *map(str, first["loc"])])
-        raise InputError(first["msg"].removeprefix("Value error, "), field=where) from None
+        path, message = [field, *map(str, first["loc"])], first["msg"]
+        if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+            path, message = [*path, cause.field], cause.message
+        raise InputError(message, field=".".join(filter(None, path))) from None
 
 
 def _gang(task: Task) -> Gang:
