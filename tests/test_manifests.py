@@ -184,7 +184,7 @@ def test_nested_references_are_bounded(render):
 
 def test_an_xgboost_job_needs_its_plugin_and_gets_its_ranks(oarlock):
     path = oarlock.write("job.json", json.dumps(kubeflow("XGBoostJob")))
-    assert re.search("'xgboost'.*Install", oarlock("run", path, status=2).stderr)
+    assert re.search("'xgboost'.*Install.*oarlock-xgboost", oarlock("run", path, status=2).stderr)
     made = oarlock.json("run", path, "--dry-run", env=oarlock.install("others", FRAMEWORKS))
     master, _, last = (each["env"] for each in made)
     assert (master["RANK"], last["RANK"], last["WORLD_SIZE"]) == ("0", "2", "3")
@@ -270,6 +270,39 @@ def test_each_field_that_cannot_apply_locally_is_warned_of_once(render):
     ]
     with pytest.raises(InputError, match=r"command: is required .* image's own entrypoint"):
         render(full_job(command=None))
+
+
+def test_validate_accepts_a_job_that_only_a_cluster_can_run(oarlock):
+    text = json.dumps(full_job(command=None))
+    checked = oarlock("validate", "-", input=text)
+    assert "valid: pytorch job demo with 1 master, 2 worker" in checked.stdout
+    assert "could not be submitted here: roles.master.command" in checked.stderr
+    assert "roles.master.command" in oarlock("run", "-", input=text, status=2).stderr
+    oarlock("validate", "-", input="roles.a = {}", status=2)
+
+
+def test_a_clusters_own_resources_do_not_stop_a_local_run(oarlock, render):
+    limits = {"cpu": "100m", "ephemeral-storage": "1Gi", "vpc.amazonaws.com/efa": "1"}
+    job = worker_with(command=["true"], resources={"limits": limits})
+    [main] = render(job, "prod")["worker-0"]["spec"]["containers"]
+    assert main["resources"]["requests"] == limits
+    said = oarlock("run", "-", input=json.dumps(job)).stderr
+    assert re.findall(r"resources\.(\S+): is left out", said) == [*limits][1:]
+    oarlock.configure('runtimes.local = { type = "local", capacity.ephemeral-storage = "9Gi" }')
+    checked = oarlock.json("validate", "-", input=json.dumps(job))
+    assert checked["roles"]["worker"]["resources"].keys() == {"cpu", "ephemeral-storage"}
+
+
+def test_the_containers_folder_is_used_locally_and_never_shipped(oarlock, render, tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("elsewhere"))
+    job = worker_with(command=["pwd"], workingDir=folder)
+    assert folder in oarlock("run", "-", input=json.dumps(job)).stdout
+    path = oarlock.write("job.json", json.dumps(job))
+    with api.Client(oarlock.home, warn=lambda _: None) as client:
+        [shipped] = client.validate(path, runtime="prod", snapshot=True)
+    assert shipped.working_dir == str(oarlock.folder)
+    render(worker_with(workingDir=f"{folder}/absent"))
+    assert sum("workingDir" in warning for warning in render.warnings) == 1
 
 
 def test_yaml_is_read_as_kubectl_reads_it():

@@ -84,7 +84,8 @@ class Client:
 
         `overrides` are job-file keys, or `replicas`, `processes` and `resources` for its roles.
         """
-        return [checked.job.spec for checked in self._check([job], overrides, offline=True)]
+        checked = self._check([job], overrides, offline=True, any_runtime=True)
+        return [one.job.spec for one in checked]
 
     def dry_run(self, job: JobLike, **overrides: Any) -> builtins.list[Manifest]:
         """What the runtime would create."""
@@ -355,11 +356,20 @@ class Client:
         return job_info(host, self._wish(job, "resume", lambda r: wishes.resume(r, host.clock())))
 
     def _check(
-        self, jobs: Iterable[JobLike], overrides: Mapping[str, Any], *, offline: bool
+        self,
+        jobs: Iterable[JobLike],
+        overrides: Mapping[str, Any],
+        *,
+        offline: bool,
+        any_runtime: bool = False,
     ) -> builtins.list[Submission]:
         host, warn = self._connection.current_host(), cache(self._connection.warn)
         return [
-            one for job in jobs for one in check_jobs(host, job, overrides, warn, offline=offline)
+            one
+            for job in jobs
+            for one in check_jobs(
+                host, job, overrides, warn, offline=offline, any_runtime=any_runtime
+            )
         ]
 
     def _store(

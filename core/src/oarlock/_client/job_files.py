@@ -30,9 +30,10 @@ def check_jobs(
     warn: Callable[[str], None],
     *,
     offline: bool,
+    any_runtime: bool = False,
 ) -> list[Submission]:
     def check(spec: JobSpec, warn_here: Callable[[str], None], name: str) -> Submission:
-        return Submission(host, spec, warn_here, name, offline=offline)
+        return Submission(host, spec, warn_here, name, offline=offline, any_runtime=any_runtime)
 
     return read_jobs(host, job, overrides, warn, check)
 

@@ -170,6 +170,10 @@ class RuntimeClient(Plugin, ABC):
 
     # Replicas
 
+    def adapt(self, spec: JobSpec, warn: Callable[[str], None]) -> JobSpec:
+        """Offline, before `validate`: the job as it will run here. `warn` of what it loses."""
+        return spec
+
     def validate(self, spec: JobSpec) -> Sequence[str]:
         """Offline: raise `InputError` if the job cannot run here. Returns warnings."""
         return ()

@@ -17,7 +17,7 @@ from oarlock._contracts.runtime import Manifest, RuntimeClient
 from oarlock._host.host import Host
 from oarlock._host.record import Binding, JobRecord
 from oarlock._host.shortfall import never_fits
-from oarlock._model.errors import InputError, OarlockError, describe
+from oarlock._model.errors import InputError, OarlockError, WrongRuntimeError, describe
 from oarlock._model.job import JobStatus
 from oarlock._model.options import Options, as_text, parse_options
 from oarlock._model.quantity import format_size
@@ -40,7 +40,8 @@ class Submission:
     """A job that has passed every check.
 
     An `offline` one asks the runtime nothing and cannot be stored. What depends on this home's
-    queues or capacity is then only a warning: the file itself is sound.
+    queues or capacity is then only a warning: the file itself is sound. With `any_runtime`, so is
+    its need of another kind of runtime, and nothing is then rendered.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Submission:
         source: str,
         *,
         offline: bool,
+        any_runtime: bool = False,
         origin: Origin | None = None,
     ) -> None:
         self._origin = origin
@@ -77,7 +79,13 @@ class Submission:
             submitted_at=now,
             waiting_since=now,
         )
-        self.rendered = self._prepare()
+        self.rendered: Sequence[Manifest] = ()
+        try:
+            self.rendered = self._prepare()
+        except WrongRuntimeError as error:
+            if not any_runtime:
+                raise
+            self._refuse_unless_offline(error)
         try:
             check_queue(self.job, queue, runtime)
         except InputError as error:
@@ -174,7 +182,8 @@ class Submission:
         host, job = self._host, self.job
         handler = host.handler(job)
         try:
-            job = replace(job, spec=handler.prepare(job.spec))
+            spec = self._runtime.adapt(handler.prepare(job.spec), self._warn)
+            self.job = job = replace(job, spec=spec)
             for warning in self._runtime.validate(job.spec):
                 self._warn(warning)
             role = job.spec.elastic_role

@@ -24,6 +24,10 @@ class NotFoundError(InputError):
     """No job, queue or other object has that name."""
 
 
+class WrongRuntimeError(InputError):
+    """The job is sound, but needs another kind of runtime."""
+
+
 class UnavailableError(OarlockError):
     """Not now: the host keeps the job as it is, shows this message and tries again."""
 

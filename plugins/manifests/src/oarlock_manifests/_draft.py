@@ -1,6 +1,5 @@
 """A job file in the making, with what all kinds of manifest have in common."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -25,7 +24,7 @@ _BOOKKEEPING = (
 _ORDER = (
     *("name", "framework", "queue", "priority", "max_restarts", "max_disruptions"),
     *("fatal_exit_codes", "timeout", "pending_timeout", "grace_period", "ttl", "suspend"),
-    *("image", "working_dir", "snapshot", "expand", "env", "labels", "annotations", "options"),
+    *("image", "snapshot", "expand", "env", "labels", "annotations", "options"),
 )
 
 
@@ -180,10 +179,12 @@ class Draft:
             self.keys["grace_period"] = _duration(max(graces))
         ignored = dict.fromkeys(field for t in templates for field in t.cluster_only())
         ignored |= dict.fromkeys(self.cluster_only)
-        folder = _common([t.main.get("workingDir") for t in templates])
-        if isinstance(folder, str) and os.path.isabs(folder) and os.path.isdir(folder):
-            self.keys["working_dir"] = folder
+        asked = {name for t in templates for name in t.requests}
+        local: dict[str, Any] = {"optional_resources": sorted(asked - {"cpu", "memory", "gpu"})}
+        if isinstance(folder := _common([t.main.get("workingDir") for t in templates]), str):
+            local["working_dir"] = folder
             del ignored["workingDir"]
+        local["ignores"] = [*ignored]
         self.keys["image"] = _common([t.image for t in templates])
         # A variable with a reference keeps its place, as it sees only those before it.
         shared = {
@@ -201,7 +202,7 @@ class Draft:
             if value := _common([pod.get(key) for pod in pods.values()]):
                 self.options.setdefault("kubernetes", {})[key] = value
                 pods = {role: given(pod | {key: None}) for role, pod in pods.items()}
-        self.keys["options"] = given(self.options | {"local": given({"ignores": [*ignored]})})
+        self.keys["options"] = given(self.options | {"local": given(local)})
         texts = [*self.env.values(), *(x for t in templates for x in (t.words, *t.env.values()))]
         self.keys["expand"] = any("$(" in text or "$$" in text for text in texts) or None
         roles = {role: self._role(t, shared, pods[role]) for role, t in self.roles.items()}

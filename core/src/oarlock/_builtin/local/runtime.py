@@ -5,7 +5,7 @@ import contextlib
 import os
 import select
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from oarlock._builtin.local.replica import MARKER, LocalReplica, replica_folder
 from oarlock._contracts.plugin import ListenerType
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
 from oarlock._files.logs import LogFile
-from oarlock._model.errors import InputError
+from oarlock._model.errors import InputError, WrongRuntimeError
 from oarlock._model.job import FrameworkVersion, Job, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.options import Options, Size, Text
@@ -51,6 +51,12 @@ class LocalOptions(Options):
 
 class LocalJobOptions(Options):
     ignores: tuple[Text, ...] = Field(default=(), description="Each is named in a warning.")
+    optional_resources: tuple[Text, ...] = Field(
+        default=(), description="Requests for these are dropped if the runtime has none."
+    )
+    working_dir: Text | None = Field(
+        default=None, description="Replaces the job's if this machine has it, except in a snapshot."
+    )
 
 
 class LocalRuntime(RuntimeClient):
@@ -147,12 +153,31 @@ class LocalRuntime(RuntimeClient):
 
     # Replicas
 
+    def adapt(self, spec: JobSpec, warn: Callable[[str], None]) -> JobSpec:
+        options = LocalJobOptions.model_validate(spec.options.get(self.name, {}))
+        roles = dict(spec.roles)
+        for resource in options.optional_resources:
+            asking = [name for name, role in roles.items() if resource in role.resources]
+            if asking and not self._total.get(resource):
+                warn(f"resources.{resource}: is left out, as this runtime has none")
+                for name in asking:
+                    kept = {k: n for k, n in roles[name].resources.milli.items() if k != resource}
+                    update = {"resources": Resources.from_milli(kept)}
+                    roles[name] = roles[name].model_copy(update=update)
+        folder = options.working_dir
+        if folder and (spec.snapshot or not (os.path.isabs(folder) and os.path.isdir(folder))):
+            why = "the job runs in a snapshot" if spec.snapshot else "this machine lacks it"
+            warn(f"workingDir: {folder} is not used, as {why}")
+            folder = None
+        return spec.model_copy(update={"roles": roles, "working_dir": folder or spec.working_dir})
+
     def validate(self, spec: JobSpec) -> Sequence[str]:
         for name, role in spec.roles.items():
             if role.command is None:
                 message = 'is required on a local runtime, as in command = "python train.py"'
                 if role.image or spec.image:
                     message += "; an image's own entrypoint runs only on a cluster"
+                    raise WrongRuntimeError(message, field=f"roles.{name}.command")
                 raise InputError(message, field=f"roles.{name}.command")
             for where, env in (("env", spec.env), (f"roles.{name}.env", role.env)):
                 if role.resources.gpu and _VISIBLE in env:
