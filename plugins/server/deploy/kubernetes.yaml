@@ -1,6 +1,7 @@
 # An Oarlock server that runs jobs in its own namespace. Name your image below, and then:
 #   kubectl -n NAMESPACE apply -f kubernetes.yaml
 #   kubectl -n NAMESPACE logs oarlock-0      # the administrator's token, shown once
+# For nodes, placement, Volcano or Kubeflow's operator, add those plugins' permissions.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: oarlock}
@@ -45,12 +46,14 @@ data:
     [options.server]
     host = "0.0.0.0"
     names = ["oarlock"]   # add the name in your Ingress, which should also do TLS
+    private_claims = ["home-oarlock-0"]
 ---
 apiVersion: v1
 kind: Service
 metadata: {name: oarlock}
 spec:
-  selector: {app.kubernetes.io/name: oarlock}
+  # No job can have a label under oarlock/, so none can pose as the server and collect tokens.
+  selector: {oarlock/server: oarlock}
   ports: [{name: http, port: 8470}]
 ---
 apiVersion: apps/v1
@@ -60,10 +63,10 @@ spec:
   replicas: 1 # the store is one SQLite file
   serviceName: oarlock
   selector:
-    matchLabels: {app.kubernetes.io/name: oarlock}
+    matchLabels: {oarlock/server: oarlock}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: oarlock}
+      labels: {oarlock/server: oarlock, app.kubernetes.io/name: oarlock}
     spec:
       serviceAccountName: oarlock
       enableServiceLinks: false # or the Service would set variables named OARLOCK_*
@@ -103,7 +106,7 @@ spec:
   volumeClaimTemplates:
     - metadata: {name: home}
       spec:
-        # Block storage, as SQLite needs. One pod only, so that no job can mount it.
+        # Block storage, as SQLite needs. See private_claims above: it holds the tokens.
         accessModes: [ReadWriteOncePod]
         resources:
           requests: {storage: 20Gi}

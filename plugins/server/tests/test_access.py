@@ -154,7 +154,8 @@ def test_no_path_that_a_client_names_is_read(shared_server, tokens, tmp_path):
         body = {"jobs": [{"spec": str(tmp_path / "job.json")}]}
         assert "expected a table" in shared_server.http.post(f"/api/v1/{route}", json=body).text
     for snapshot in (None, False):
-        job = shared_server.submit("ls -A", working_dir=str(tmp_path), snapshot=snapshot)
+        keys = {"working_dir": str(tmp_path)}
+        job = shared_server.submit("ls -A", snapshot=snapshot, options={"local": keys}, **keys)
         assert shared_server.client.wait(job).status == "succeeded"
         assert shared_server.oarlock.log(job) == ""
     spec = JOBS["jobs"][0]["spec"] | {"working_dir": str(tmp_path), "snapshot": True}

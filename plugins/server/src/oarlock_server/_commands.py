@@ -69,7 +69,8 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
     "grants",
     multiple=True,
     metavar="GRANT",
-    help="local, pod-patch, host-paths, secrets, service-accounts, runtime.TYPE or options.NAME.",
+    help="local, pod-template, pod-patch, host-paths, secrets, service-accounts, runtime.TYPE or "
+    "options.NAME.",
 )
 @click.pass_obj
 def create(client: "oarlock.Client", /, **keys: Any) -> None:

@@ -22,6 +22,9 @@ class ServerOptions(Options):
         description="The server's variables that jobs on a local runtime get.",
     )
     env: dict[Text, Text] = Field(default_factory=dict, description="Added to those.")
+    private_claims: tuple[Text, ...] = Field(
+        default=(), description="Volume claims that need the grant pod-patch."
+    )
     max_body: Size = Field(default=16 << 20, description="Of any request but an upload.")
     max_snapshot: Size = Field(default=256 << 20, description="Of an upload, compressed.")
     max_unpacked: Size = Field(default=2 << 30, description="Of an upload, unpacked.")

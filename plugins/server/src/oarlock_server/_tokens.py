@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 from oarlock import InputError, NotFoundError, UnavailableError
 
 RoleName: TypeAlias = Literal["admin", "user", "viewer"]
-GRANTS = ("local", "pod-patch", "host-paths", "secrets", "service-accounts")
+GRANTS = ("local", "pod-patch", "pod-template", "host-paths", "secrets", "service-accounts")
 
 
 @dataclass(frozen=True, kw_only=True)
