@@ -32,6 +32,19 @@ def test_the_manifest_passes_the_api_servers_dry_run(oarlock, lab):
     lab.configure()
 
 
+def test_no_job_can_join_the_servers_service_or_mount_its_home(oarlock, lab):
+    ours = {document["kind"]: document for document in yaml.safe_load_all(MANIFEST.read_text())}
+    selector, stateful = ours["Service"]["spec"]["selector"], ours["StatefulSet"]
+    assert selector.items() <= stateful["spec"]["template"]["metadata"]["labels"].items()
+    job = {"runtime": "prod", "labels": selector, "roles": {"worker": {"command": "true"}}}
+    [pod] = [m for m in oarlock.client.dry_run(job) if m["kind"] == "Pod"]
+    assert not selector.items() <= pod["metadata"]["labels"].items()
+    [home] = stateful["spec"]["volumeClaimTemplates"]
+    options = tomllib.loads(ours["ConfigMap"]["data"]["host.toml"])["options"]["server"]
+    claim = f"{home['metadata']['name']}-{stateful['metadata']['name']}-0"
+    assert options["private_claims"] == [claim]
+
+
 def test_a_user_ships_code_to_the_cluster_within_their_grants(oarlock, lab, server):
     server.start()
     token = server.create_token("ana")
@@ -50,6 +63,11 @@ def test_a_user_ships_code_to_the_cluster_within_their_grants(oarlock, lab, serv
     waiting = ana.submit(job, suspend=True).id
     with pytest.raises(api.OarlockError, match="grant pod-patch"):
         ana.update(waiting, annotations={"k8s.v1.cni.cncf.io/networks": "other"})
+    with pytest.raises(api.OarlockError, match=r"labels\.kueue.*grant pod-patch"):
+        ana.update(waiting, labels={"kueue.x-k8s.io/queue-name": "other"})
     ana.stop(waiting)
+    path = oarlock.write("job.json", json.dumps(job))
+    ana.stop(ana.submit(path, suspend=True).id)  # it is for the image's code, so none is uploaded
+    assert len([*(oarlock.home / "server/uploads").glob("*/*")]) == 1
     trusted = server.client_as(server.create_token("bo", grants=["host-paths"]))
     assert oarlock.log(trusted.run(mounting).id) == "hello.sh\n"

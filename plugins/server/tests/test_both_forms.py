@@ -77,6 +77,17 @@ def test_run_uses_the_folder_streams_logs_and_exits_with_the_verdict(oarlock, fo
     assert sorted(printed.splitlines()) == ["[worker-0] 3.10", "[worker-1] 3.10"]
 
 
+def test_a_manifest_runs_in_its_folder(oarlock, form):
+    oarlock.write("sub/words.txt", "found\n")
+    template = {"spec": {"containers": [{"name": "c", "command": ["cat", "words.txt"]}]}}
+    manifest = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "metadata": {"name": "m"}}
+    manifest["spec"] = {"tasks": [{"name": "w", "replicas": 1, "template": template}]}
+    path = oarlock.write("sub/m.json", json.dumps(manifest))
+    assert oarlock("run", path).stdout == "found\n"
+    unshipped = form.client.run(path, snapshot=False).status
+    assert unshipped == ("failed" if isinstance(form.client, api.RemoteClient) else "succeeded")
+
+
 def test_ctrl_c_stops_the_job(oarlock, client):
     process = oarlock.start("run", "--name", "interrupted", "--", "sh", "-c", FOREVER)
     assert process.stdout.readline() == "up\n"
@@ -111,6 +122,15 @@ def test_validate_and_dry_run(oarlock, form):
     ]
     rendered = form.client.dry_run(path, replicas=2, resources={"cpu": "500m"})
     assert [manifest["env"]["OARLOCK_INDEX"] for manifest in rendered] == ["0", "1"]
+
+
+def test_a_job_for_a_cluster_is_valid_and_cannot_run_here(form):
+    entrypoint = {"image": "train", "roles": {"worker": {}}}
+    assert form.client.validate(entrypoint)[0].image == "train"
+    assert "could not be submitted here" in form.warnings[0]
+    for verb in (form.client.dry_run, form.client.submit):
+        with pytest.raises(api.InputError, match="is required on a local runtime"):
+            verb(entrypoint)
 
 
 def test_attempts_logs_and_events(client):

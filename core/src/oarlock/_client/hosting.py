@@ -133,9 +133,15 @@ class Hosting:
         user: str,
         approve: Callable[[JobSpec, str], None],
         runtime: str | None = None,
+        any_runtime: bool = False,
     ) -> list[tuple[JobSpec, Sequence[Manifest], int]]:
-        """Offline: each job with its defaults, what it would create, and its snapshot's limit."""
-        checked = self._check(jobs, user, approve, runtime, {}, offline=True)
+        """Offline: each job with its defaults, what it would create, and its snapshot's limit.
+
+        With `any_runtime`, a job that needs another kind of runtime only gets a warning.
+        """
+        checked = self._check(
+            jobs, user, approve, runtime, {}, offline=True, any_runtime=any_runtime
+        )
         return [(one.job.spec, one.rendered, one.snapshot_limit) for one in checked]
 
     def submit(
@@ -185,8 +191,7 @@ class Hosting:
         approve: Callable[[JobSpec, str], None],
         runtime: str | None,
         environment: Mapping[str, str],
-        *,
-        offline: bool,
+        **how: bool,
     ) -> list[Submission]:
         connection = self.client(user)._connection
         host, warn_once, checked = connection.current_host(), cache(connection.warn), []
@@ -200,9 +205,7 @@ class Hosting:
             origin = Origin(snapshot=job.snapshot, git_commit=job.git_commit, capture=capture)
             with about_file(job.source, warn_once) as warn:
                 spec = _spec(host, job, runtime, warn)
-                checked.append(
-                    Submission(host, spec, warn, job.source, offline=offline, origin=origin)
-                )
+                checked.append(Submission(host, spec, warn, job.source, origin=origin, **how))
                 approve(checked[-1].job.spec, checked[-1].job.binding.runtime_type)
         return checked
 

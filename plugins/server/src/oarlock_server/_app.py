@@ -25,10 +25,15 @@ _WEB = Path(__file__).with_name("web")
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """With the token, which the guard asks for."""
+        """With the token, which the guard asks for, and with a stream's refusals as JSON."""
         schema = super().openapi()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"token": []}]
+        refusal = {JSON: {"schema": {"$ref": "#/components/schemas/ErrorReply"}}}
+        for path, operations in schema["paths"].items():
+            for operation in operations.values() if path != "/healthz" else ():
+                for status, words in (("4XX", "Refused"), ("503", "Not now")):
+                    operation["responses"][status] = {"description": words, "content": refusal}
         return schema
 
 
@@ -42,6 +47,7 @@ def make_app(service: Service) -> ASGIApp:
         redirect_slashes=False,
     )
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", openapi_extra={"security": []}, responses={503: {"description": "Stuck"}})
     async def health() -> Response:
         """Fails when the reconciler is stuck."""

@@ -32,6 +32,7 @@ from oarlock import (
     PluginInfo,
     QuotaSummary,
     RemoteClient,
+    RoleSpec,
 )
 from oarlock_server import _wire as wire
 from oarlock_server._collections import RemoteQueues, RemoteTokens
@@ -66,9 +67,10 @@ class HttpClient(RemoteClient):
 
     def validate(self, job: _Job, **overrides: Any) -> builtins.list[JobSpec]:
         bundles = self.read([job], overrides)
+        checks = self._checked(bundles, overrides, any_runtime=True)
         return [
-            JobSpec.model_validate(checked.spec | {"working_dir": _spec(bundle).working_dir})
-            for bundle, checked in zip(bundles, self._checked(bundles, overrides), strict=True)
+            _known_keys(checked.spec | {"working_dir": _spec(bundle).working_dir})
+            for bundle, checked in zip(bundles, checks, strict=True)
         ]
 
     def dry_run(self, job: _Job, **overrides: Any) -> builtins.list[Manifest]:
@@ -86,22 +88,35 @@ class HttpClient(RemoteClient):
         return self._submit(bundles, overrides) if bundles else []
 
     def _checked(
-        self, bundles: Sequence[JobBundle], overrides: Mapping[str, Any], *, quiet: bool = False
+        self,
+        bundles: Sequence[JobBundle],
+        overrides: Mapping[str, Any],
+        *,
+        quiet: bool = False,
+        **keys: bool,
     ) -> builtins.list[wire.CheckedJob]:
-        kind, body = builtins.list[wire.CheckedJob], _body(bundles, overrides)
+        kind, body = builtins.list[wire.CheckedJob], _body(bundles, overrides) | keys
         return [*self._call(kind, "POST", "/checks", body=body, quiet=quiet)]
 
     def _submit(
         self, bundles: Sequence[JobBundle], overrides: Mapping[str, Any]
     ) -> builtins.list[JobInfo]:
         body = _body(bundles, overrides)
-        if any(entry["spec"]["snapshot"] for entry in body["jobs"]):
+        # A file's `snapshot = false`, as in every manifest, is for the image's code on a cluster
+        # and for the folder itself on a local runtime. The server's check says which this is.
+        may_ship = [
+            _spec(bundle).snapshot is not False or (bundle.source and "snapshot" not in overrides)
+            for bundle in bundles
+        ]
+        if any(may_ship):
             # Asked first, so that no code is packed for a job that will be refused.
             checked = self._checked(bundles, overrides, quiet=True)
             shipped: dict[object, dict[str, Any]] = {}
-            for bundle, entry, one in zip(bundles, body["jobs"], checked, strict=True):
+            for bundle, entry, one, may in zip(
+                bundles, body["jobs"], checked, may_ship, strict=True
+            ):
                 key = (_spec(bundle).working_dir, one.snapshot_limit)
-                if entry["spec"]["snapshot"]:
+                if may and one.spec["snapshot"]:
                     shipped[key] = shipped.get(key) or self._upload(bundle, one.snapshot_limit)
                     entry |= shipped[key]
         headers = {"idempotency-key": secrets.token_hex(16)}
@@ -287,7 +302,8 @@ class HttpClient(RemoteClient):
     def _stream(self, job: str, **query: Any) -> Iterator[LogChunk | Event]:
         batches = self._transport.stream(f"{self._path(job)}/logs/stream", **query)
         first: Any = next(batches, [])  # now, so that the call itself refuses bad input
-        return map(wire.decode_item, itertools.chain(first, itertools.chain.from_iterable(batches)))
+        items = itertools.chain(first, itertools.chain.from_iterable(batches))
+        return filter(None, map(wire.decode_item, items))
 
     def _until(
         self, job: JobInfo, done: Callable[[JobInfo], bool], deadline: float | None = None
@@ -313,11 +329,22 @@ def _spec(bundle: JobBundle) -> JobSpec:
     return bundle.spec
 
 
+def _known_keys(keys: Mapping[str, Any]) -> JobSpec:
+    """A later server's jobs may have more."""
+
+    def only(table: Mapping[str, Any], fields: Collection[str]) -> dict[str, Any]:
+        return {key: value for key, value in table.items() if key in fields}
+
+    roles = {name: only(role, RoleSpec.model_fields) for name, role in keys["roles"].items()}
+    return JobSpec.model_validate(only(keys, JobSpec.model_fields) | {"roles": roles})
+
+
 def _body(bundles: Sequence[JobBundle], overrides: Mapping[str, Any]) -> dict[str, Any]:
     entries = []
     for bundle in bundles:
         spec = _spec(bundle)
-        keys = spec.model_dump(mode="json", exclude_unset=True, exclude={"working_dir"})
+        # Without defaults, so that an earlier server sees only the new keys that are used.
+        keys = spec.model_dump(mode="json", exclude_defaults=True, exclude={"working_dir"})
         source = bundle.source.encode(errors="replace").decode()
         entries.append({"spec": keys | {"snapshot": spec.snapshot is not False}, "source": source})
     return {"jobs": entries, "runtime": None if "queue" in overrides else overrides.get("runtime")}

@@ -89,7 +89,7 @@ def placement_history(
     decision: Annotated[str | None, Query(description="Its id, or its job's: in full.")] = None,
     runtime: str | None = None,
     before: str | None = None,
-    limit: Annotated[int, Query(ge=0, le=10_000)] = 50,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     with_forecasts: bool = False,
 ) -> Response:
     """Placement decisions, newest first. Needs the placement plugin."""

@@ -112,10 +112,12 @@ def submit_jobs(
 
 
 @router.post("/checks", response_model=list[wire.CheckedJob])
-def check_jobs(call: Call, body: wire.Jobs) -> Response:
+def check_jobs(call: Call, body: wire.Checks) -> Response:
     """Each job with its defaults, and what it would create. Nothing is stored."""
     most = call.service.options.max_snapshot
-    checked = call.service.hosting.check(bundles(call, body), **_as_caller(call, body))
+    checked = call.service.hosting.check(
+        bundles(call, body), any_runtime=body.any_runtime, **_as_caller(call, body)
+    )
     found = [
         wire.CheckedJob(
             spec.model_dump(mode="json") | {"working_dir": None}, [*manifests], min(limit, most)
@@ -126,21 +128,21 @@ def check_jobs(call: Call, body: wire.Jobs) -> Response:
 
 
 def bundles(call: Call, body: wire.Jobs) -> list[JobBundle]:
-    uploads, user = call.service.uploads, call.token.user
+    uploads, user, several = call.service.uploads, call.token.user, len(body.jobs) > 1
     return [
         JobBundle(
             spec=entry.spec,
-            source=entry.source,
+            source=f"jobs.{number}" if entry.source is None and several else entry.source or "",
             snapshot=uploads.path(user, entry.snapshot) if entry.snapshot else None,
             git_commit=entry.git_commit,
         )
-        for entry in body.jobs
+        for number, entry in enumerate(body.jobs)
     ]
 
 
 def _as_caller(call: Call, body: wire.Jobs) -> dict[str, Any]:
     def approve(spec: JobSpec, runtime_type: str) -> None:
-        grants.check_job(call.token, spec, runtime_type)
+        grants.check_job(call.token, spec, runtime_type, call.service.options.private_claims)
 
     return {"user": call.token.user, "approve": approve, "runtime": body.runtime}
 
@@ -154,9 +156,10 @@ def update_job(call: Call, job: str, body: wire.JobChange) -> Response:
     info = call.own(job)
     if body.queue is not None:
         grants.check_queue(call.token, body.queue or "default")
-    added = [key for key, value in body.annotations.items() if value is not None]
     runtime_type = call.service.hosting.runtimes().get(info.runtime, "")
-    grants.check_annotations(call.token, added, runtime_type)
+    for name, changes in (("labels", body.labels), ("annotations", body.annotations)):
+        added = [key for key, value in changes.items() if value is not None]
+        grants.check_keys(call.token, name, added, runtime_type)
     return reply(JobInfo, call.actor.update(info.id, **dict(body)))
 
 

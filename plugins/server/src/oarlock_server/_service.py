@@ -83,11 +83,20 @@ def _parse(body: bytes) -> Any:
     return Source("", body.decode()).documents("JSON")[0] if isinstance(found, dict) else found
 
 
+def _warn_of_unknown(request: Request, route: APIRoute) -> None:
+    """Not an error, so that a later client can still use this server."""
+    if request.scope["query_string"]:
+        known = {parameter.alias for parameter in route.dependant.query_params}
+        for name in sorted(request.query_params.keys() - known):
+            warnings.get().append(f"the server ignored the unknown parameter {name[:60]!r}")
+
+
 class _Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def as_call(request: Request) -> Response:
+            _warn_of_unknown(request, self)
             return await handle(Call(request.scope, request.receive))
 
         return as_call
@@ -98,6 +107,7 @@ class HotRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         async def directly(request: Request) -> Response:
+            _warn_of_unknown(request, self)
             response: Response = await self.endpoint(Call(request.scope), **request.path_params)
             return response
 
@@ -105,12 +115,11 @@ class HotRoute(APIRoute):
 
 
 def new_router(tag: str) -> APIRouter:
-    refusal = {"model": ErrorReply, "description": "Refused"}
     return APIRouter(
         prefix=PREFIX,
         tags=[tag],
         route_class=_Route,
-        responses={"4XX": refusal, 503: refusal | {"description": "Not now"}},
+        responses={"4XX": {"model": ErrorReply}},
         generate_unique_id_function=lambda route: route.name,
     )
 

@@ -57,7 +57,7 @@ class Transport:
             raise self._foreign(response) from None
 
     def stream(self, path: str, **query: Any) -> Iterator[Any]:
-        """The data of each server-sent event, going on from the last id after an outage."""
+        """The data of each `output` message, going on from the last id after an outage."""
         outage, headers, resumable = _Outage(self, None), dict[str, str](), True
         while True:
             request = {**query, "headers": headers}
@@ -66,6 +66,8 @@ class Transport:
                     outage.end()
                     if fields["event"] == "end":
                         return
+                    if fields["event"] not in ("output", "error"):
+                        continue  # a later server's
                     data = json.loads(fields["data"])
                     if fields["event"] == "error":
                         raise from_problem(adapter(ErrorReply).validate_python(data).error)

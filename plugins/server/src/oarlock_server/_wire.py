@@ -45,8 +45,8 @@ class JobEntry(_Body):
     snapshot: Annotated[str, Field(pattern=DIGEST)] | None = Field(
         default=None, description="The SHA-256 of an upload: the job's working directory."
     )
-    source: Annotated[Text, Field(max_length=4096)] = Field(
-        default="", description="What messages call the job's file."
+    source: Annotated[Text, Field(max_length=4096)] | None = Field(
+        default=None, description="What messages call the job. Default, among several: jobs.N."
     )
     git_commit: Annotated[str, Field(pattern=r"^[0-9a-f]{7,64}$")] | None = None
 
@@ -54,6 +54,12 @@ class JobEntry(_Body):
 class Jobs(_Body):
     jobs: Annotated[list[JobEntry], Field(min_length=1, max_length=MOST_JOBS)]
     runtime: Text | None = Field(default=None, description="As the flag --runtime.")
+
+
+class Checks(Jobs):
+    any_runtime: bool = Field(
+        default=False, description="Only warn of a job that needs another kind of runtime."
+    )
 
 
 class Forecast(Jobs):
@@ -182,9 +188,12 @@ def encode_item(item: LogChunk | Event) -> dict[str, Any]:
     return where | encode_bytes(item.data)
 
 
-def decode_item(keys: Mapping[str, Any]) -> LogChunk | Event:
+def decode_item(keys: Mapping[str, Any]) -> LogChunk | Event | None:
+    """None for a kind of item that a later server has added."""
     if "event" in keys:
         event: Event = adapter(Event).validate_python(keys["event"])
         return event
+    if "text" not in keys:
+        return None
     where = {key: keys[key] for key in ("replica", "attempt", "dropped")}
     return LogChunk(data=decode_bytes(keys), **where)
