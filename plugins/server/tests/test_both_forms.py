@@ -169,6 +169,7 @@ def test_lists_are_paged_and_filtered(client):
     assert (listed(limit=1), listed(before=ids[0]), listed(limit=0)) == (ids[:1], ids[1:], [])
     assert listed(name="Listed 1%") == listed(search="listed 1") == listed(search="1%") == ids[1:2]
     assert listed(user=client.status(ids[0]).user) == ids
+    assert (listed(runtime="local"), listed(runtime="other")) == (ids, [])
     assert listed(user="nobody") == listed(queue="narrow") == listed(statuses=["failed"]) == []
 
 

@@ -343,6 +343,18 @@ def test_queues_and_nodes_show_what_is_in_use(host, tab):
     expect(page.locator(".cells .free")).to_have_count(5)
 
 
+def test_a_default_queue_links_to_the_jobs_of_its_own_runtime(oarlock, server, tab):
+    oarlock.configure('[runtimes.other]\ntype = "local"')
+    server.start()
+    for runtime in ("local", "other"):
+        server.submit("sleep 600", runtime=runtime, name=f"on-{runtime}")
+    page = tab.open(server, "queues")
+    link(page.get_by_role("article", name="default on other"), "1 running").click()
+    expect(rows(page).get_by_role("link")).to_have_text(["on-other"])
+    page.get_by_label("Runtime").select_option("")
+    expect(rows(page)).to_have_count(2)
+
+
 def test_a_large_cluster_is_paged_and_searched(host, tab):
     total, idle, held = Resources(gpu=8, cpu=64), Resources(gpu=2, cpu=8), Resources(gpu=1)
     nodes = [NodeQuota(name=f"n{n}", total=total, idle=idle, pending=held) for n in range(150)]

@@ -115,6 +115,7 @@ class Client:
         *,
         statuses: Collection[JobStatus | str] = (),
         queue: str | None = None,
+        runtime: str | None = None,
         labels: Mapping[str, str] | None = None,
         user: str | None = None,
         name: str | None = None,
@@ -131,6 +132,7 @@ class Client:
             jobs = host.store.page(
                 statuses=[JobStatus(status) for status in statuses],
                 queue=queue,
+                runtime=runtime,
                 labels=labels,
                 user=user,
                 name=name,

@@ -127,6 +127,7 @@ class Store(Database):
         *,
         statuses: Collection[JobStatus] = (),
         queue: str | None = None,
+        runtime: str | None = None,
         labels: Mapping[str, str] | None = None,
         user: str | None = None,
         name: str | None = None,
@@ -139,6 +140,7 @@ class Store(Database):
         values: list[object] = [before or 1 << 62]
         for test, value in (
             ("queue = ?", queue),
+            ("runtime = ?", runtime),
             ("name = ?", name),
             ("instr(lower(id || ' ' || name), lower(?))", search),
             ("json_extract(record, '$.user') = ?", user),

@@ -141,6 +141,7 @@ class HttpClient(RemoteClient):
         *,
         statuses: Collection[JobStatus | str] = (),
         queue: str | None = None,
+        runtime: str | None = None,
         labels: Mapping[str, str] | None = None,
         user: str | None = None,
         name: str | None = None,
@@ -149,6 +150,7 @@ class HttpClient(RemoteClient):
         before: str | None = None,
     ) -> builtins.list[JobInfo]:
         query: dict[str, Any] = {"queue": queue, "user": user, "name": name, "search": search}
+        query["runtime"] = runtime
         query["status"] = [str(JobStatus(status)) for status in statuses]
         query["label"] = [f"{key}={value}" for key, value in (labels or {}).items()]
         jobs: builtins.list[JobInfo] = []

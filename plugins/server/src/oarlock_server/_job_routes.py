@@ -29,6 +29,7 @@ def list_jobs(
     call: Call,
     status: Annotated[list[JobStatus] | None, Query()] = None,
     queue: str | None = None,
+    runtime: str | None = None,
     user: str | None = None,
     name: str | None = None,
     search: Annotated[str | None, Query(description="Part of the id or the name.")] = None,
@@ -43,6 +44,7 @@ def list_jobs(
     jobs = call.reader.list(
         statuses=status or (),
         queue=queue,
+        runtime=runtime,
         labels={key: value for key, _, value in pairs},
         user=user,
         name=name,

@@ -83,7 +83,7 @@ function details(job) {
   return facts([
     ["Id", h("span.mono", job.id)],
     ["User", job.user && link(job.user, ["jobs"], { user: job.user })],
-    ["Queue", link(job.queue, ["jobs"], { queue: job.queue })],
+    ["Queue", link(job.queue, ["jobs"], { queue: job.queue, runtime: job.runtime })],
     ["Place in queue", job.place],
     ["Priority", job.priority],
     ["Runtime", job.runtime],

@@ -6,7 +6,7 @@ import { badge, cursor, empty, filter, heading, pager, select, table, when } fro
 
 const PAGE = 50;
 const ACTIVE = "queued pending running restarting scaling suspended terminating".split(" ");
-const FILTERS = ["search", "status", "queue", "user", "label"];
+const FILTERS = ["search", "status", "queue", "runtime", "user", "label"];
 const STATUSES = [
   ["", "Any"],
   ["active", "Not finished"],
@@ -45,7 +45,7 @@ const COLUMNS = [
 export function jobsView(page) {
   const [filters, list] = [h("div.filters", { role: "search" }), h("div.stack")];
   page.root.append(heading("Jobs"), filters, list);
-  let queues = [];
+  let [queues, runtimes] = [[], []];
 
   function drawFilters() {
     const choice = (label, key, options) =>
@@ -55,6 +55,8 @@ export function jobsView(page) {
       filter(page, "Search", "search", "Name or id"),
       choice("Status", "status", STATUSES),
       choice("Queue", "queue", [["", "Any"], ...queues.map((queue) => [queue, queue])]),
+      (runtimes.length > 1 || page.get("runtime")) &&
+        choice("Runtime", "runtime", [["", "Any"], ...runtimes.map((one) => [one, one])]),
       filter(page, "User", "user", "Anyone"),
       filter(page, "Label", "label", "key=value"),
     );
@@ -69,6 +71,7 @@ export function jobsView(page) {
       request("queues"),
     ]);
     queues = [...new Set(known.map((queue) => queue.name))].sort();
+    runtimes = [...new Set(known.map((queue) => queue.runtime))].sort();
     drawFilters();
     return found;
   }

@@ -23,7 +23,7 @@ export function queuesView(page) {
 
 function card(queue) {
   const jobs = (status, text) =>
-    h("a", { href: address(["jobs"], { queue: queue.name, status }) }, text);
+    h("a", { href: address(["jobs"], { queue: queue.name, runtime: queue.runtime, status }) }, text);
   const names = resourcesIn(queue.max, queue.min, queue.used);
   const settings = [
     `on ${queue.runtime}`,
