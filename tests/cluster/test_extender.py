@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from lab import kubectl
+from lab import installed_crds, kubectl
 from scratch import eventually
-from volcano import installed_crds, running_scheduler, start_extender
+from volcano import running_scheduler, start_extender
 
 pytestmark = pytest.mark.alone
 
@@ -141,7 +141,7 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def crds():
-    with installed_crds():
+    with installed_crds("volcano-"):
         yield
 
 

@@ -5,10 +5,9 @@ import re
 
 import pytest
 
-from lab import kubectl
+from lab import installed_crds
 from scratch import ROOT, eventually
 
-CRDS = ROOT.parent / "shared/data/crds"
 OPERATOR = 'operator = "kubeflow"\ngang_scheduler = "none"\n'
 
 pytestmark = pytest.mark.alone
@@ -23,13 +22,8 @@ def test_without_its_crds_the_job_fails_and_says_why(oarlock, lab):
 
 @pytest.fixture(scope="module")
 def crds():
-    if not CRDS.is_dir():
-        pytest.skip("Kubeflow's CRDs are other people's files, and are not beside this checkout")
-    files = [f"--filename={path}" for path in sorted(CRDS.glob("kubeflow.org_*.yaml"))]
-    kubectl("create", *files)
-    kubectl("wait", "--for=condition=Established", *files)
-    yield
-    kubectl("delete", *files)
+    with installed_crds("kubeflow.org_"):
+        yield
 
 
 class Operator:

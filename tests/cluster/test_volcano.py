@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from lab import kubectl
+from lab import installed_crds, kubectl
 from oarlock.testing import GangConformance, QueueConformance
 from oarlock_volcano_gang import VolcanoGang, VolcanoQueue
 from scratch import ROOT, eventually
-from volcano import installed_crds, running_scheduler, start_extender
+from volcano import running_scheduler, start_extender
 
 pytestmark = pytest.mark.alone
 
@@ -26,7 +26,7 @@ def test_without_its_crds_the_job_is_refused(oarlock, lab):
 
 @pytest.fixture(scope="module")
 def crds():
-    with installed_crds():
+    with installed_crds("volcano-"):
         yield
 
 

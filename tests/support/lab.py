@@ -31,6 +31,19 @@ def kubectl(*args, input=None, kubeconfig=None, check=True):
 
 
 @contextlib.contextmanager
+def installed_crds(project):
+    """Those whose files start with `project`."""
+    folder = ROOT.parent / "shared/data/crds"
+    if not folder.is_dir():
+        pytest.skip("the CRDs are other people's files, and are not beside this checkout")
+    files = [f"--filename={path}" for path in sorted(folder.glob(f"{project}*.yaml"))]
+    kubectl("create", *files)
+    kubectl("wait", "--for=condition=Established", *files)
+    yield
+    kubectl("delete", *files)
+
+
+@contextlib.contextmanager
 def api_server_down():
     pid = int((lab_folder() / "apiserver.pid").read_text())
     os.kill(pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Volcano in tests: its CRDs, its scheduler, and requests shaped as its versions send them."""
+"""Volcano in tests: its scheduler, and requests shaped as its versions send them."""
 
 import contextlib
 import json
@@ -8,22 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from lab import kubectl, lab_folder
-from scratch import ROOT
+from lab import lab_folder
 
-CRDS = ROOT.parent / "shared/data/crds"
 VERSIONS = ["1.7", "1.8", "1.15"]
-
-
-@contextlib.contextmanager
-def installed_crds():
-    if not CRDS.is_dir():
-        pytest.skip("Volcano's CRDs are other people's files, and are not beside this checkout")
-    files = [f"--filename={path}" for path in sorted(CRDS.glob("volcano-*.yaml"))]
-    kubectl("create", *files)
-    kubectl("wait", "--for=condition=Established", *files)
-    yield
-    kubectl("delete", *files)
 
 
 @contextlib.contextmanager
