@@ -9,7 +9,15 @@ import pytest
 import yaml
 
 import oarlock as api
-from foreign import FRAMEWORKS, REFUSED, kubeflow, manifest, public_examples, replica, volcano
+from foreign import (
+    REFUSED,
+    install_frameworks,
+    kubeflow,
+    manifest,
+    public_examples,
+    replica,
+    volcano,
+)
 from oarlock import InputError, JobSpec, Source
 from oarlock_manifests import ManifestReader
 from oarlock_manifests._convert import as_toml
@@ -185,11 +193,19 @@ def test_nested_references_are_bounded(render):
 def test_an_xgboost_job_needs_its_plugin_and_gets_its_ranks(oarlock):
     path = oarlock.write("job.json", json.dumps(kubeflow("XGBoostJob")))
     assert re.search("'xgboost'.*Install.*oarlock-xgboost", oarlock("run", path, status=2).stderr)
-    made = oarlock.json("run", path, "--dry-run", env=oarlock.install("others", FRAMEWORKS))
+    made = oarlock.json("run", path, "--dry-run", env=install_frameworks(oarlock))
     master, _, last = (each["env"] for each in made)
     assert (master["RANK"], last["RANK"], last["WORLD_SIZE"]) == ("0", "2", "3")
     assert last["MASTER_PORT"] == master["OARLOCK_PORT"]
     assert last["WORKER_ADDRS"] == "127.0.0.1,127.0.0.1"
+
+
+@pytest.mark.parametrize(("kind", "first"), [("XGBoostJob", "Master"), ("TFJob", "Chief")])
+def test_the_example_plugins_run_their_kinds_until_the_first_role_ends(oarlock, kind, first):
+    said = ["sh", "-c", 'echo "ran $RANK$TF_CONFIG"']
+    roles = {first: replica(command=said), "Worker": replica(2, command=["sleep", "600"])}
+    job, env = json.dumps(kubeflow(kind, roles)), install_frameworks(oarlock)
+    assert re.search(r'ran (0|.*"type": "chief")', oarlock("run", "-", input=job, env=env).stdout)
 
 
 @pytest.mark.parametrize(
@@ -259,6 +275,28 @@ def test_the_template_reaches_kubernetes_intact(render):
     limits = {"cpu": "500m", "nvidia.com/gpu": "1"}
     assert main["resources"] == {"requests": limits | {"memory": "1Gi"}, "limits": limits}
     assert spec["initContainers"][0]["imagePullPolicy"] == "Never"
+
+
+def test_an_entrypoints_arguments_may_name_a_pod(render):
+    role = replica(command=None, args=["--init=tcp://demo-master-0:5"])
+    made = render(kubeflow(roles={"Master": role, "Worker": role}), "prod")
+    [main], master = made["worker-0"]["spec"]["containers"], made["master-0"]["spec"]
+    env = {variable["name"]: variable["value"] for variable in main["env"]}
+    assert main["args"] == ["--init=tcp://$(OARLOCK_HOST_MASTER_0):5"]
+    assert env["OARLOCK_HOST_MASTER_0"].startswith(f"master-0.{master['subdomain']}")
+
+
+def test_other_containers_are_warned_of_what_they_count_on():
+    waits = {"name": "wait", "command": ["sh", "-c", "nslookup demo-work-0.demo; echo $VC_OTHER"]}
+    reads = {"name": "read", "args": ["$(VC_TASK_INDEX)", "/etc/volcano/work.host"]}
+    own = {"name": "own", "args": ["${VK_TASK_INDEX}"], "env": variables(VK_TASK_INDEX="1")}
+    task = replica(pod={"initContainers": [waits, own]})
+    task["template"]["spec"]["containers"].append(reads)
+    _, warnings = one(volcano({"work": task}, plugins={"env": [], "svc": []}))
+    assert [warning.partition(", which")[0] for warning in warnings] == [
+        "spec.tasks[0].template.spec.containers[read]: uses VC_TASK_INDEX, /etc/volcano",
+        "spec.tasks[0].template.spec.initContainers[wait]: names the pod demo-work-0.demo",
+    ]
 
 
 def test_each_field_that_cannot_apply_locally_is_warned_of_once(render):
@@ -466,6 +504,31 @@ def test_only_pytorch_and_paddle_are_handed_off(hand_off):
     [resource] = hand_off("paddle", pserver=worker, trainer=worker)
     assert [*resource["spec"]["paddleReplicaSpecs"]] == ["Master", "Worker"]
     assert hand_off("command", worker=worker)[-1]["kind"] == "Pod"
+
+
+def handed_off(oarlock, document):
+    """The resource's spec."""
+    path = oarlock.write("job.json", json.dumps(document))
+    return oarlock.json("run", path, "--runtime", "prod", "--dry-run")[0]["spec"]
+
+
+@pytest.mark.parametrize("processes", ["1", "auto"])
+def test_the_operator_gets_the_manifests_processes(oarlock, hand_off, processes):
+    roles = {"Worker": replica(resources={"limits": {"nvidia.com/gpu": 2}})}
+    spec = handed_off(oarlock, kubeflow(roles=roles, nprocPerNode=processes))
+    assert spec["nprocPerNode"] == processes
+
+
+def test_the_operators_names_replace_oarlocks_in_a_template(oarlock, hand_off):
+    source = {"resourceFieldRef": {"containerName": "trainer", "resource": "limits.cpu"}}
+    tasks = {"master": replica(env=[{"name": "CPUS", "valueFrom": source}]), "worker": replica(2)}
+    spec = handed_off(oarlock, volcano(tasks, plugins={"pytorch": []}))
+    template = spec["pytorchReplicaSpecs"]["Master"]["template"]
+    [main] = template["spec"]["containers"]
+    env = {variable["name"]: variable for variable in main["env"]}
+    assert env["CPUS"]["valueFrom"]["resourceFieldRef"]["containerName"] == main["name"]
+    workers = env["OARLOCK_HOSTS_WORKER"]["value"].replace(",", "\n")
+    assert workers in template["metadata"]["annotations"].values()
 
 
 @pytest.mark.parametrize(

@@ -18,15 +18,14 @@ REFUSED = {
     "volcano-invalid-minavailable.yaml": "spec.minAvailable",
     "volcano-queues-hierarchical.yaml": "Queue",
 }
-# Stand-ins with the roles of those kinds, for checks that are not about the frameworks.
-FRAMEWORKS = """
-import oarlock
-class TensorFlow(oarlock.ReplicatedJob):
-    framework = "tensorflow"
-class XGBoost(oarlock.ReplicatedJob):
-    framework = "xgboost"
-oarlock_jobs = oarlock.hookimpl(lambda: [TensorFlow, XGBoost])
-"""
+
+
+def install_frameworks(oarlock):
+    """The example plugins. Returns the variables under which they are visible."""
+    for name in ("tensorflow", "xgboost"):
+        source = ROOT / f"examples/plugins/oarlock-{name}/src/oarlock_{name}/__init__.py"
+        env = oarlock.install(name, source.read_text(), f"oarlock_{name}")
+    return env
 
 
 def public_examples():

@@ -62,7 +62,8 @@ def test_tf_config(simulate: Simulate, sizes: dict[str, int]) -> None:
     }
     for pod in pods:
         task = {"type": pod.role, "index": pod.index}
-        assert json.loads(pod.env["TF_CONFIG"]) == {"cluster": cluster, "task": task}
+        expected = {"cluster": cluster, "task": task, "environment": "cloud"}
+        assert json.loads(pod.env["TF_CONFIG"]) == expected
 
 
 def test_only_parameter_servers_are_waited_for(simulate: Simulate) -> None:

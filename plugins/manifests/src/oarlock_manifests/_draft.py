@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from oarlock import InputError
-from oarlock_manifests._fields import Fields, shown
+from oarlock_manifests._fields import Fields
+from oarlock_manifests._references import PodNames, check_other_containers
 from oarlock_manifests._template import RESTART_POLICIES, Template, given
 
 MOST_REPLICAS = 2048
@@ -38,6 +39,7 @@ class Draft:
         self.env: dict[str, str] = {}
         self.cluster_only: list[str] = []
         self._classes: set[str] = set()
+        self._reserved: set[str] = set()
         self._priorities = priorities
         self._pod_prefixes: dict[str, str] = {}
         prefix = metadata.text("generateName").rstrip("-")
@@ -80,6 +82,7 @@ class Draft:
 
     def reserve(self, names: Collection[str]) -> None:
         """Drop the manifest's own values for these, which the operator would also override."""
+        self._reserved.update(names)
         for template in self.roles.values():
             for name in [name for name in template.env | template.cluster_env if name in names]:
                 template.env.pop(name, None)
@@ -173,8 +176,11 @@ class Draft:
         if not self.roles:
             raise InputError("has no replicas; add a role with at least one", field="spec")
         templates = [*self.roles.values()]
+        names = PodNames(self.name, self._pod_prefixes, self.roles)
+        folder = self.options.get("kubernetes", {}).get("host_files")
         for template in templates:
-            self._rename_hosts(template)
+            names.replace(template, self.warn)
+            check_other_containers(template, names, self._reserved, folder, self.warn)
         if graces := [t.grace for t in templates if t.grace is not None]:
             self.keys["grace_period"] = _duration(max(graces))
         ignored = dict.fromkeys(field for t in templates for field in t.cluster_only())
@@ -222,34 +228,6 @@ class Draft:
                 "options": given({"kubernetes": pod}),
             }
         )
-
-    def _rename_hosts(self, template: Template) -> None:
-        """The operator's pod names do not resolve under Oarlock."""
-        if not self._pod_prefixes or not self.name:
-            return
-        prefixes = "|".join(map(re.escape, self._pod_prefixes))
-        host = re.compile(
-            rf"""(?:(?<![^\s=,"'@])|(?<=://))({prefixes})-([0-9]{{1,4}})"""
-            rf"""(?:\.{re.escape(self.name)})?(?:(?:\.[a-z0-9-]+)?\.svc(?:\.cluster\.local)?)?"""
-            r"""(?=$|[\s:,"';])"""
-        )
-
-        def reference(match: re.Match[str]) -> str:
-            role = self._pod_prefixes[match[1]]
-            if int(match[2]) >= self.roles[role].replicas:
-                return match[0]
-            self.warn(template.path, f"{shown(match[0])} is replaced by that replica's host")
-            return f"$(OARLOCK_HOST_{variable(role)}_{int(match[2])})"
-
-        template.env = {name: host.sub(reference, value) for name, value in template.env.items()}
-        if isinstance(template.command, list):
-            template.command = [host.sub(reference, word) for word in template.command]
-        if not template.command and (found := host.search(template.words)):
-            self.warn(template.path, f"args name the pod {shown(found[0])}, which will not resolve")
-
-
-def variable(role: str) -> str:
-    return role.upper().replace("-", "_")
 
 
 def _common(values: list[Any]) -> Any:

@@ -3,7 +3,8 @@
 import re
 
 from oarlock import InputError
-from oarlock_manifests._draft import Draft, variable
+from oarlock_manifests._draft import Draft
+from oarlock_manifests._references import variable
 
 _PYTORCH = (
     *("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "NODE_RANK", "LOCAL_RANK"),

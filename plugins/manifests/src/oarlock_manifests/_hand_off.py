@@ -26,6 +26,7 @@ from oarlock_kubernetes import ApiError, KubernetesRuntime, OperatedPods, dns_la
 from oarlock_manifests._resource import (
     REPLICA_TYPES,
     fixes_nodes,
+    hosts,
     pod_name,
     resource_name,
     sample_pod,
@@ -178,6 +179,7 @@ class HandOff(JobInterface):
         for role, template in templates.items():
             main = next(c for c in template["spec"]["containers"] if c["name"] == self.framework)
             main["env"].insert(0, _INDEX)
+            _use_operators_names(job, template, self.framework)
             replicas = {"replicas": job.sizes[role], "restartPolicy": "Never"}
             specs[types[role]] = replicas | {"template": template}
         scheduling = {
@@ -190,7 +192,9 @@ class HandOff(JobInterface):
         if self.framework == "pytorch":
             gpus = max(role.resources.gpu for role in job.spec.roles.values())
             processes = _processes(job.spec)
-            spec["nprocPerNode"] = "auto" if processes == 1 and gpus > 1 else str(processes)
+            alone = job.spec.options.get("pytorch", {}).get("launcher") == "none"
+            per_gpu = processes == 1 and gpus > 1 and not alone
+            spec["nprocPerNode"] = "auto" if per_gpu else str(processes)
         return {
             "apiVersion": kind.api_version,
             "kind": kind.framework,
@@ -239,6 +243,24 @@ class PaddleHandOff(HandOff):
 
 def _processes(spec: JobSpec) -> int:
     return max(role.processes for role in spec.roles.values())
+
+
+def _use_operators_names(job: Job, template: Manifest, container: str) -> None:
+    """In the host files, and wherever the downward API refers to the main container."""
+    annotations = template["metadata"]["annotations"]
+    for number, role in enumerate(job.sizes):
+        if (key := f"oarlock/hosts-{number}") in annotations:
+            annotations[key] = "\n".join(hosts(job, role))
+    template["spec"] = _renamed(template["spec"], container)
+
+
+def _renamed(value: object, container: str) -> object:
+    if isinstance(value, list):
+        return [_renamed(item, container) for item in value]
+    if not isinstance(value, dict):
+        return value
+    own = {"containerName": container} if value.get("containerName") == "main" else {}
+    return {key: _renamed(item, container) for key, item in value.items()} | own
 
 
 def _trainers_are_done(job: Job, reported: Manifest) -> bool:

@@ -1,9 +1,10 @@
 """The Paddle operator's PaddleJob, and Paddle's older TrainingJob."""
 
 from oarlock import InputError
-from oarlock_manifests._draft import DEFAULT_RESTARTS, MOST_REPLICAS, Draft, variable
+from oarlock_manifests._draft import DEFAULT_RESTARTS, MOST_REPLICAS, Draft
 from oarlock_manifests._fields import Fields
 from oarlock_manifests._frameworks import use_paddle
+from oarlock_manifests._references import variable
 from oarlock_manifests._template import Template, given, plain
 
 _DEFAULT_IMAGE = "paddlepaddle/paddlecloud-job"

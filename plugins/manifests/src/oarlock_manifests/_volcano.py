@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 
 from oarlock import InputError
-from oarlock_manifests._draft import DEFAULT_RESTARTS, Draft, variable
+from oarlock_manifests._draft import DEFAULT_RESTARTS, Draft
 from oarlock_manifests._fields import Fields
 from oarlock_manifests._frameworks import provide_ranks, use_pytorch
+from oarlock_manifests._references import variable
 from oarlock_manifests._template import given
 
 _ENDS_THE_JOB = ("AbortJob", "TerminateJob")

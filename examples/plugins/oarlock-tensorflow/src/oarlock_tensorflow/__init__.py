@@ -26,7 +26,7 @@ class TensorFlow(ReplicatedJob):
             if members and role != "evaluator"
         }
         task = {"type": replica.role, "index": replica.index}
-        return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})}
+        return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task, "environment": "cloud"})}
 
     def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
         # Workers that a chief coordinates serve it for ever.

@@ -1,15 +1,17 @@
 """The XGBoost framework for Oarlock: workers, and the tracker that introduces them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from oarlock import (
     InputError,
+    Job,
     JobInterface,
     JobSpec,
     Options,
     Peers,
     Replica,
+    ReplicaState,
     ReplicatedJob,
     Role,
     RoleSpec,
@@ -41,11 +43,15 @@ class XGBoost(ReplicatedJob):
     framework = "xgboost"
     job_options_model = XGBoostOptions
     roles: ClassVar[Mapping[str, Role]] = {
+        # As in Kubeflow's XGBoostJob, whose script starts the tracker itself. First, for rank 0.
+        "master": Role(max_replicas=1),
         "worker": Role(),
         "tracker": Role(ports=["tracker"], service=True, max_replicas=1),
     }
 
     def configure(self, spec: JobSpec) -> JobSpec:
+        if "master" in spec.roles:
+            return spec
         if "worker" not in spec.roles:
             raise InputError("a tracker alone trains nothing; add a worker role", field="roles")
         options = XGBoostOptions.model_validate(spec.options.get("xgboost", {}))
@@ -58,6 +64,8 @@ class XGBoost(ReplicatedJob):
         return spec.model_copy(update={"roles": roles})
 
     def environment(self, replica: Replica, peers: Peers) -> dict[str, str]:
+        if not peers["tracker"]:
+            return {}
         [tracker] = peers["tracker"]
         env = {
             "DMLC_TRACKER_URI": tracker.host,
@@ -68,6 +76,10 @@ class XGBoost(ReplicatedJob):
             # Ranks follow the ids sorted as text, where "10" would come before "2".
             env["DMLC_TASK_ID"] = f"{replica.index:04}"
         return env
+
+    def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
+        master = [replica for replica in replicas if replica.role == "master"]
+        return super().succeeded(job, master or replicas)
 
 
 @hookimpl
