@@ -66,8 +66,9 @@ def test_a_user_ships_code_to_the_cluster_within_their_grants(oarlock, lab, serv
     with pytest.raises(api.OarlockError, match=r"labels\.kueue.*grant pod-patch"):
         ana.update(waiting, labels={"kueue.x-k8s.io/queue-name": "other"})
     ana.stop(waiting)
+    trusted = server.client_as(server.create_token("bo", grants=["host-paths"]))
+    assert oarlock.log(trusted.run(mounting).id) == "hello.sh\n"
+
     path = oarlock.write("job.json", json.dumps(job))
     ana.stop(ana.submit(path, suspend=True).id)  # it is for the image's code, so none is uploaded
     assert len([*(oarlock.home / "server/uploads").glob("*/*")]) == 1
-    trusted = server.client_as(server.create_token("bo", grants=["host-paths"]))
-    assert oarlock.log(trusted.run(mounting).id) == "hello.sh\n"

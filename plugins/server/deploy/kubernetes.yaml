@@ -42,6 +42,7 @@ data:
     [runtimes.cluster]
     type = "kubernetes"
     in_cluster = true
+    gang_scheduler = "none"   # the others need more permissions
 
     [options.server]
     host = "0.0.0.0"

@@ -77,6 +77,7 @@ def variable(source):
             f"{MAIN}.volumeMounts.0.name",
             "pod-patch",
         ),
+        (volume(persistentVolumeClaim={}), "spec.volumes.0.persistentVolumeClaim", "pod-patch"),
         (volume(emptyDir=None), "spec.volumes.0.emptyDir", "pod-patch"),
         (pod(nodeSelector={"pool": None}), "spec.nodeSelector.pool", "pod-patch"),
         (pod(volumes=[]), "spec.volumes", "pod-patch"),

@@ -67,6 +67,9 @@ def needs(patch: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if any(grant == _PATCH for _, grant in found):
         return  # its shape is unknown
     spec = patch.get("spec", {})
+    for field, claim in claims(patch):
+        if not claim:  # it would be that of the pod's volume with this name
+            yield field, _PATCH
     own = [volume.get("name") for volume in spec.get("volumes", ()) if len(volume) > 1]
     for number, container in enumerate(spec.get("containers", ())):
         if container.get("name") != "main":
