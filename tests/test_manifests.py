@@ -277,6 +277,13 @@ def test_the_template_reaches_kubernetes_intact(render):
     assert spec["initContainers"][0]["imagePullPolicy"] == "Never"
 
 
+def test_a_misplaced_field_of_a_template_is_named():
+    role = replica(1, {"priorityClass": "a", "hostIPC": True}, "Never", nodeSelector={"a": "b"})
+    _, warnings = one(kubeflow(roles={"Worker": role}))
+    fields = [warning.partition(": ")[0].partition("template.")[2] for warning in warnings]
+    assert fields == ["spec.priorityClass", "spec.containers[0].nodeSelector"]
+
+
 def test_an_entrypoints_arguments_may_name_a_pod(render):
     role = replica(command=None, args=["--init=tcp://demo-master-0:5"])
     made = render(kubeflow(roles={"Master": role, "Worker": role}), "prod")
@@ -537,6 +544,7 @@ def test_the_operators_names_replace_oarlocks_in_a_template(oarlock, hand_off):
         ("pytorch", {"boss": {}}, "roles.boss"),
         ("pytorch", {"master": {"replicas": 2}}, "roles.master.replicas"),
         ("pytorch", {"master": {}, "worker": {"processes": 2}}, "roles.master.processes"),
+        ("pytorch", {"worker": {"command": "torchrun --nnodes=2 t.py"}}, "roles.worker.command"),
         ("paddle", {"trainer": {}, "worker": {}}, "roles.worker"),
         ("paddle", {"pserver": {}}, "roles"),
     ],

@@ -72,6 +72,8 @@ class Draft:
             raise InputError(f"is a second {role} role; keep one", field=fields.path)
         template = self.roles[role] = Template(fields.path, replicas or default)
         template.read(fields.table("template"), container, self.name)
+        for field in template.unknown:
+            self.warn(field, "is not a known field, so a cluster may ignore it")
         template.restart = fields.choice("restartPolicy", RESTART_POLICIES) or template.restart
         self._read_scheduling(template.labels, fields.at("template.metadata.labels"))
         self._read_scheduling(template.annotations, fields.at("template.metadata.annotations"))

@@ -25,7 +25,7 @@ from oarlock import (
 from oarlock_kubernetes import ApiError, KubernetesRuntime, OperatedPods, dns_label
 from oarlock_manifests._resource import (
     REPLICA_TYPES,
-    fixes_nodes,
+    fixed_nodes,
     hosts,
     pod_name,
     resource_name,
@@ -71,7 +71,12 @@ class HandOff(JobInterface):
         if spec.options.get("paddle", {}).get("fault_tolerant"):
             message = f"a {kind} fails with any trainer; use a runtime without `operator`"
             raise InputError(message, field="options.paddle.fault_tolerant")
-        if any(map(fixes_nodes, spec.roles.values())):  # it could not be resized
+        total = sum(role.replicas for role in spec.roles.values())
+        for name, role in spec.roles.items():
+            if self.framework == "pytorch" and (nodes := fixed_nodes(role)) not in (None, total):
+                message = f"--nnodes {nodes} is not the job's number of replicas, {total}"
+                raise InputError(f"{message}; remove the flag", field=f"roles.{name}.command")
+        if any(map(fixed_nodes, spec.roles.values())):  # it could not be resized
             fixed = {"min_replicas": None, "max_replicas": None}
             roles = {name: role.model_copy(update=fixed) for name, role in spec.roles.items()}
             return spec.model_copy(update={"roles": roles})

@@ -12,7 +12,7 @@ REPLICA_TYPES = {
     "paddle": {"pserver": "Master", "trainer": "Worker", "worker": "Worker"},
 }
 INDEX = "$(OARLOCK_INDEX)"
-FIXED_NODES = re.compile(r"--nnodes[= ][0-9]++(?!:)")
+FIXED_NODES = re.compile(r"--nnodes[= ]([0-9]{1,9}+)(?![0-9:])")
 _TORCHRUN = re.compile(r"\btorchrun\b|torch\.distributed\.(run|launch)\b")
 _LAUNCHER = re.compile(r"paddle\.distributed\.(fleet\.)?launch\b|\bfleetrun\b")
 
@@ -30,9 +30,9 @@ def hosts(job: Job, role: str) -> list[str]:
     return [pod_name(job, role, index) for index in range(job.sizes.get(role, 0))]
 
 
-def fixes_nodes(role: RoleSpec) -> bool:
+def fixed_nodes(role: RoleSpec) -> int | None:
     command = role.command if isinstance(role.command, str) else " ".join(role.command or ())
-    return bool(FIXED_NODES.search(command))
+    return int(found[1]) if (found := FIXED_NODES.search(command)) else None
 
 
 def sample_pod(job: Job, role: str) -> Pod:

@@ -39,6 +39,20 @@ _SWITCHES = re.compile(
 _NUMBERS = re.compile(
     r"(Port|Seconds|runAsUser|runAsGroup|fsGroup|sizeLimit)$|\.resources\.(requests|limits)\."
 )
+# An API server drops the keys that it does not know, and still makes the pod.
+_POD_KEYS = re.compile(
+    r"activeDeadlineSeconds|affinity|automountServiceAccountToken|dns(Config|Policy)|os|overhead"
+    r"|enableServiceLinks|(ephemeral|init)Containers|host(Aliases|IPC|Network|PID|Users)|volumes"
+    r"|hostnameOverride|imagePullSecrets|node(Name|Selector)|preemptionPolicy|priority(ClassName)?"
+    r"|readinessGates|resource(s|Claims)|runtimeClassName|schedulerName|schedulingGates|tolerations"
+    r"|securityContext|serviceAccount(Name)?|setHostnameAsFQDN|shareProcessNamespace"
+    r"|topologySpreadConstraints"
+)
+_CONTAINER_KEYS = re.compile(
+    r"args|envFrom|imagePullPolicy|lifecycle|(liveness|readiness|startup)Probe|ports|resizePolicy"
+    r"|restartPolicy(Rules)?|securityContext|stdin(Once)?|terminationMessage(Path|Policy)|tty"
+    r"|volume(Devices|Mounts)|workingDir"
+)
 _TEXTS = (
     "command",
     "args",
@@ -72,6 +86,7 @@ class Template:
     pod: dict[str, Any] = field(default_factory=dict)
     main: dict[str, Any] = field(default_factory=dict)
     sidecars: list[dict[str, Any]] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
 
     @property
     def words(self) -> str:
@@ -103,6 +118,8 @@ class Template:
         self.pod, spec.rest = spec.hand_over(), fixed  # Oarlock names its pods; these are warned of
         self.pod = plain(self.pod, spec.path, main=name)
         self.main = plain(self.main, main.path, main=name)
+        self.unknown = [spec.at(key) for key in self.pod if not _POD_KEYS.fullmatch(key)]
+        self.unknown += [main.at(key) for key in self.main if not _CONTAINER_KEYS.fullmatch(key)]
         self.sidecars = plain(self.sidecars, spec.at("containers"), main=name)
         for variable, source in self.cluster_env.items():
             self.cluster_env[variable] = plain(source, main.at("env"), main=name)
