@@ -58,8 +58,8 @@ def test_a_watch_that_is_told_410_lists_again_and_reports_what_it_missed(lab, ru
     api, keys, lists = runtime._api, queue.SimpleQueue(), []
     real_list = api.list
 
-    def list_then_fall_behind(*args):
-        items, version = real_list(*args)
+    def list_then_fall_behind(*args, **options):
+        items, version = real_list(*args, **options)
         lists.append(version)
         if len(lists) > 1:
             return items, version

@@ -78,7 +78,7 @@ class Launcher:
         try:
             # First, so that the pods' names resolve from their first moment.
             self._api.create(names.SERVICE, manifests.service(), brief=True)
-            chunks = self._upload(job, manifests)
+            chunks = self.upload(job, manifests)
             with record.open("ab", buffering=0) as created:
 
                 def create(pod: Pod) -> None:
@@ -133,7 +133,7 @@ class Launcher:
         self._refused[key] = (time.monotonic() + pause, pause, why)
         return UnavailableError(why)
 
-    def _upload(self, job: Job, manifests: Manifests) -> int:
+    def upload(self, job: Job, manifests: Manifests) -> int:
         """Returns the number of chunks."""
         if job.snapshot is None:
             return 0
@@ -142,13 +142,13 @@ class Launcher:
         code = job.snapshot.read_bytes()
         self._book(job, len(code))
 
-        def upload(number: int) -> None:
+        def send(number: int) -> None:
             data = code[number * _CHUNK_BYTES : (number + 1) * _CHUNK_BYTES]
             chunk = manifests.chunk(number, base64.b64encode(data).decode())
             self._api.create(names.CONFIG_MAP, chunk, brief=True)
 
         chunks = math.ceil(len(code) / _CHUNK_BYTES)
-        in_parallel(upload, range(chunks))
+        in_parallel(send, range(chunks))
         self._uploaded[names.attempt_name(job)] = chunks
         return chunks
 

@@ -45,6 +45,7 @@ from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._operated import ContainerApi, OperatedPods
 from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
 from oarlock_kubernetes._replicas import Replicas, log_copy
+from oarlock_kubernetes._watches import Watches
 
 # Each pod has its own address, so ports need only differ within one.
 _FIRST_PORT = 23456
@@ -70,17 +71,13 @@ class KubernetesRuntime(RuntimeClient):
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._logs = LogCopier()
         self._owners: dict[str, Manifest] = {}
-        self._stops: dict[ListenerType, threading.Event] = {}
-        self._informers: dict[FrameworkVersion, tuple[Informer, threading.Event]] = {}
         self._log_apis: dict[str, ContainerApi] = {}
-        home = self.labels()
-        self._watched: dict[FrameworkVersion, tuple[ListenerType, Mapping[str, str]]] = {
-            names.POD: ("task", home),
-            names.CONFIG_MAP: ("job", home | {names.PART_LABEL: "owner"}),
-        }
+        self._watches = Watches(self._informer, self.notify)
+        self._watches.add(names.POD, "task", self.labels())
+        self._watches.add(names.CONFIG_MAP, "job", self.labels() | {names.PART_LABEL: "owner"})
 
     @cached_property
     def _target(self) -> Target:
@@ -101,7 +98,7 @@ class KubernetesRuntime(RuntimeClient):
     def _replicas(self) -> Replicas:
         timeout = self.options.start_timeout
         return Replicas(
-            self._api, self.context, timeout, self._logs, lambda: self._watching(names.POD)
+            self._api, self.context, timeout, self._logs, lambda: self._watches.running(names.POD)
         )
 
     # Identity
@@ -254,14 +251,8 @@ class KubernetesRuntime(RuntimeClient):
 
         A `job` object must carry `labels(job)` and be named after the job, or given `job_id`.
         """
-        with self._lock:
-            if kind not in self._watched:
-                self._watched[kind] = (
-                    listener_type,
-                    {} if listener_type == "queue" else self.labels(),
-                )
-                self._start_informers()
-        watching = self._watching(kind)
+        self._watches.add(kind, listener_type, {} if listener_type == "queue" else self.labels())
+        watching = self._watches.running(kind)
         found = watching[0].objects(job_id or name).get(name) if watching else None
         return copy.deepcopy(found) or self.get(kind, name)
 
@@ -296,7 +287,7 @@ class KubernetesRuntime(RuntimeClient):
         chunks = int(job.snapshot is not None)
         if not dry_run:
             self.allot(job, dict.fromkeys(job.sizes, ()))
-            chunks = self._launcher._upload(job, self._manifests(job, None))
+            chunks = self._launcher.upload(job, self._manifests(job, None))
         manifests = self._manifests(job, None)
         return {pod.role: manifests.template(pod, chunks, container) for pod in pods}
 
@@ -317,42 +308,23 @@ class KubernetesRuntime(RuntimeClient):
             self._logs,
             self.context.log_max_size,
             self.labels,
-            lambda: self._watching(names.POD),
+            lambda: self._watches.running(names.POD),
             pod_name,
         )
 
     # Listeners
 
     def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
-        with self._lock:
-            self._stops[listener_type] = stop
-            self._start_informers()
+        self._watches.start(listener_type, stop)
 
-    def _start_informers(self) -> None:
-        for kind, (listener_type, labels) in self._watched.items():
-            stop = self._stops.get(listener_type)
-            if stop and not stop.is_set() and self._watching(kind) is None:
-
-                def changed(key: str, listener_type: ListenerType = listener_type) -> None:
-                    self.notify(listener_type, key)
-
-                informer = Informer(
-                    self._api,
-                    kind,
-                    {"labelSelector": names.selector(labels)},
-                    self.options.watch_timeout,
-                    changed,
-                    self._logs.reconnect,
-                )
-                self._informers[kind] = (informer, stop)
-                informer.start(stop)
-
-    def _watching(self, kind: FrameworkVersion) -> tuple[Informer, threading.Event] | None:
-        watching = self._informers.get(kind)
-        return watching if watching and not watching[1].is_set() else None
+    def _informer(
+        self, kind: FrameworkVersion, labels: Mapping[str, str], changed: Callable[[str], None]
+    ) -> Informer:
+        query, timeout = {"labelSelector": names.selector(labels)}, self.options.watch_timeout
+        return Informer(self._api, kind, query, timeout, changed, self._logs.reconnect)
 
     def _expect(self, pod: Manifest) -> None:
-        if watching := self._watching(names.POD):
+        if watching := self._watches.running(names.POD):
             watching[0].expect(pod)
 
     # Replicas
