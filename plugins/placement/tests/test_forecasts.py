@@ -217,6 +217,16 @@ def test_the_local_machine_is_a_node_too(oarlock):
     assert "no node is named 'x'" in oarlock("nodes", "x", status=2).stderr
 
 
+def test_a_machine_takes_any_number_of_replicas_that_need_nothing_of_it(oarlock):
+    roles = {"w": {"replicas": 2, "resources": {"example.com/nic": 1}}}
+    options = {"local": {"optional_resources": ["example.com/nic"]}}
+    path = oarlock.write("job.json", json.dumps({"roles": roles, "options": options}))
+    for found in oarlock.json("place", path, path):
+        [role] = found["roles"]
+        assert (found["fits"], role["room"], role["nodes"][0]["reasons"]) == (True, None, [])
+    assert "2 wanted, room for any number" in oarlock("place", path).stdout
+
+
 UNWEIGHTED = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": ["near"]}}
 
 

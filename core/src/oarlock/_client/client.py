@@ -233,7 +233,7 @@ class Client:
         """
         host, warn = self._connection.current_host(), cache(self._connection.warn)
         specs = [s for job in jobs for s in read_jobs(host, job, overrides, warn, lambda s, *_: s)]
-        return forecasts.forecast(host, specs, listing, strategy)
+        return forecasts.forecast(host, specs, listing, strategy, warn)
 
     def history(
         self,

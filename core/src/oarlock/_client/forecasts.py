@@ -1,6 +1,6 @@
 """Finds the gang scheduler that can say where jobs would go, and describes jobs to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock._contracts.gang import GangScheduler
@@ -12,12 +12,18 @@ from oarlock._model.spec import JobSpec
 
 
 def forecast(
-    host: Host, specs: Sequence[JobSpec], listing: Sequence[Manifest] | None, strategy: str | None
+    host: Host,
+    specs: Sequence[JobSpec],
+    listing: Sequence[Manifest] | None,
+    strategy: str | None,
+    warn: Callable[[str], None],
 ) -> list[Mapping[str, Any]]:
     runtimes = sorted({runtime_of(host, spec) for spec in specs})
     if len(runtimes) > 1 and listing is None:
         message = f"the jobs are for runtimes {' and '.join(runtimes)}; choose one"
         raise InputError(message, field="runtime")
+    if listing is None and specs:
+        specs = [host.runtime(runtimes[0]).adapt(spec, warn) for spec in specs]
     attempts = [first_attempt(host, spec, n) for n, spec in enumerate(specs)]
     scheduler = forecaster(host, runtimes[0] if len(runtimes) == 1 else None)
     return [*scheduler.forecast(attempts, listing, strategy)]

@@ -182,7 +182,7 @@ class Hosting:
         for job in jobs:
             with about_file(job.source, connection.warn) as warn:
                 specs.append(_spec(host, job, runtime, warn))
-        return forecasts.forecast(host, specs, listing, strategy)
+        return forecasts.forecast(host, specs, listing, strategy, connection.warn)
 
     def _check(
         self,

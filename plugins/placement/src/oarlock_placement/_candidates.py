@@ -8,14 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock_placement import _constraints
-from oarlock_placement._objects import CLAIMS, GUESTS, ONE, PORT, Node, Usage, is_resource
+from oarlock_placement._objects import (
+    CLAIMS,
+    GUESTS,
+    ONE,
+    PORT,
+    UNLIMITED,
+    Node,
+    Usage,
+    is_resource,
+)
 from oarlock_placement._request import Shape
 
 Counts: TypeAlias = NDArray[np.int64]
 Scores: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
-UNLIMITED = 1 << 40
 # Thousandths of two petabytes. Cutting larger amounts to this keeps differences within 64 bits.
 _LARGEST = 1 << 61
 _REMEMBERED = 512

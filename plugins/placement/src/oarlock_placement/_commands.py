@@ -121,7 +121,7 @@ def _print_roles(result: Mapping[str, Any], most: int | None, *, verdicts: bool)
         indexes[placed["role"], placed["node"]].append(str(placed["index"]))
     for role in result["roles"]:
         free = "" if role["pinned"] else "; kube-scheduler will choose its nodes"
-        print(f"\n{role['role']}: {role['replicas']} wanted, room for {role['room']}{free}")
+        print(f"\n{role['role']}: {role['replicas']} wanted, room for {_room(role)}{free}")
         shown = [
             node for n, node in enumerate(role["nodes"]) if node["placed"] or n < (most or n + 1)
         ]
@@ -130,7 +130,7 @@ def _print_roles(result: Mapping[str, Any], most: int | None, *, verdicts: bool)
             (
                 node["node"],
                 ",".join(indexes[role["role"], node["node"]]),
-                node["room"],
+                _room(node),
                 *(_verdict(node["predicates"].get(name)) for name in names),
                 "; ".join(node["reasons"]),
             )
@@ -141,6 +141,10 @@ def _print_roles(result: Mapping[str, Any], most: int | None, *, verdicts: bool)
         )
         if hidden := role["candidates"] - len(shown):
             print(f"and {hidden} more")
+
+
+def _room(of: Mapping[str, Any]) -> str:
+    return "any number" if of["room"] is None else str(of["room"])
 
 
 def _verdict(limit: int | None) -> str:

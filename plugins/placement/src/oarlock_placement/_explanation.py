@@ -8,9 +8,9 @@ import numpy as np
 
 from oarlock import Resources
 from oarlock_placement import _constraints
-from oarlock_placement._candidates import UNLIMITED, Candidates, Counts
+from oarlock_placement._candidates import Candidates, Counts
 from oarlock_placement._engine import Advice, Placement, room_for
-from oarlock_placement._objects import CLAIMS, ONE, PODS, is_resource, resources_in
+from oarlock_placement._objects import CLAIMS, ONE, PODS, UNLIMITED, is_resource, resources_in
 from oarlock_placement._request import Request, Shape
 
 _MOST_CAUSES = 4
@@ -113,7 +113,7 @@ class _Role:
             "role": self.shape.role,
             "replicas": self.shape.count,
             "request": resources_in(self.shape.usage).quantities(),
-            "room": self.total,
+            "room": _bounded(self.total),
             "pinned": self.shape.pinned,
             "candidates": len(order),
             "nodes": [self._verdict(int(node), placed[int(node)]) for node in shown],
@@ -129,18 +129,18 @@ class _Role:
         predicates: dict[str, int | None] = dict.fromkeys(_constraints.PREDICATES)
         predicates |= dict.fromkeys(refusals, 0)
         for name, limit in self._limits.items():
-            predicates[name] = None if limit[node] == UNLIMITED else int(limit[node])
+            predicates[name] = _bounded(int(limit[node]))
         return {
             "node": record.name,
             "placed": placed,
-            "room": room,
+            "room": _bounded(room),
             "predicates": predicates,
             "reasons": [*refusals.values(), *self._binding(node, room)],
         }
 
     def _binding(self, node: int, room: int) -> Iterator[str]:
         for name, limit in self._limits.items():
-            if limit[node] != room:
+            if limit[node] != room or _bounded(room) is None:
                 continue
             if name == "exclusive":
                 taken = "is not empty" if CLAIMS in self.shape.usage else "is held exclusively"
@@ -150,6 +150,11 @@ class _Role:
                 yield f"{name}: {_amount(name, free)} free, {_amount(name, each)} for each"
             else:
                 yield f"{name}: {int(self._candidates.free(name)[node]) // ONE} free"
+
+
+def _bounded(replicas: int) -> int | None:
+    """None for any number, also once some have been placed."""
+    return replicas if replicas < UNLIMITED // 2 else None
 
 
 def _amount(name: str, milli: int) -> str:

@@ -8,6 +8,7 @@ from oarlock_kubernetes import pod_request, read_resources
 
 Usage: TypeAlias = Mapping[str, int]
 ONE = 1000
+UNLIMITED = 1 << 40  # replicas
 
 # Counted like resources, under names that no resource can have.
 PODS = "pods"
@@ -69,7 +70,8 @@ def read_node(manifest: Manifest, gpu_resource: str) -> Node:
 
 def quota_node(quota: NodeQuota) -> tuple[Node, Occupant]:
     """A node of another kind of runtime, and all that runs on it."""
-    node = Node(quota.name, {**quota.total.milli, PODS: 1 << 40}, quota.labels, (), quota.problem)
+    total = {**quota.total.milli, PODS: UNLIMITED * ONE}
+    node = Node(quota.name, total, quota.labels, (), quota.problem)
     used = {name: amount for name, amount in (quota.total - quota.idle).milli.items() if amount}
     return node, Occupant(quota.name, {**used, GUESTS: ONE if used else 0})
 

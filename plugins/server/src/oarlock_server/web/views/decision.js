@@ -44,7 +44,7 @@ function verdicts({ role, replicas, request: each, room, pinned, candidates, nod
   const columns = [
     ["Node", (node) => h("strong", node.node), "lead name"],
     ["Placed", (node) => node.placed > 0 && h("span.badge.good", node.placed), "number"],
-    ["Room", (node) => h("strong", node.room), "number"],
+    ["Room", (node) => h("strong", node.room ?? "any"), "number"],
     ...[...new Set(limiting)].map((name) => [
       sentence(resourceLabel(name)),
       (node) => verdict(node, name),
@@ -54,7 +54,7 @@ function verdicts({ role, replicas, request: each, room, pinned, candidates, nod
   ];
   const summary = [
     `${count(replicas, "replica")}${resources(each) && `, each ${resources(each)}`}.`,
-    `There is room for ${room.toLocaleString("en")} on ${count(candidates, "node")}.`,
+    `There is room for ${room?.toLocaleString("en") ?? "any number"} on ${count(candidates, "node")}.`,
     nodes.length < candidates && `The best ${nodes.length} are shown.`,
     !pinned && "kube-scheduler chooses the nodes.",
     "Each column says how many replicas that predicate allows.",
