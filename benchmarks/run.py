@@ -6,37 +6,41 @@ A subject is a file in subjects/ with a docstring and `measure(bench)`, which yi
 import argparse
 import ast
 import importlib
-import multiprocessing
+import json
 import os
 import platform
 import signal
+import subprocess
 import sys
-import traceback
-from concurrent.futures import ProcessPoolExecutor
+import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 from harness import Bench, Result, Stopwatch
 
 SUBJECTS = {path.stem: path for path in sorted(Path(__file__).parent.glob("subjects/[!_]*.py"))}
 ON_CLUSTER = ("chaos_pods", "cluster")
+WITH_CLUSTER = ["bash", str(Path(__file__).parents[1] / "tests/cluster/with-cluster")]
 
 
 def main() -> int:
     options = parse_arguments()
     unwind_on_term()
+    if options.into:
+        measure(*options.names, options.rounds, options.into)
+        return 0
+    names = options.names or [n for n in SUBJECTS if options.cluster or n not in ON_CLUSTER]
+    if set(names) & set(ON_CLUSTER):
+        subprocess.run([*WITH_CLUSTER, "--install"], check=True, stdout=sys.stderr)
     cores, load = os.cpu_count(), os.getloadavg()[0]
     print(f"{platform.platform()}, {cores} cores, Python {platform.python_version()}")
     print(f"Load {load:.2f} at the start; medians of {options.rounds} rounds\n", flush=True)
     results, broken = [], []
     try:
-        for name in options.names or SUBJECTS:
-            if name in ON_CLUSTER and not options.names and "LAB_KUBECONFIG" not in os.environ:
-                print(f"leaving out {name}: run under tests/cluster/with-cluster", file=sys.stderr)
-                continue
+        for name in names:
             try:
                 results += measure_apart(name, options.rounds)
-            except Exception:
-                traceback.print_exc()
+            except subprocess.CalledProcessError:
                 broken.append(name)
     except KeyboardInterrupt:
         return 130
@@ -54,7 +58,13 @@ def parse_arguments() -> argparse.Namespace:
         epilog=f"subjects:\n{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="default: every subject")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="default: all that need no cluster"
+    )
+    parser.add_argument(
+        "--cluster", action="store_true", help="also those that start the test cluster (as root)"
+    )
+    parser.add_argument("--into", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=7, help="samples of each side (default: 7)")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in SUBJECTS]:
@@ -77,21 +87,26 @@ def unwind_on_term() -> None:
 def measure_apart(name: str, rounds: int) -> list[Result]:
     """In a process of its own, or one subject's imports and heap would colour the next's."""
     print(f"measuring {name}", end="", file=sys.stderr, flush=True)
-    try:
-        with (
-            Stopwatch() as watch,
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
-        ):
-            return pool.submit(measure, name, rounds).result()
-    finally:
-        print(f": took {watch.seconds:.0f} s", file=sys.stderr)
+    with Stopwatch() as watch, tempfile.NamedTemporaryFile() as file:
+        command = [sys.executable, __file__, name, f"--rounds={rounds}", f"--into={file.name}"]
+        with subprocess.Popen([*WITH_CLUSTER * (name in ON_CLUSTER), *command]) as process:
+            try:
+                process.wait()
+            except KeyboardInterrupt:
+                process.terminate()  # not killed, so that it can clean up
+                process.wait()
+                raise
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        results = [Result(**keys) for keys in json.load(file)]
+    print(f": took {watch.seconds:.0f} s", file=sys.stderr)
+    return results
 
 
-def measure(name: str, rounds: int) -> list[Result]:
-    unwind_on_term()
+def measure(name: str, rounds: int, into: Path) -> None:
     subject = importlib.import_module(f"subjects.{name}")
     with Bench(rounds) as bench:
-        return list(subject.measure(bench))
+        into.write_text(json.dumps([asdict(result) for result in subject.measure(bench)]))
 
 
 def figure(value: float) -> str:

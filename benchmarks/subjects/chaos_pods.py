@@ -1,6 +1,5 @@
 """Broken guarantees among pods, after 200 kills and a minute without the API server.
 
-It needs the test cluster: tests/cluster/with-cluster python benchmarks/run.py chaos_pods
 Placement is the gang scheduler. Set CHAOS_SEED for another round.
 """
 

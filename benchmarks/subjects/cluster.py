@@ -1,6 +1,5 @@
 """Creating gangs of 256 and 1,000 pods, and the requests of a driver whose jobs do not change.
 
-It needs the test cluster: tests/cluster/with-cluster python benchmarks/run.py cluster
 No scheduler picks the pods up. Each way of creating them gets the same manifests, and Oarlock
 is timed as its driver works: with its watch running, and with the owner and Service to make.
 The 1,000-pod gang goes through a real driver, from `submit` until it reports on the last pod.
