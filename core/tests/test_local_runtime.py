@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from oarlock._builtin.local import keeper
 from oarlock._builtin.local.allotments import port_range
 from scratch import alive, eventually
 
@@ -174,6 +175,25 @@ def test_children_that_left_the_process_group_are_ended(oarlock, ending):
         oarlock.write("go", "")
         assert oarlock.client.wait(job).status == "succeeded"
     assert not alive(escapee)
+
+
+THREADED = """
+import subprocess, threading
+threading.Thread(target=subprocess.run, args=[["sh", "-c", "sleep 600 & echo $$ $!; wait"]]).start()
+"""
+
+
+@pytest.mark.parametrize("kernel_lists_children", [True, False])
+def test_the_tree_includes_what_threads_have_started(oarlock, monkeypatch, kernel_lists_children):
+    job = submit(oarlock, ["python", "-c", THREADED])
+    shell, sleeper = map(int, eventually(lambda: oarlock.log(job)).split())
+    command = psutil.Process(shell).parent()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", command.ppid)
+        if not kernel_lists_children:
+            patch.setattr(os.path, "exists", lambda _: False)
+        tree = keeper._descendants()
+    assert tree == [command.pid, shell, sleeper]
 
 
 def test_stop_gives_time_to_save(oarlock):

@@ -8,19 +8,21 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from oarlock._builtin.local.keeper import boot_id
 from oarlock._host.record import JobRecord
 from oarlock._host.store import Store
 
+_boot_id = cache(boot_id)
 _SMALLEST_STEP = 5.0
 _MOVED = ("waiting_since", "started_at", "ending_at", "failing_since", "not_before", "expires_at")
 
 
 def boot(clock: Callable[[], float]) -> tuple[str, float] | None:
     """This boot's id, and when it was by `clock` as that is now set. None if unknown."""
-    if sys.platform != "linux" or clock is not time.time or not (name := boot_id()):
+    if sys.platform != "linux" or clock is not time.time or not (name := _boot_id()):
         return None
     return name, clock() - time.clock_gettime(time.CLOCK_BOOTTIME)
 

@@ -13,6 +13,8 @@ _LONGEST = 3650 * 86400
 def parse_duration(value: object) -> float:
     """Seconds, to the millisecond. A bare number is seconds."""
     text = str(value).strip() if isinstance(value, str | int | float) else ""
+    if text[-1:] == "s" and len(text) < 9 and text.isascii() and text[:-1].isdigit():
+        return float(text[:-1])  # as every stored job has two
     if re.fullmatch(_NUMBER, text[:64]):
         text += "s"
     if not text or len(text) > 64 or _PART.sub("", text):

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -36,6 +37,8 @@ class WrittenFloat(float):
 
 def as_text(value: object) -> str:
     """A scalar as the string that its author meant."""
+    if type(value) is str and value.isascii() and "\0" not in value:  # nearly all of them
+        return value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, datetime.date | datetime.time):
@@ -92,12 +95,17 @@ class Options(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, data: object) -> object:
         if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
-            known = {field.alias or name for name, field in cls.model_fields.items()}
+            known = _keys_of(cls)
             for key in data:
                 if key not in known:
                     hint = suggest(str(key), known, "keys")
                     raise InputError(f"unknown key; {hint}", field=field_path([key]))
         return data
+
+
+@cache
+def _keys_of(model: type[BaseModel]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in model.model_fields.items())
 
 
 _Model = TypeVar("_Model", bound=BaseModel)

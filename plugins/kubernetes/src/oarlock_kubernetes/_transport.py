@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ class Transport:
     def __init__(self, target: Target) -> None:
         self._server = target.server.rstrip("/")
         self._lock = threading.Lock()
+        self._header: dict[str, str] = {}
+        self._asked_at = 0.0
         self._settings = client.Configuration()
         complaints = _Complaints()
         logging.getLogger().addHandler(complaints)
@@ -58,16 +61,15 @@ class Transport:
         silence: float | None,
     ) -> Any:
         """With `silence`, the body is streamed, and may pause for that long."""
-        with self._lock:  # this may run a credential plugin
-            token = self._settings.auth_settings().get("BearerToken")
         try:
-            response = self._pool.request(
+            response = self._pool.urlopen(
                 method,
                 self._server + path,
                 body=body,
-                headers={**headers, **({"Authorization": token["value"]} if token else {})},
+                headers={**headers, **self._authorization()},
                 timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
                 retries=False,
+                redirect=False,
                 preload_content=silence is None,
             )
         except urllib3.exceptions.HTTPError as error:
@@ -76,6 +78,15 @@ class Transport:
         if silence is not None and response.connection and response.connection.sock:
             response.connection.sock.settimeout(silence)
         return response
+
+    def _authorization(self) -> dict[str, str]:
+        """Asked for once a second at most: the client reloads all of its settings each time."""
+        with self._lock:  # this may run a credential plugin
+            if abs(time.time() - self._asked_at) > 1:
+                token = self._settings.auth_settings().get("BearerToken")
+                self._header = {"Authorization": token["value"]} if token else {}
+                self._asked_at = time.time()
+            return self._header
 
     @staticmethod
     def chunks(response: Any) -> Iterator[bytes]:

@@ -67,7 +67,7 @@ def _insist_on_record(path: str, *fields: object) -> None:
 def _read_proc(name: str) -> bytes:
     try:
         with open(f"/proc/{name}", "rb", buffering=0) as file:
-            return file.read(1024)
+            return file.readall()
     except OSError:
         return b""
 
@@ -325,18 +325,37 @@ def _signal(pid: int, number: int) -> bool:
 
 
 def _descendants() -> list[int]:
+    own = os.getpid()
+    # Scanning every process makes stopping a thousand replicas quadratic.
+    children = _children if os.path.exists(f"/proc/{own}/task/{own}/children") else _scan()
+    tree: dict[int, None] = {}
+    # Twice, because a parent that exits meanwhile hands its children to us.
+    for _ in range(2):
+        found = children(own)
+        for pid in found:
+            found += children(pid)
+        tree |= dict.fromkeys(found)
+    return [*tree]
+
+
+def _children(pid: int) -> list[int]:
+    found: list[int] = []
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return found
+    for thread in threads:
+        found += map(int, _read_proc(f"{pid}/task/{thread}/children").split())
+    return found
+
+
+def _scan() -> Callable[[int], list[int]]:
+    """As `_children`, for a kernel that does not list them."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
-                parent = int(file.read(1024).rpartition(b")")[2].split(None, 2)[1])
-        except (OSError, IndexError):
-            continue
-        children.setdefault(parent, []).append(int(name))
-    tree = children.get(os.getpid(), [])
-    for pid in tree:
-        tree.extend(children.pop(pid, ()))
-    return tree
+        if fields := _read_proc(f"{name}/stat").rpartition(b")")[2].split(None, 2):
+            children.setdefault(int(fields[1]), []).append(int(name))
+    return lambda pid: children.pop(pid, [])
 
 
 def _subreaper_switch() -> Callable[[int], object]:
