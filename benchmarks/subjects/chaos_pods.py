@@ -1,4 +1,4 @@
-"""Broken guarantees among pods, after 200 kills and a minute without the API server.
+"""Broken guarantees among pods, after 500 kills and a minute without the API server.
 
 Placement is the gang scheduler. Set CHAOS_SEED for another round.
 """
@@ -24,4 +24,4 @@ def measure(bench: Bench) -> Iterator[Result]:
     oarlock = enter_home(bench)
     with contextlib.closing(Lab(oarlock, f"chaos-{os.getpid()}")) as lab:
         chaos = Round(oarlock, SEED, lab)
-        yield result("pods", chaos, chaos.run(kills=200, halfway=outage))
+        yield result("pods", chaos, chaos.run(kills=500, halfway=outage))
