@@ -52,6 +52,20 @@ def test_replicas_outlive_the_driver_and_a_keeper_revives_it(oarlock):
     assert oarlock.log(first) == "once\n"
 
 
+def test_a_keeper_revives_a_driver_that_dies_with_its_news_unread(oarlock):
+    oarlock.configure(slots(1))
+    first = oarlock.submit("--cpu", 1, "--", "sh", "-c", UNTIL_GO)
+    oarlock.submit("--cpu", 1, "--", "touch", "second-ran")
+    oarlock.until(first, "running")
+    driver = psutil.Process(oarlock.driver())
+    driver.suspend()
+    eventually(lambda: driver.status() == psutil.STATUS_STOPPED)
+    oarlock.write("go", "")
+    eventually(lambda: not [*oarlock.home.glob(f"jobs/{first}/*/*/control")])
+    driver.kill()
+    eventually((oarlock.folder / "second-ran").exists)
+
+
 def test_killing_the_driver_at_random_starts_nothing_twice(oarlock):
     oarlock.configure(slots(4))
     chance = random.Random(1)

@@ -36,6 +36,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SEGMENTS = 4
 # The driver normally ends a job at its timeout; this later limit is for when there is none.
 _DEADLINE_MARGIN = 2.0
+_READ_PAUSES_MS = (1, 2, 5, 10, *[50] * 200)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -95,6 +96,27 @@ def send(fifo: str, message: bytes) -> bool:
         pass  # its reader is behind, and will resync
     except BrokenPipeError:
         return False
+    finally:
+        os.close(fd)
+    return True
+
+
+def _was_read(fifo: str) -> bool:
+    """False if its reader goes without emptying it: a killed driver holds it open for a while."""
+    import termios
+
+    try:
+        fd = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    abandoned = select.poll()
+    abandoned.register(fd, 0)  # only errors, which mean that it has no reader
+    try:
+        for pause_ms in _READ_PAUSES_MS:
+            if not any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4))):
+                break
+            if abandoned.poll(pause_ms):
+                return False
     finally:
         os.close(fd)
     return True
@@ -405,7 +427,8 @@ def _become_keeper(
             os.unlink(f"{replica['folder']}/control")
         finally:
             os.close(lock)
-            if not keeper.notify() and plan["driver_command"]:
+            heard = keeper.notify() and _was_read(plan["events"])
+            if not heard and plan["driver_command"]:
                 set_subreaper(0)
                 os.execv(plan["driver_command"][0], plan["driver_command"])
     finally:
