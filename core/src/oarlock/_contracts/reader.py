@@ -2,14 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from oarlock._contracts.plugin import Plugin
 from oarlock._files.documents import Source
 
 
 class JobReader(Plugin, ABC):
-    """Asked about every job file before Oarlock reads it as its own."""
+    """Asked about every job file before Oarlock reads it as its own.
+
+    `providers` says what to install for each framework that its jobs may name.
+    """
+
+    providers: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def read(

@@ -21,13 +21,6 @@ if TYPE_CHECKING:
 
 _Keyed = TypeVar("_Keyed", JobInterface, QueueInterface)
 _Named = TypeVar("_Named")
-# The frameworks that manifests can ask for.
-_PROVIDERS = {
-    "pytorch": "plugins",
-    "paddle": "plugins",
-    "tensorflow": "examples/plugins",
-    "xgboost": "examples/plugins",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +110,11 @@ class Registry:
             f"no {noun} named {quote(name)} is installed; "
             f"{suggest(name, set(installed), 'installed')}. Install the plugin that provides it"
         )
-        if noun == "framework" and name in _PROVIDERS:
-            message += f", oarlock-{name} (under {_PROVIDERS[name]}/ in Oarlock's source)"
+        known = [
+            reader.providers[name] for reader in self.readers.values() if name in reader.providers
+        ]
+        if noun == "framework" and known:
+            message += f", {known[0]}"
         if broken := [plugin.name for plugin in self.plugins if plugin.error]:
             message += f", or see `oarlock plugins` for why {', '.join(broken)} did not load"
         return InputError(message, field=field)

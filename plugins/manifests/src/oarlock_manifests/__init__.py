@@ -1,7 +1,7 @@
 """Kubeflow, Volcano and Paddle manifests for Oarlock. The converters load on first use."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 
@@ -15,6 +15,15 @@ OARLOCK_API = 1
 
 class ManifestReader(JobReader):
     name = "manifests"
+    providers: ClassVar[Mapping[str, str]] = {
+        framework: f"oarlock-{framework} (under {folder}/ in Oarlock's source)"
+        for framework, folder in (
+            ("pytorch", "plugins"),
+            ("paddle", "plugins"),
+            ("tensorflow", "examples/plugins"),
+            ("xgboost", "examples/plugins"),
+        )
+    }
 
     def read(
         self, source: Source, warn: Callable[[str], None]
