@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from oarlock_kubernetes import KubernetesRuntime
-from scratch import ROOT, alive, eventually
+from scratch import ROOT, eventually
 
 
 def lab_folder():
@@ -47,14 +48,23 @@ def installed_crds(project):
 def api_server_down():
     pid = int((lab_folder() / "apiserver.pid").read_text())
     os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not alive(pid))
+    eventually(lambda: not _listens(6443))  # even a zombie holds it while its threads exit
     try:
         yield
     finally:
         # It must outlive the test, so it gets none of the test's environment.
         start = ["sh", "-c", 'sh "$0" &', lab_folder() / "start-apiserver"]
         subprocess.run(start, env={"PATH": os.environ["PATH"]}, check=True)
-        eventually(lambda: kubectl("get", "--raw", "/readyz", check=False) == "ok")
+        try:
+            eventually(lambda: kubectl("get", "--raw", "/readyz", check=False) == "ok")
+        except AssertionError:
+            print(Path(os.environ["LAB_LOGS"], "apiserver").read_text()[-3000:])
+            raise
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != errno.ECONNREFUSED
 
 
 class Lab:

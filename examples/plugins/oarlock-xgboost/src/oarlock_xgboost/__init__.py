@@ -77,6 +77,10 @@ class XGBoost(ReplicatedJob):
             env["DMLC_TASK_ID"] = f"{replica.index:04}"
         return env
 
+    def is_collateral(self, error: str) -> bool:
+        # Every failed exchange is raised from there, in many wordings.
+        return "collective/result.cc" in error or super().is_collateral(error)
+
     def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
         master = [replica for replica in replicas if replica.role == "master"]
         return super().succeeded(job, master or replicas)
