@@ -13,10 +13,16 @@ STUBBORN = ["sh", "-c", "trap 'echo term' TERM; echo up; while :; do sleep 0.05;
 
 
 def terminal(*args):
+    def reset_signals():  # the tests themselves may run under nohup, or in the background
+        for number in (signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+
     env = {**os.environ, "TERM": "xterm"}
     env.pop("NO_COLOR", None)
     command = str(BIN / "oarlock")
-    return pexpect.spawn(command, list(args), env=env, encoding="utf-8", timeout=60)
+    return pexpect.spawn(
+        command, list(args), env=env, encoding="utf-8", timeout=60, preexec_fn=reset_signals
+    )
 
 
 def test_run_prints_both_streams_as_results_and_exits_with_the_verdict(oarlock):
