@@ -23,6 +23,8 @@ def serve(tmp_path):
         def do_GET(self):
             requests.append((time.monotonic(), self.path))
             status, headers, body = replies.pop(0) if len(replies) > 1 else replies[0]
+            if status is None:  # hang up
+                return
             self.send_response_only(status)
             for header in headers.items():
                 self.send_header(*header)
@@ -73,6 +75,32 @@ def test_retries_are_bounded(serve, reply, error, tries):
     with pytest.raises(error):
         api.request("GET", "/version")
     assert len(requests) == tries
+
+
+FORBIDDEN, FINE = (403, {}, {"message": "may not"}), (200, {}, {"ok": 1})
+NOT_READY, DOWN = (500, {}, b"informer-sync failed"), (None, {}, b"")
+
+
+@pytest.mark.parametrize("readyz", [FORBIDDEN, NOT_READY, FINE])
+def test_a_server_that_forbids_while_it_starts_is_asked_again(serve, readyz):
+    api, requests = serve(FORBIDDEN, readyz, FINE)
+    assert api.request("GET", "/a") == {"ok": 1}
+    assert [path for _, path in requests] == ["/a", "/readyz", "/a"]
+
+
+@pytest.mark.parametrize("replies", [[FORBIDDEN, NOT_READY] * 4, [DOWN, FORBIDDEN]])
+def test_a_server_that_starts_slowly_is_unavailable(serve, replies):
+    api, _ = serve(*replies)
+    with pytest.raises(UnavailableError, match=r"is not ready \(may not\)"):
+        api.request("GET", "/a")
+
+
+@pytest.mark.parametrize("readyz", [FINE, FORBIDDEN, (404, {}, {})])
+def test_a_ready_servers_refusal_is_final(serve, readyz):
+    api, requests = serve(FORBIDDEN, readyz, FORBIDDEN)
+    with pytest.raises(ApiError, match=r"^may not$"):
+        api.request("GET", "/a")
+    assert len(requests) == 3
 
 
 def test_a_list_whose_pages_expire_starts_again(serve):

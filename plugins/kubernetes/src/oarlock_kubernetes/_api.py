@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import json
+import math
 import random
 import threading
 import time
@@ -21,6 +22,7 @@ PAGE_SIZE = 500
 METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 _TRIES = 4
 _FIRST_PAUSE = 0.1
+_START_UP_SECONDS = 30
 
 
 class ApiError(OarlockError):
@@ -50,6 +52,7 @@ class Api:
         self._lock = threading.Lock()
         self._transport: Transport | None = None
         self._quiet_until = 0.0
+        self._last_down = -math.inf
         # By kind: its plural, and whether it lives in a namespace.
         self._resources = {
             POD: ("pods", True),
@@ -185,6 +188,7 @@ class Api:
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
         url = f"{path}?{urlencode(query)}" if query else path
         deadline, problem = time.monotonic() + self._timeout, "it has asked for fewer requests"
+        ready = False
         for tries in range(_TRIES):
             backoff = _FIRST_PAUSE * 2**tries * random.uniform(0.25, 0.75) if tries else 0.0
             pause = max(backoff, self._quiet_until - time.monotonic())
@@ -199,8 +203,12 @@ class Api:
                 if reply.status < 300:
                     return reply
                 problem = _message(b"".join(self._chunks(reply)) if silence else reply.data)
+                # A starting server forbids everything, so only a ready one's refusal is final.
+                if reply.status == 403 and not ready:
+                    ready, problem = self._is_ready(), f"it is not ready ({problem})"
+                    continue
             except ConnectionError as error:
-                problem = str(error)
+                self._last_down, problem = time.monotonic(), str(error)
                 continue
             if reply.status == 401:  # read the kubeconfig, or run its plugin, again
                 self._transport = None
@@ -215,6 +223,14 @@ class Api:
             else:
                 raise ApiError(reply.status, problem)
         raise self._unreachable(problem)
+
+    def _is_ready(self) -> bool:
+        status = (
+            self._connect().send("GET", "/readyz", None, {}, self._timeout, silence=None).status
+        )
+        if status == 403:  # before its roles are loaded; or for good, on a hardened cluster
+            return time.monotonic() > self._last_down + _START_UP_SECONDS
+        return bool(status < 500)
 
     def _unreachable(self, why: str) -> UnavailableError:
         return UnavailableError(f"the cluster at {self.target.server} is unreachable: {why}")
