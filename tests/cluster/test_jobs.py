@@ -219,7 +219,7 @@ def test_pod_options_reach_the_pod_and_dry_run_is_accepted(oarlock, lab):
     job = oarlock.submit(path)
     assert eventually(lambda: oarlock.log(job)) == "s3cret s3cret s3cret yes\n"
     [pod] = lab.get("pods")
-    expected = {"serviceAccountName": "trainer", "priority": 5, "activeDeadlineSeconds": 3600}
+    expected = {"serviceAccountName": "trainer", "priority": 5, "activeDeadlineSeconds": 3602}
     assert (expected | {"imagePullSecrets": [{"name": "registry"}]}).items() <= pod["spec"].items()
     assert pod["spec"]["containers"][0]["resources"] == {
         "requests": {"cpu": "100m", "memory": "64Mi", "nvidia.com/gpu": "1"},

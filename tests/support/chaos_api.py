@@ -43,7 +43,8 @@ class _Relay(http.server.BaseHTTPRequestHandler):
     def relay(self):
         server, self.close_connection = self.server, True
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        fault = server.chance.choice(FAULTS) if server.chance.random() < server.share else None
+        rarest = min(FAULTS, key=lambda kind: server.faults[kind])  # so that each has its turn
+        fault = rarest if server.chance.random() < server.share else None
         server.faults[fault] += 1
         headers = {key: self.headers[key] for key in ("Accept", "Content-Type")}
         headers["Authorization"] = f"Bearer {server.lab.token}"

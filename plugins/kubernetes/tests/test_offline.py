@@ -47,6 +47,11 @@ def test_text_survives_the_kubelets_expansion(text):
     assert expanded == text
 
 
+@pytest.mark.parametrize(("timeout", "seconds"), [("8s", 10), ("0.5s", 3)])
+def test_the_kubelets_deadline_comes_after_the_hosts(render, timeout, seconds):
+    assert render(timeout=timeout)["spec"]["activeDeadlineSeconds"] == seconds
+
+
 @pytest.mark.parametrize(
     ("options", "keys", "message"),
     [

@@ -28,6 +28,9 @@ _MESH_LABELS = {"sidecar.istio.io/inject": "false"}
 _MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
 # In a larger gang, a pod waits for each role's first and last name only.
 _MOST_NAMES = 32
+# The kubelet rounds times down to seconds. Were its deadline before the host's, a timeout
+# would be taken for a failure, and retried.
+_DEADLINE_MARGIN = 2
 
 
 def attempt_labels(home_id: str, job: Job) -> dict[str, str]:
@@ -120,7 +123,7 @@ class Manifests:
             "terminationGracePeriodSeconds": max(1, math.ceil(job.spec.grace_period)),
             "activeDeadlineSeconds": None
             if job.time_left is None
-            else max(1, math.ceil(job.time_left)),
+            else math.ceil(job.time_left) + _DEADLINE_MARGIN,
             "schedulerName": pod.scheduler_name,
             "priorityClassName": priority_class(self._options, job),
             "serviceAccountName": _nearest(layers, "service_account"),
