@@ -77,7 +77,8 @@ class Lab:
         self.kubeconfig = oarlock.folder.parent / "kubeconfig"
         self._cluster_wide = []
         kubectl("create", "namespace", namespace)
-        self.kubectl("apply", "-f", ROOT / "plugins/kubernetes/rbac.yaml")
+        # On the server, or tests that start together race to create the cluster's roles.
+        self.kubectl("apply", "--server-side", "-f", ROOT / "plugins/kubernetes/rbac.yaml")
         self.token = self.kubectl("create", "token", "oarlock").strip()
         self.write_kubeconfig()
         self.configure()
