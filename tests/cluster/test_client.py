@@ -129,3 +129,25 @@ def test_after_a_sleep_the_cache_is_not_trusted_until_it_is_listed_again(
             return informer.objects("kube-root-ca.crt")
 
     eventually(recovered, 20)
+
+
+def test_a_pod_runs_jobs_with_its_own_service_account(lab):
+    config = f'[runtimes.prod]\ntype = "kubernetes"\nin_cluster = true\nimage = "{lab.image}"'
+    # Cluster IPs do not route here, so the pod reaches the API server on the node's loopback.
+    env = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443"}
+    env |= {"OARLOCK_HOME": "/tmp", "CONFIG": config}
+    script = """echo "$CONFIG" >/tmp/config.toml
+        oarlock run --runtime prod --no-snapshot --name inner -n 2 -- echo hello &&
+        oarlock delete inner"""
+    container = {"name": "host", "image": lab.image, "command": ["sh", "-c", script]}
+    container["env"] = [{"name": name, "value": value} for name, value in env.items()]
+    spec = {"hostNetwork": True, "serviceAccountName": "oarlock", "restartPolicy": "Never"}
+    lab.create("Pod", "host", spec=spec | {"containers": [container]})
+
+    def phase():
+        return lab.get("pod", "host")["status"]["phase"]
+
+    eventually(lambda: phase() in ("Succeeded", "Failed"), 120)
+    ended, log = phase(), lab.kubectl("logs", "host")
+    lab.kubectl("delete", "pod", "host")
+    assert (ended, log.count("] hello\n")) == ("Succeeded", 2), log
