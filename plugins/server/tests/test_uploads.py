@@ -1,8 +1,6 @@
 """Snapshots, and submitting exactly once."""
 
-import gzip
 import hashlib
-import io
 import os
 import random
 import tarfile
@@ -11,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import oarlock as api
+from archives import archive, link, member
 
 CONFIG = """
 [options.server]
@@ -18,26 +17,6 @@ max_snapshot = "100Ki"
 max_unpacked = "1Mi"
 max_files = 20
 """
-
-
-def member(name, kind=tarfile.REGTYPE, link="", data=b"", **keys):
-    info = tarfile.TarInfo(name)
-    info.type, info.linkname, info.size = kind, link, len(data)
-    for key, value in keys.items():
-        setattr(info, key, value)
-    return info, io.BytesIO(data)
-
-
-def link(name, target):
-    return member(name, tarfile.SYMTYPE, target)
-
-
-def archive(*members):
-    raw = io.BytesIO()
-    with tarfile.open(fileobj=raw, mode="w") as tar:
-        for info, data in members:
-            tar.addfile(info, data)
-    return gzip.compress(raw.getvalue(), mtime=0)
 
 
 def upload(http, data):

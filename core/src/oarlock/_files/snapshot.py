@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import heapq
 import os
-import shutil
 import stat
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import TypeAlias
 
 from pathspec import GitIgnoreSpec
 
+from oarlock._files.unpacking import unpack as unpack
 from oarlock._model.errors import InputError
 from oarlock._model.quantity import format_size
 
@@ -52,20 +52,6 @@ def pack(root: Path, archive: Path, limit: int, exclude: Path) -> None:
 
 def pack_nothing(archive: Path) -> None:
     archive.write_bytes(gzip.compress(bytes(tarfile.RECORDSIZE), mtime=0))
-
-
-def unpack(archive: Path, folder: Path) -> None:
-    """Make `folder` from an archive that `pack` wrote or a server checked: whole, or not at all."""
-    partial = folder.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    with tarfile.open(archive, "r:gz") as tar:
-        for member in tar.getmembers():  # an uploaded archive may name any owner
-            member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
-        # Links to data outside the folder are wanted, so the stricter "data" filter won't do.
-        tar.extraction_filter = getattr(tarfile, "tar_filter", None)
-        tar.extractall(partial)
-    partial.rename(folder)
 
 
 def changed_since(archive: Path, folder: Path) -> bool:
