@@ -1,7 +1,7 @@
 """A home that any release wrote opens whole. Each in released/ was cut off as by a power cut."""
 
 import json
-import tarfile
+import subprocess
 
 import pytest
 
@@ -36,8 +36,8 @@ def test_every_format_has_a_home():
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def expected(request, oarlock):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(oarlock.home.parent, filter="tar")
+    # Not tarfile: Python before 3.11.4 refuses its `filter`, and 3.12 warns without one.
+    subprocess.run(["tar", "-xzof", request.param, "-C", oarlock.home.parent], check=True)
     yield json.loads((oarlock.home.parent / "expected.json").read_text())
     oarlock("stop", "--abandon", "pods")  # its cluster never existed
 
