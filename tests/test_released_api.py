@@ -1,15 +1,17 @@
-"""What is public stays: released/api.txt lists the names, commands, keys and routes.
+"""What was released stays: released/api.txt records its names, commands, keys and routes.
 
-A line may be added or gain an optional part. Losing anything breaks users' programs.
+That file never changes. Today's surface may add to it, as long as nothing new is required.
 """
 
 import dataclasses
 import enum
 import importlib
 import inspect
+import re
 
 import click
 import pydantic
+import pytest
 
 from oarlock._cli.main import cli
 from oarlock._plugins import hookspecs
@@ -93,7 +95,80 @@ def routes(openapi):
     yield from tables("body", openapi["components"]["schemas"])
 
 
-def test_the_public_surface_is_the_released_one(oarlock, tmp_path):
+def parts(line):
+    """What the line is about, and what it says of that."""
+    if call := re.fullmatch(r"(.*?)\((.*?)\)( \(abstract\))?", line):
+        return f"{call[1]}()", [*filter(None, call[2].split(", ")), *filter(None, [call[3]])]
+    if command := re.match(r"oarlock(?: [a-z][a-z-]*(?= ))* ", line):
+        rest = line[command.end() :]
+        flags = re.findall(r"(?<![^ /])--?\w[\w-]*", rest)
+        arguments = ["ARGUMENTS"] * (not rest.startswith("-"))
+        return command[0], sorted([*flags, *arguments])
+    if route := re.match(r"[A-Z]+ \S+", line):
+        return route[0], line[route.end() :].split()
+    subject, _, items = line.partition(": ")
+    return subject, re.findall(r"[^ ,]+", items)
+
+
+def breaks(released, lines):
+    """The released lines that `lines` no longer honour, and new abstract methods."""
+    today = dict(map(parts, lines))
+    for line in released:
+        subject, old = parts(line)
+        new = today.get(subject)
+        if new is None:
+            yield line
+        elif subject.endswith("()"):
+            if not accepts_calls(old, new):
+                yield line
+        elif not set(old) <= set(new):
+            yield line
+    classes = {line.split()[1] for line in released if line.startswith("class ")}
+    for line in set(lines) - set(released):
+        if line.endswith("(abstract)") and line.partition("(")[0].rpartition(".")[0] in classes:
+            yield line
+
+
+def accepts_calls(old, new):
+    """Whether every call, and every subclass, that the old parameters allowed still works."""
+
+    def positional(parameters):
+        names = [p.removesuffix("=...") for p in parameters if p != " (abstract)"]
+        return names[: next((n for n, name in enumerate(names) if name[0] == "*"), None)]
+
+    kept = all(p in new or f"{p}=..." in new or p == " (abstract)" for p in old)
+    optional = all(p in old or p.endswith("=...") or p[0] == "*" for p in new)
+    return kept and optional and positional(new)[: len(positional(old))] == positional(old)
+
+
+@pytest.mark.parametrize(
+    ("released", "today", "broken"),
+    [
+        ("a.f(x, y=...)", "a.f(x, y=..., *, z=...)", False),
+        ("a.f(x) (abstract)", "a.f(x)", False),
+        ("a.f(x)", "a.f(x) (abstract)", True),
+        ("a.f(x, y)", "a.f(y, x)", True),
+        ("a.f(x=...)", "a.f(x)", True),
+        ("a.f(*, x)", "a.f(*, x, y)", True),
+        ("a.f(x)", "a.g(x)", True),
+        (
+            "oarlock stop JOB --force --config",
+            "oarlock stop [JOB] -f/--force --config",
+            False,
+        ),
+        ("oarlock stop JOB -f/--force --config", "oarlock stop JOB --force --config", True),
+        ("oarlock stop JOB --config", "oarlock stop --config", True),
+        ("GET /jobs name", "GET /jobs limit name", False),
+        ("GET /jobs name", "GET /jobs limit", True),
+        ("body Job: id name", "body Job: id", True),
+        ("class a.A", "class a.A\na.A.new() (abstract)", True),
+    ],
+)
+def test_the_comparison_tells_additions_from_breaks(released, today, broken):
+    assert bool([*breaks([released], today.splitlines())]) == broken
+
+
+def test_the_public_surface_contains_the_released_one(oarlock):
     server = Server(oarlock).start()
     try:
         openapi = server.http.get("/api/v1/openapi.json").json()
@@ -107,7 +182,4 @@ def test_the_public_surface_is_the_released_one(oarlock, tmp_path):
         *tables("configuration", client.schema("config")["$defs"]),
         *routes(openapi),
     ]
-    present = tmp_path / "api.txt"
-    present.write_text("".join(f"{line}\n" for line in lines))
-    released = SNAPSHOT.read_text().splitlines()
-    assert lines == released, f"if this only adds, copy {present} over {SNAPSHOT}"
+    assert [*breaks(SNAPSHOT.read_text().splitlines(), lines)] == []

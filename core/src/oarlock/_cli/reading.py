@@ -20,14 +20,25 @@ from oarlock._model.errors import InputError
 from oarlock._model.job import Event, JobStatus
 
 _PAGE = 100
-_ANNOUNCED = ("waiting", "problem", "pending", "running", "restarting", "scaling", "suspended")
+_ANNOUNCED = (
+    *("waiting", "problem", "warning"),
+    *("pending", "running", "restarting", "scaling", "suspended"),
+)
 _LINES = click.IntRange(0, 1 << 40)
 
 
 def verdict(job: JobInfo) -> str:
     took = output.span(job.started_at, job.finished_at)
     text = f"job {job.id} {job.status}{f' after {took}' if took else ''}"
+    if job.warnings and job.status == JobStatus.SUCCEEDED:
+        text += ", with a warning" if len(job.warnings) == 1 else ", with warnings"
     return f"{text}: {job.reason}" if job.reason else text
+
+
+def say_verdict(job: JobInfo) -> None:
+    for warning in job.warnings:
+        output.warn(warning)
+    output.say(verdict(job))
 
 
 def print_stream(printer: LogPrinter, stream: Iterable[LogChunk | Event]) -> None:
@@ -153,7 +164,9 @@ def status(client: Client, job: str, as_json: bool) -> None:
         "Labels": ", ".join(f"{key}={value}" for key, value in info.labels.items()),
         "Annotations": ", ".join(f"{key}={value}" for key, value in info.annotations.items()),
     }
-    output.print_table((), [fact for fact in facts.items() if fact[1]])
+    warnings = [("Warning", warning) for warning in info.warnings]
+    shown = [fact for fact in facts.items() if fact[1]]
+    output.print_table((), [*shown[:2], *warnings, *shown[2:]])
     if info.attempt:
         print()
         rows = [
@@ -269,7 +282,7 @@ def wait(client: Client, jobs: Sequence[str], timeout: str | None, as_json: bool
             try:
                 left = None if deadline is None else deadline - time.monotonic()
                 ended.append(client.wait(job_id, left))
-                output.say(verdict(ended[-1]))
+                say_verdict(ended[-1])
             except TimeoutError as error:
                 ended.append(client.status(job_id))
                 output.say(f"timed out: {error}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from oarlock._host.host import Host
 from oarlock._host.record import JobRecord
@@ -18,6 +18,8 @@ class JobInfo:
 
     `attempt` is 0 until it is first admitted. `restarts` counts only those after a failure.
     `place` is its turn in its queue. `target` is the size that `scale` asked for.
+    `commands` has each role's, as the job gave it. `snapshot_dir` is the copy of the working
+    directory in which it runs, if that is on the host. `warnings` do not change the verdict.
     """
 
     id: str
@@ -45,6 +47,9 @@ class JobInfo:
     submitted_at: float
     started_at: float | None
     finished_at: float | None
+    commands: Mapping[str, str | tuple[str, ...] | None] = field(default_factory=dict)
+    snapshot_dir: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +78,11 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
     )
     if job.status.final and not job.attempt:
         replicas = tuple(replace(replica, status="terminated") for replica in replicas)
-    reason = shortfalls.explain(job) if queued else job.reason or _scaling(job, shortfalls)
+    if job.needs_newer:
+        reason = "; ".join(filter(None, [job.needs_newer, job.reason]))
+    else:
+        reason = shortfalls.explain(job) if queued else job.reason or _scaling(job, shortfalls)
+    code = os.path.join(host.home.jobs, job.id, "code") if spec.snapshot else None
     return JobInfo(
         id=job.id,
         name=spec.name,
@@ -100,6 +109,9 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         submitted_at=job.submitted_at,
         started_at=job.first_started_at,
         finished_at=job.finished_at,
+        commands={name: role.command for name, role in spec.roles.items()},
+        snapshot_dir=code if code and os.path.isdir(code) else None,
+        warnings=job.warnings,
     )
 
 

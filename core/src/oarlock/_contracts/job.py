@@ -27,6 +27,12 @@ class JobInterface(Plugin, ABC):
     runtime_type: ClassVar[str] = ANY_RUNTIME
     framework_version: ClassVar[FrameworkVersion]
     """With `runtime_type`, its key in the registry. By default, made from `framework`."""
+    identity_variables: ClassVar[Sequence[str]] = ()
+    """Names or `fnmatch` patterns of the variables that tell a process its place in a gang.
+
+    List those that the framework's own launchers set. A job that is submitted from inside
+    another inherits neither these nor anything that Oarlock gave the other.
+    """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -46,6 +52,10 @@ class JobInterface(Plugin, ABC):
     def prepare(self, spec: JobSpec) -> JobSpec:
         """Offline, before anything is stored: add defaults, or raise `InputError`."""
         return spec
+
+    def submission_warnings(self, spec: JobSpec) -> Sequence[str]:
+        """Offline, after `prepare`: what is probably a mistake, each with what to write instead."""
+        return ()
 
     def render(self, job: Job) -> Sequence[Manifest]:
         """Offline: what `submit` would create, for `--dry-run`."""

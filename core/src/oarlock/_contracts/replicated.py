@@ -10,6 +10,7 @@ from typing import ClassVar
 from oarlock._contracts.error_lines import describe_exit, last_exception, last_lines, readable_lines
 from oarlock._contracts.gang import Gang
 from oarlock._contracts.job import JobInterface
+from oarlock._contracts.python_startup import as_sitecustomize
 from oarlock._contracts.runtime import Manifest
 from oarlock._contracts.variables import (
     expand,
@@ -77,6 +78,24 @@ class ReplicatedJob(JobInterface):
     def labels(self, replica: Replica) -> Mapping[str, str]:
         """Labels for the replica's pod."""
         return {}
+
+    def python_startup(self, replica: Replica) -> str:
+        """Source that each Python process of the replica runs as it starts.
+
+        It may call `report(text)` to add a line to the replica's report, of which a pod keeps the
+        last 2 KB. It must be quick, print nothing and run on Python 3.6; an exception is ignored.
+        It does not run where PYTHONPATH is replaced or ignored, nor on every runtime.
+        """
+        return ""
+
+    def attempt_warnings(
+        self, job: Job, replicas: Sequence[ReplicaState], reports: Mapping[str, Sequence[str]]
+    ) -> Sequence[str]:
+        """What is doubtful about an attempt that has succeeded or failed. Its verdict stands.
+
+        `reports` has each replica's lines, by its name, from all attempts so far, oldest first.
+        """
+        return ()
 
     def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
         """The success rule, over the replicas that are not services."""
@@ -168,9 +187,10 @@ class ReplicatedJob(JobInterface):
         # A success rule that forgives lost workers must not forgive what took them all down.
         taken_down = any(map(serves, fatal)) and not all(map(serves, failed))
         if self.succeeded(job, workers) and not taken_down:
-            return replace(status, phase="succeeded")
+            return replace(status, phase="succeeded", warnings=self._warnings(job, replicas))
         if fatal:
-            return replace(status, phase="failed", failure=self._blame(job, fatal, replicas))
+            failure, warnings = self._blame(job, fatal, replicas), self._warnings(job, replicas)
+            return replace(status, phase="failed", failure=failure, warnings=warnings)
         if job.spec.stall_timeout:
             status = replace(status, last_output_at=self.runtime.last_output_at(job))
         if pending:
@@ -293,6 +313,7 @@ class ReplicatedJob(JobInterface):
             wait_for=wait_for,
             labels={**spec.labels, **self.labels(replica)},
             annotations=spec.annotations,
+            sitecustomize=as_sitecustomize(self.python_startup(replica)),
         )
 
     def _bind(self, job: Job, pods: Sequence[Pod], gang: Gang) -> list[Pod]:
@@ -319,6 +340,20 @@ class ReplicatedJob(JobInterface):
         own = next((f"{r.name}: {r.reason}" for r in pending if r.reason), "")
         reason = "; ".join(filter(None, [own, gang.reason if gang else ""]))
         return replace(status, phase="pending", reason=reason)
+
+    def _warnings(self, job: Job, replicas: Sequence[ReplicaState]) -> tuple[str, ...]:
+        if type(self).attempt_warnings is ReplicatedJob.attempt_warnings:
+            return ()
+        attempts = [replace(job, attempt=number) for number in range(1, job.attempt + 1)]
+        reports = {
+            replica.name: [
+                line
+                for attempt in attempts
+                for line in self.runtime.read_report(attempt, replica.name).splitlines()
+            ]
+            for replica in replicas
+        }
+        return tuple(self.attempt_warnings(job, replicas, reports))
 
     def _tail(self, job: Job, replica: ReplicaState) -> list[str]:
         request = LogRequest(replica=replica.name, position="end", max_bytes=_TAIL_BYTES)

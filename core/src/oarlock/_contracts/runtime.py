@@ -238,6 +238,14 @@ class RuntimeClient(Plugin, ABC):
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
         """A page of a replica's log, from any process, until the job is deleted."""
 
+    def launch_warnings(self, job: Job) -> Sequence[str]:
+        """Once the attempt has started: what its owner should know about what it was given."""
+        return ()
+
+    def read_report(self, job: Job, replica: str) -> str:
+        """What a replica that has ended wrote to OARLOCK_REPORT_FILE, even after `release`."""
+        return ""
+
     def last_output_at(self, job: Job) -> float | None:
         """When any replica last printed. Asked only for jobs with a stall timeout."""
         return None

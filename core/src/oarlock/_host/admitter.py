@@ -152,8 +152,13 @@ class Admitter:
 
 
 def _claim(job: JobRecord) -> Claim | None:
-    if not job.holding and (job.status != JobStatus.QUEUED or job.wish):
+    if not job.holding and (job.status != JobStatus.QUEUED or job.wish or job.needs_newer):
         return None
+    if job.needs_newer:  # it keeps what it holds, and is neither resized nor evicted
+        held = dict(job.held().milli)
+        return Claim(
+            id=job.id, queue=job.queue, seq=job.seq, need=held, size=0, ending=True, keeps=0
+        )
     name = job.spec.elastic_role
     claim = Claim(
         id=job.id,

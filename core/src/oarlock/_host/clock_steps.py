@@ -49,7 +49,7 @@ class ClockSteps:
 
     def _move_deadlines(self, step: float) -> None:
         for (job_id,) in self._store.query("SELECT id FROM jobs WHERE live OR expires_at"):
-            if job := self._store.get(job_id):
+            if (job := self._store.get(job_id)) and job.state_known:
                 self._store.save(_moved(job, step, self._clock()))
 
 

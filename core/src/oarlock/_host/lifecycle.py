@@ -72,6 +72,7 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
             # The runtime's clock may be another than ours, or ours may have been set since.
             started = min(now, max(job.waiting_since, min(starts, default=now)))
             job = replace(job, started_at=started, first_started_at=job.first_started_at or started)
+    job = _with_warnings(job, seen)
     if seen.phase == "succeeded":
         return _end(job, Ending(JobStatus.SUCCEEDED), now)
     # A driver that returns late must not call a timely failure a timeout.
@@ -121,6 +122,7 @@ def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     assert ending is not None
     if seen.phase == "succeeded":
         ending = Ending(JobStatus.SUCCEEDED)  # it finished before it could be interrupted
+        job = _with_warnings(job, seen)
     replicas = tuple(
         replace(replica, live=False)
         if _finished(replica)
@@ -151,6 +153,7 @@ def _open_attempt(job: JobRecord, sizes: dict[str, int]) -> JobRecord:
         job,
         status=JobStatus.PENDING,
         reason="",
+        warnings=(),
         attempt=job.attempt + 1,
         open=True,
         launched=False,
@@ -193,6 +196,11 @@ def _arrive(job: JobRecord, ending: Ending, now: float) -> JobRecord:
             job, wish=None, finished_at=now, expires_at=None if ttl is None else now + ttl
         )
     return replace(job, waiting_since=now) if ending.then == JobStatus.QUEUED else job
+
+
+def _with_warnings(job: JobRecord, seen: AttemptStatus) -> JobRecord:
+    new = [warning for warning in seen.warnings if warning not in job.warnings]
+    return replace(job, warnings=(*job.warnings, *new)) if new else job
 
 
 def _finished(replica: ReplicaState) -> bool:

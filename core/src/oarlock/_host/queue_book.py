@@ -59,7 +59,8 @@ class QueueBook:
             if old and _dump(old) == record:
                 return
             sql = "INSERT OR REPLACE INTO queues VALUES (?, ?, ?)"
-            self._store.query(sql, queue.runtime, queue.name, json.dumps(record))
+            text = json.dumps(self._stored(queue.runtime, queue.name) | record)
+            self._store.query(sql, queue.runtime, queue.name, text)
             kind = "updated" if old else "created"
             if old and old.state != record["state"]:
                 kind = "opened" if queue.state == "open" else "closed"
@@ -105,6 +106,11 @@ class QueueBook:
         """Queues that left the configuration and have drained."""
         left = [self._with_usage(queue) for queue in self.settings(runtime) if queue.reason]
         return [queue for queue in left if queue.state == "closed"]
+
+    def _stored(self, runtime: str, name: str) -> dict[str, Any]:
+        """With any keys that a newer Oarlock wrote."""
+        sql = "SELECT record FROM queues WHERE runtime = ? AND name = ?"
+        return next((json.loads(row[0]) for row in self._store.query(sql, runtime, name)), {})
 
     def _setting(self, runtime: str, name: str) -> QueueInfo | None:
         rows = self._store.query(
@@ -156,4 +162,5 @@ def _dump(queue: QueueInfo) -> dict[str, Any]:
 def _load(runtime: str, name: str, text: str) -> QueueInfo:
     record = json.loads(text)
     limits = {key: Resources.from_milli(record[key]) for key in ("max", "min")}
-    return QueueInfo(name=name, runtime=runtime, **record | limits)
+    known = {key: record[key] for key in ("state", "weight", "preemption", "source", "reason")}
+    return QueueInfo(name=name, runtime=runtime, **known, max=limits["max"], min=limits["min"])

@@ -38,6 +38,9 @@ def commit(host: Host, old: JobRecord, new: JobRecord) -> JobRecord:
             host.store.add_attempt(old.id, attempt)
         if new.status != old.status or (new.reason and new.reason != old.reason):
             host.store.add_job_event(new, now, new.status, new.reason, host.actor)
+        for warning in new.warnings:
+            if warning not in old.warnings:
+                host.store.add_job_event(new, now, "warning", warning, host.actor)
         if new.problem and not old.problem:
             host.store.add_job_event(new, now, "problem", new.problem, host.actor)
     return new
@@ -105,6 +108,8 @@ class Reconciler:
 
     def _step(self, job: JobRecord) -> tuple[JobRecord | None, AttemptStatus | None]:
         host = self._host
+        if job.needs_newer and not (job.state_known and _asked_to_end(job)):
+            return None, None
         if job.status.final and job.deleting:
             remove_job(host, job, keep_output=job.deleting == "keep-output")
             return None, None
@@ -119,7 +124,8 @@ class Reconciler:
         if not job.launched:
             try:
                 handler.submit(host.attempt(job, host.store.environment(job.id)))
-                new = replace(job, launched=True)
+                warnings = tuple(handler.runtime.launch_warnings(host.attempt(job)))
+                new = replace(job, launched=True, warnings=warnings)
             except UnavailableError as error:
                 if rebound := self._defaults.fall_back(job, handler.gang):
                     return commit(host, job, rebound), None
@@ -154,6 +160,10 @@ class Reconciler:
         from oarlock._host.shortfall import Shortfalls
 
         return replace(new, reason=f"{new.reason}; {Shortfalls(self._host).explain(old)}")
+
+
+def _asked_to_end(job: JobRecord) -> bool:
+    return bool(job.wish or job.deleting or (job.ending and job.ending.then == JobStatus.SUSPENDED))
 
 
 def _stage(job: JobRecord) -> tuple[object, ...]:

@@ -1,8 +1,13 @@
-"""What the store keeps about a job. A new field needs a default, so that old records load."""
+"""What the store keeps about a job.
+
+A new field needs a default, and a default never changes: records leave out what has it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
+
+from pydantic import ConfigDict
 
 from oarlock._model.job import FrameworkVersion, JobStatus, ReplicaState
 from oarlock._model.resources import Resources
@@ -46,8 +51,23 @@ class Wait:
     note: str = ""
 
 
+@dataclass(frozen=True)
+class Unknown:
+    """A record that a newer Oarlock wrote: as `stored`, and as far as it was `understood`.
+
+    `needs` names what this release would have to know in order to run the job.
+    """
+
+    stored: dict[str, Any]
+    understood: dict[str, Any]
+    needs: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobRecord:
+    # Unknown keys are noticed, so that `record_format` can keep them.
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
+
     id: str
     seq: int = 0
     version: int = 0
@@ -57,11 +77,15 @@ class JobRecord:
     git_commit: str | None = None
     # Relative to the job's folder if it is inside it, so that a home can be moved.
     output_dir: str | None = None
+    # The key of the Python environment that submitted it; see `installations`.
+    installation: str = ""
+    unknown: Unknown | None = None
 
     status: JobStatus = JobStatus.QUEUED
     reason: str = ""
     # Why the host cannot act on the job just now.
     problem: str = ""
+    warnings: tuple[str, ...] = ()
     wait: Wait = field(default_factory=Wait)
 
     # Stored wishes
@@ -100,6 +124,21 @@ class JobRecord:
     @property
     def queue(self) -> str:
         return self.spec.queue or ""
+
+    @property
+    def needs_newer(self) -> str:
+        """Why this release cannot run the job, if that is so."""
+        if not (self.unknown and self.unknown.needs):
+            return ""
+        names = (path.removeprefix("spec.") for path in self.unknown.needs)
+        return f"needs a newer Oarlock, which knows its {', '.join(names)}"
+
+    @property
+    def state_known(self) -> bool:
+        """Whether this release can tell what the job is doing, and so may end or change it."""
+        return all(
+            path.startswith("spec.") for path in (self.unknown.needs if self.unknown else ())
+        )
 
     @property
     def holding(self) -> bool:

@@ -1,31 +1,20 @@
 """Jobs, attempts and events in the database: the truth about intent."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields, replace
-from functools import cache
 from typing import Any, TypeVar
-
-from pydantic import TypeAdapter
 
 from oarlock._host.database import Database
 from oarlock._host.record import AttemptRecord, JobRecord
-from oarlock._model.errors import NotFoundError, quote
+from oarlock._host.record_format import dump_attempt, dump_job, load_attempt, load_job
+from oarlock._model.errors import NotFoundError, OarlockError, quote
 from oarlock._model.job import Event, JobStatus
 from oarlock._model.options import as_text
 
 _EVENT_COLUMNS = [field.name for field in fields(Event)]
 _Record = TypeVar("_Record")
-
-
-@cache
-def _jobs() -> TypeAdapter[JobRecord]:
-    return TypeAdapter(JobRecord)
-
-
-@cache
-def _attempts() -> TypeAdapter[AttemptRecord]:
-    return TypeAdapter(AttemptRecord)
+_STATUSES = {status.value for status in JobStatus}
 
 
 class StaleError(Exception):
@@ -85,6 +74,8 @@ class Store(Database):
 
     def save(self, job: JobRecord) -> JobRecord:
         """Write a changed record, unless someone else has changed it since it was read."""
+        if not job.state_known:
+            raise OarlockError(f"{job.id} was not changed: it {job.needs_newer}")
         with self.transaction():
             if self.version(job.id) != job.version:
                 raise StaleError(job.id)
@@ -143,7 +134,7 @@ class Store(Database):
             ("runtime = ?", runtime),
             ("name = ?", name),
             ("instr(lower(id || ' ' || name), lower(?))", search),
-            ("json_extract(record, '$.user') = ?", user),
+            ("ifnull(json_extract(record, '$.user'), '') = ?", user),
         ):
             if value is not None:
                 where.append(test)
@@ -161,10 +152,21 @@ class Store(Database):
         with self.transaction(write=False):
             if statuses:
                 sql = f"{matches} AND status = ? {newest}"
-                rows = [row for one in set(statuses) for row in self.query(sql, *values, one, most)]
+                names = {*statuses, *self._newer_statuses(statuses)}
+                rows = [row for one in names for row in self.query(sql, *values, one, most)]
             else:
                 rows = self.query(f"{matches} {newest}", *values, most)
-        return [self._parse(_jobs(), record) for _, record in sorted(rows, reverse=True)[:limit]]
+        return [self._parse(load_job, record) for _, record in sorted(rows, reverse=True)[:limit]]
+
+    def _newer_statuses(self, wanted: Collection[JobStatus]) -> list[str]:
+        """Statuses that this release lacks. Their jobs are listed as pending, or as terminated."""
+        found, name = [], ""
+        # One index probe for each distinct status.
+        while name := self.query("SELECT min(status) FROM jobs WHERE status > ?", name)[0][0]:
+            if name not in _STATUSES:
+                [job] = self._select("status = ? LIMIT 1", name)
+                found += [name] * (job.status in wanted)
+        return found
 
     def census(self) -> list[tuple[str, str, JobStatus, int, float | None]]:
         rows = self.query(
@@ -172,7 +174,7 @@ class Store(Database):
             min(CASE status WHEN 'queued' THEN json_extract(record, '$.waiting_since') END)
             FROM jobs GROUP BY 1, 2, 3"""
         )
-        return [(row[0], row[1], JobStatus(row[2]), row[3], row[4]) for row in rows]
+        return [(r[0], r[1], JobStatus(r[2]), r[3], r[4]) for r in rows if r[2] in _STATUSES]
 
     def active_ids(self, *, queued: bool = True) -> list[str]:
         """Oldest first."""
@@ -213,7 +215,8 @@ class Store(Database):
         return [row[0] for row in rows]
 
     def expired(self, now: float) -> list[JobRecord]:
-        return self._select("expires_at IS NOT NULL AND expires_at <= ?", now)
+        found = self._select("expires_at IS NOT NULL AND expires_at <= ?", now)
+        return [job for job in found if not job.needs_newer]
 
     def environment(self, job_id: str) -> dict[str, str]:
         rows = self.query("SELECT variables FROM environments WHERE job = ?", job_id)
@@ -221,25 +224,25 @@ class Store(Database):
 
     def _select(self, where: str, *values: object) -> list[JobRecord]:
         rows = self.query(f"SELECT record FROM jobs WHERE {where}", *values)
-        return [self._parse(_jobs(), row[0]) for row in rows]
+        return [self._parse(load_job, row[0]) for row in rows]
 
-    def _parse(self, adapter: TypeAdapter[_Record], text: str) -> _Record:
+    def _parse(self, load: Callable[[str], _Record], text: str) -> _Record:
         try:
-            return adapter.validate_json(text)
+            return load(text)
         except ValueError:
             raise self._damaged("a job's record cannot be read") from None
 
     # Attempts that are over
 
     def add_attempt(self, job_id: str, attempt: AttemptRecord) -> None:
-        record = _attempts().dump_json(attempt).decode()
+        record = dump_attempt(attempt)
         self.query("INSERT INTO attempts VALUES (?, ?, ?)", job_id, attempt.number, record)
 
     def attempt(self, job_id: str, number: int) -> AttemptRecord | None:
         rows = self.query(
             "SELECT record FROM attempts WHERE job = ? AND number = ?", job_id, number
         )
-        return self._parse(_attempts(), rows[0][0]) if rows else None
+        return self._parse(load_attempt, rows[0][0]) if rows else None
 
     # Events
 
@@ -291,5 +294,5 @@ def _changing_columns(job: JobRecord) -> tuple[object, ...]:
         json.dumps(dict(job.held().milli)) if job.holding else None,
         job.expires_at,
         job.version,
-        _jobs().dump_json(job).decode(),
+        dump_job(job),
     )

@@ -184,7 +184,7 @@ class Submission:
         try:
             spec = self._runtime.adapt(handler.prepare(job.spec), self._warn)
             self.job = job = replace(job, spec=spec)
-            for warning in self._runtime.validate(job.spec):
+            for warning in (*self._runtime.validate(spec), *handler.submission_warnings(spec)):
                 self._warn(warning)
             role = job.spec.elastic_role
             sizes = job.sizes_with(job.spec.roles[role].replicas if role else None)

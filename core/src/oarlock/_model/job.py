@@ -117,7 +117,10 @@ class Failure:
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptStatus:
-    """The state of an attempt. While `live` is true, its quota stays held."""
+    """The state of an attempt. While `live` is true, its quota stays held.
+
+    `warnings` stay with the job until its next attempt, and do not change its verdict.
+    """
 
     phase: Literal["pending", "running", "succeeded", "failed"]
     live: bool
@@ -125,6 +128,7 @@ class AttemptStatus:
     reason: str = ""
     failure: Failure | None = None
     last_output_at: float | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

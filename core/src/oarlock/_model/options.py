@@ -85,6 +85,12 @@ Size = Annotated[
 ]
 
 
+class UnknownKeyError(InputError):
+    def __init__(self, key: str, hint: str) -> None:
+        super().__init__(f"unknown key; {hint}", field=field_path([key]))
+        self.key = key
+
+
 class Options(BaseModel):
     """A frozen pydantic model that refuses an unknown key and suggests the nearest one."""
 
@@ -98,8 +104,7 @@ class Options(BaseModel):
             known = _keys_of(cls)
             for key in data:
                 if key not in known:
-                    hint = suggest(str(key), known, "keys")
-                    raise InputError(f"unknown key; {hint}", field=field_path([key]))
+                    raise UnknownKeyError(key, suggest(str(key), known, "keys"))
         return data
 
 

@@ -60,6 +60,8 @@ class Pod:
     An empty `command` means the image's own. `node`, if set, is where it must run.
     In a job with `expand`, `written_command` and `written_env` are the command and the job's own
     variables before $(NAME) was replaced, for a runtime that has further variables to fill in.
+    `sitecustomize` is a module of that name, for the front of the replica's PYTHONPATH. A runtime
+    that provides it also sets OARLOCK_REPORT_FILE, and returns that file from `read_report`.
     """
 
     role: str
@@ -78,6 +80,7 @@ class Pod:
     scheduler_name: str | None = None
     node: str | None = None
     owner_references: tuple[Mapping[str, Any], ...] = ()
+    sitecustomize: str = ""
 
     @property
     def name(self) -> str:

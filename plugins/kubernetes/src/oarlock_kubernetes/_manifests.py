@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -142,6 +143,8 @@ class Manifests:
         }
         if self._host_folder:
             manifest = merge(manifest, self._host_files)
+        if pod.sitecustomize and pod.command:  # an image's own command has no supervisor
+            manifest = merge(manifest, _sitecustomize(pod))
         for layer in layers:
             manifest = merge(manifest, layer.pod_patch) if layer.pod_patch else manifest
         return self._finish(manifest, pod, spec)
@@ -170,7 +173,7 @@ class Manifests:
     def template(self, pod: Pod, chunks: int, container: str) -> Manifest:
         """For an operator, which names the pods. Its names may resolve only once they run."""
         self._peers = []
-        manifest = self.pod(pod, chunks)
+        manifest = self.pod(replace(pod, sitecustomize=""), chunks)
         metadata, spec = manifest["metadata"], manifest["spec"]
         del metadata["labels"]["oarlock/index"], spec["hostname"], spec["subdomain"]
         _main_of(spec)["name"] = container
@@ -308,6 +311,18 @@ class Manifests:
             },
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
+
+
+def _sitecustomize(pod: Pod) -> Manifest:
+    """A patch. The supervisor puts its folder on PYTHONPATH, ahead of the image's own."""
+    key = "oarlock/sitecustomize"
+    item = {"path": "sitecustomize.py", "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
+    mount = {"name": "oarlock-python", "mountPath": "/oarlock/python"}
+    spec = {
+        "volumes": [{"name": mount["name"], "downwardAPI": {"items": [item]}}],
+        "containers": [{"name": names.MAIN, "volumeMounts": [mount]}],
+    }
+    return {"metadata": {"annotations": {key: pod.sitecustomize}}, "spec": spec}
 
 
 def _main_of(spec: Manifest) -> Any:

@@ -72,6 +72,8 @@ class Replicas:
         def save(state: ReplicaState) -> None:
             copy = log_copy(self._context, job, state.name)
             self._logs.finish(self._api, copy)
+            if report := states.report(pods[names.pod_name(job, state.role, state.index)]):
+                (copy.folder / "report").write_text(report, "utf-8")
             partial = copy.folder / "state.partial"
             partial.write_text(json.dumps(asdict(state)))
             partial.rename(copy.folder / "state")

@@ -400,6 +400,12 @@ class KubernetesRuntime(RuntimeClient):
                 self._logs.refresh(self._api, log)
         return LogFile(log.folder).read(request)
 
+    def read_report(self, job: Job, replica: str) -> str:
+        try:
+            return (log_copy(self.context, job, replica).folder / "report").read_text("utf-8")
+        except FileNotFoundError:
+            return ""
+
     def last_output_at(self, job: Job) -> float | None:
         logs = [log_copy(self.context, job, f"{role}-{index}") for role, index in job.members()]
 

@@ -37,6 +37,10 @@ done
 # kills the rest. This passes TERM to the whole tree and outlasts it, as a local keeper does.
 # If it is not process 1, the namespace is shared, and it must signal only its own child.
 SUPERVISOR = """\
+if [ -d /oarlock/python ]; then
+  export PYTHONPATH=/oarlock/python${PYTHONPATH:+:$PYTHONPATH}
+  export OARLOCK_REPORT_FILE=/dev/termination-log
+fi
 "$@" & child=$!
 if [ $$ = 1 ]; then tree=-1; else tree=$child; fi
 trap 'stopping=1; kill -s TERM -- $tree 2>/dev/null' TERM

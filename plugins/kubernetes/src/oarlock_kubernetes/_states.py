@@ -41,6 +41,12 @@ def has_exited(pod: Manifest) -> bool:
     )
 
 
+def report(pod: Manifest) -> str:
+    """What its main container left in its termination log."""
+    state = _container(pod, "containerStatuses", MAIN).get("state", {})
+    return str(state.get("terminated", {}).get("message", ""))
+
+
 def lacks_sandbox(pod: Manifest) -> bool:
     """Whether its node has yet to set up its volumes and network."""
     return _condition(pod, "PodReadyToStartContainers").get("status") == "False"

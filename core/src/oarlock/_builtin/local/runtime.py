@@ -19,6 +19,7 @@ from oarlock._builtin.local.launcher import Launcher
 from oarlock._builtin.local.objects import ObjectFolder
 from oarlock._builtin.local.replica import MARKER, LocalReplica, replica_folder
 from oarlock._contracts.plugin import ListenerType
+from oarlock._contracts.python_startup import REPORT_FILE
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
 from oarlock._files.logs import LogFile
 from oarlock._model.errors import InputError, WrongRuntimeError
@@ -254,13 +255,33 @@ class LocalRuntime(RuntimeClient):
                 {
                     "folder": replica.folder,
                     "command": pod.command,
-                    "env": self._added_env(job, pod, allotted[pod.name]) | {MARKER: replica.marker},
+                    "env": self._with_startup(
+                        job, pod, self._added_env(job, pod, allotted[pod.name])
+                    )
+                    | {MARKER: replica.marker},
                     "wait_for": [tuple(endpoint) for endpoint in pod.wait_for],
                 }
                 for pod, replica in replicas
             ],
         }
         self._launcher.launch(plan)
+
+    def _with_startup(self, job: Job, pod: Pod, env: dict[str, str]) -> dict[str, str]:
+        if not pod.sitecustomize:
+            return env
+        folder = replica_folder(job, pod.name)
+        (folder / "python").mkdir(parents=True, exist_ok=True)
+        if not (folder / "claim").exists():
+            (folder / "python/sitecustomize.py").write_text(pod.sitecustomize, "utf-8")
+        paths = [str(folder / "python"), {**job.shell_env, **env}.get("PYTHONPATH")]
+        path = os.pathsep.join(filter(None, paths))
+        return env | {"PYTHONPATH": path, REPORT_FILE: str(folder / "report")}
+
+    def read_report(self, job: Job, replica: str) -> str:
+        try:
+            return (replica_folder(job, replica) / "report").read_text("utf-8", "replace")
+        except FileNotFoundError:
+            return ""
 
     def _working_dir(self, job: Job) -> str:
         if job.snapshot is None:
