@@ -3,9 +3,11 @@
 import re
 import shlex
 import signal
+import sys
 
 import pytest
 
+import redrawing
 from browsing import chromium, expect, tab
 from fleets import node, pod, taint
 from oarlock import NodeQuota, Resources
@@ -28,6 +30,13 @@ min = { gpu = 2 }
 max = { cpu = 1 }
 """
 MARKUP = "<img src=x><b>bold</b>"
+READ = """async ([text, step]) => {
+    const terminal = new (await import("/static/terminal.js")).Terminal();
+    const bytes = new TextEncoder().encode(text);
+    for (let n = 0; n < bytes.length; n += step) terminal.write("a", bytes.slice(n, n + step));
+    const shown = terminal.lines.filter((line) => !line.hidden);
+    return shown.map((line) => line.runs.map((run) => run.text).join(""));
+}"""
 
 
 @pytest.fixture
@@ -269,12 +278,6 @@ def test_logs_follow_like_a_terminal_and_stay_bounded(host, tab, tmp_path):
 
 def test_the_terminal_reads_the_same_however_output_is_cut(host, tab):
     page = tab.visit(host)
-    read = """async ([text, step]) => {
-        const terminal = new (await import("/static/terminal.js")).Terminal();
-        const bytes = new TextEncoder().encode(text);
-        for (let n = 0; n < bytes.length; n += step) terminal.write("a", bytes.slice(n, n + step));
-        return terminal.lines.map((line) => line.runs.map((run) => run.text).join(""));
-    }"""
     cases = {
         "é😀\ta\r\n\nb": ["é😀\ta", "", "b"],
         "long line\rshort\n": ["short"],
@@ -285,10 +288,30 @@ def test_the_terminal_reads_the_same_however_output_is_cut(host, tab):
     }
     for text, expected in cases.items():
         for step in (1, 3, 1000):
-            assert page.evaluate(read, [text, step]) == expected, (text, step)
-    kept = "".join(page.evaluate(read, ["x" * 3_000_000 + "end", 1 << 20]))
+            assert page.evaluate(READ, [text, step]) == expected, (text, step)
+    kept = "".join(page.evaluate(READ, ["x" * 3_000_000 + "end", 1 << 20]))
     assert 900_000 < len(kept) <= 1_000_000
     assert kept.endswith("xend")
+
+
+def test_the_terminal_shows_what_a_real_one_would(host, tab):
+    page = tab.visit(host)
+    outputs = [*map(redrawing.output_of, redrawing.PROGRAMS), *map(redrawing.scribble, range(100))]
+    for text in outputs:
+        for step in (1, 1 << 20):
+            shown = redrawing.tidy(page.evaluate(READ, [text, step]))
+            assert shown == redrawing.on_a_terminal(text), (text, step)
+
+
+@pytest.mark.parametrize("program", ["tqdm", "rich progress"])
+def test_each_replica_redraws_its_own_bars(host, tab, program):
+    job = host.submit([sys.executable, "-c", redrawing.PROGRAMS[program]], replicas=2)
+    page = tab.open(host, f"jobs/{job}")
+    expect(page.get_by_text("End of output")).to_be_visible()
+    expected = redrawing.on_a_terminal(redrawing.output_of(program))
+    for name in ("worker-0", "worker-1"):
+        own = page.locator(".output p:visible").filter(has_text=name)
+        expect(own).to_have_text([f"{name} {line}" for line in expected])
 
 
 def test_only_its_owner_or_an_administrator_can_stop_a_job(host, tab):

@@ -99,6 +99,7 @@ function follow(page, job, query, labelled, signal) {
     for (const line of terminal.lines.filter(({ changed }) => changed)) {
       line.changed = false;
       line.element ??= output.appendChild(Object.assign(h(line.source ? "p" : "p.note"), { line }));
+      line.element.hidden = Boolean(line.hidden);
       const runs = line.runs.map(({ text, style }) => h("span", { style }, text));
       patch(line.element, labelled && line.source && label(line.source), runs);
     }
