@@ -45,6 +45,69 @@ def test_a_client_skips_messages_and_items_that_it_does_not_know(answering):
         assert [chunk.data for chunk in client.logs("job")] == [b"hi"]
 
 
+def later(value, status="hibernating"):
+    """As a later server might send it: with a new key in each table, and new states."""
+    if isinstance(value, list):
+        return [later(item, status) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = ("roles", "labels", "annotations", "env", "options", "commands")
+    grown = {key: v if key in kept else later(v, status) for key, v in value.items()}
+    if "roles" in value:
+        grown["roles"] = {name: later(role) for name, role in value["roles"].items()}
+    return grown | {key: status for key in ("status", "state") if key in value} | {"later": 2}
+
+
+@pytest.fixture
+def of_a_later_server(answering, shared_server):
+    def relay(request):
+        path = f"/api/v1{request.url.raw_path.decode()}"
+        headers = {"content-type": "application/json"}
+        real = shared_server.http.request(
+            request.method, path, content=request.content, headers=headers
+        )
+        return httpx.Response(real.status_code, json=later(real.json()))
+
+    with answering(relay) as client:
+        yield client
+
+
+def test_a_client_reads_all_that_a_later_server_says(of_a_later_server, shared_server):
+    client, job = of_a_later_server, shared_server.submit("true", role={"resources": {"cpu": 1}})
+    real = shared_server.client.wait(job)
+    for info in (client.status(job), client.list(limit=1)[0]):
+        assert (info.id, info.commands) == (job, real.commands)
+        assert info.resources.quantities() == {"cpu": 1, "later": 2}
+        assert [replica.status for replica in info.replicas] == ["hibernating"]
+    assert client.attempts(job)[0].replicas[0].exit_code == 0
+    assert client.events(job) == shared_server.client.events(job)
+    assert [(q.state, q.max["later"]) for q in client.queues.list()] == [("hibernating", 2)]
+    assert client.nodes().total["later"] == 2
+    assert client.plugins() == shared_server.client.plugins()
+    assert client.read_log(job, api.LogRequest(replica="worker-0")).data == b""
+    assert client.validate(JOB)[0].roles["worker"].command == "true"
+    with pytest.raises(api.NotFoundError, match="absent"):
+        client.status("absent")
+
+
+def test_an_unknown_status_is_named_and_never_taken_for_success(of_a_later_server, shared_server):
+    job = shared_server.submit("true", suspend=True)
+    assert of_a_later_server.status(job).status == "pending"
+    with pytest.raises(TimeoutError):
+        of_a_later_server.wait(job, timeout=0)
+    shared_server.client.resume(job)
+    ended = of_a_later_server.wait(job)
+    assert ended.status == "terminated"
+    assert ended.reason == "its status is 'hibernating', which needs a newer Oarlock"
+
+
+@pytest.mark.parametrize("reply", [[], {"status": []}, {"resources": 3}, {"resources": {"a": "b"}}])
+def test_a_reply_that_no_release_would_send_is_still_refused(answering, reply):
+    client = answering(lambda _: httpx.Response(200, json=reply))
+    with client, pytest.raises(api.OarlockError, match="not as an Oarlock server"):
+        client.status("job")
+
+
 def test_an_unknown_parameter_gets_a_warning(shared_server):
     job = shared_server.submit("true")
     for path in ("jobs", f"jobs/{job}"):

@@ -32,10 +32,10 @@ from oarlock import (
     PluginInfo,
     QuotaSummary,
     RemoteClient,
-    RoleSpec,
 )
 from oarlock_server import _wire as wire
 from oarlock_server._collections import RemoteQueues, RemoteTokens
+from oarlock_server._replies import read_spec
 from oarlock_server._tokens import Token
 from oarlock_server._transport import Transport
 
@@ -69,7 +69,7 @@ class HttpClient(RemoteClient):
         bundles = self.read([job], overrides)
         checks = self._checked(bundles, overrides, any_runtime=True)
         return [
-            _known_keys(checked.spec | {"working_dir": _spec(bundle).working_dir})
+            read_spec(checked.spec | {"working_dir": _spec(bundle).working_dir})
             for bundle, checked in zip(bundles, checks, strict=True)
         ]
 
@@ -329,16 +329,6 @@ class HttpClient(RemoteClient):
 def _spec(bundle: JobBundle) -> JobSpec:
     assert isinstance(bundle.spec, JobSpec)
     return bundle.spec
-
-
-def _known_keys(keys: Mapping[str, Any]) -> JobSpec:
-    """A later server's jobs may have more."""
-
-    def only(table: Mapping[str, Any], fields: Collection[str]) -> dict[str, Any]:
-        return {key: value for key, value in table.items() if key in fields}
-
-    roles = {name: only(role, RoleSpec.model_fields) for name, role in keys["roles"].items()}
-    return JobSpec.model_validate(only(keys, JobSpec.model_fields) | {"roles": roles})
 
 
 def _body(bundles: Sequence[JobBundle], overrides: Mapping[str, Any]) -> dict[str, Any]:

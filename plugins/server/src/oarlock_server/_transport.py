@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from oarlock import InputError, OarlockError, UnavailableError
 from oarlock_server._errors import ErrorReply, from_problem
+from oarlock_server._replies import read_reply
 from oarlock_server._wire import PREFIX, WARNINGS, adapter
 
 # Seconds of retrying: a server that has never answered is more likely a wrong address.
@@ -52,7 +53,7 @@ class Transport:
                 content = response.read()
                 break
         try:
-            return adapter(kind).validate_json(content) if kind else None
+            return read_reply(kind, content) if kind else None
         except ValidationError:
             raise self._foreign(response) from None
 
