@@ -4,6 +4,7 @@ import re
 import shlex
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,19 @@ min = { gpu = 2 }
 max = { cpu = 1 }
 """
 MARKUP = "<img src=x><b>bold</b>"
+DOUBTING = f"""
+import oarlock
+
+class Doubting(oarlock.ReplicatedJob):
+    framework = "doubting"
+
+    def attempt_warnings(self, job, replicas, reports):
+        return ["no process group", {MARKUP!r}]
+
+@oarlock.hookimpl
+def oarlock_jobs():
+    return [Doubting]
+"""
 READ = """async ([text, step]) => {
     const terminal = new (await import("/static/terminal.js")).Terminal();
     const bytes = new TextEncoder().encode(text);
@@ -199,6 +213,53 @@ def test_a_failed_job_has_its_cause_timeline_and_logs(host, tab, tmp_path):
     expect(page.get_by_text(f"note={MARKUP}")).to_be_visible()
     expect(page.locator("main img, main b")).to_have_count(0)
     expect(button(page, "Stop")).to_have_count(0)
+
+
+def test_a_success_with_warnings_is_no_plain_success(oarlock, server, tab):
+    server.start(env=oarlock.install("doubting", DOUBTING))
+    for framework in ("command", "doubting"):
+        server.submit("true", name=framework, framework=framework)
+    page = tab.open(server)
+    badges = rows(page).locator(".badge")
+    expect(badges).to_have_text(["succeeded, with warnings", "succeeded"])
+    expect(badges).to_have_class(["badge warn", "badge good"])
+    expect(rows(page).locator(".warning")).to_have_text([f"Warning: no process group; {MARKUP}"])
+    link(page, "doubting").click()
+    expect(status(page)).to_have_text("succeeded, with warnings")
+    expect(page.locator(".callout p")).to_have_text(["no process group", MARKUP])
+    expect(page.locator(".callout").last).to_be_in_viewport()
+    expect(page.locator("main img, main b")).to_have_count(0)
+
+
+def test_a_job_shows_what_it_ran_and_where_its_files_are(host, tab, oarlock):
+    words = ["echo", MARKUP, "it's", "", "--lr=1"]
+    roles = {"chief": {"command": words}, "worker": {"command": "echo  $HOME\ntouch out"}}
+    job = host.client_as(host.token, warn=print).run({"roles": roles})
+    page = tab.open(host, f"jobs/{job.id}")
+
+    def fact(name):
+        return page.locator(".facts div").filter(has_text=name).locator("dd")
+
+    assert fact("Command of chief").inner_text() == shlex.join(words)
+    assert fact("Command of worker").inner_text() == roles["worker"]["command"]
+    assert Path(fact("Snapshot folder").inner_text(), "out").exists()
+    expect(page.locator("main img, main b")).to_have_count(0)
+
+
+@pytest.mark.parametrize("form", ["--lr {}", "--lr={}", "--set=depth=50,lr={},decay=0.1"])
+def test_the_list_tells_apart_jobs_that_differ_deep_in_their_commands(host, tab, tmp_path, form):
+    before, after = (" ".join(f"--{side}-{n} {n}" for n in range(30)) for side in ("a", "z"))
+    labels, rates = {"rates": tmp_path.name}, [f"0.{n:02}" for n in range(12)]
+    for rate in rates:
+        command = f"python train.py {before} {form.format(rate)} {after}"
+        host.submit(command.split(), suspend=True, labels=labels)
+    host.submit(f"echo '{MARKUP}'", suspend=True, labels=labels)
+    page = tab.open(host, f"jobs?label=rates={tmp_path.name}")
+    shown = rows(page).locator(".command")
+    briefs = [re.compile(f"^python train.py .*lr.{rate}") for rate in reversed(rates)]
+    expect(shown).to_have_text([f"echo '{MARKUP}'", *briefs])
+    expect(shown.nth(1)).to_have_attribute("title", command)
+    assert shown.evaluate_all("all => all.every((one) => one.scrollHeight <= one.clientHeight)")
 
 
 def test_a_long_timeline_is_folded_around_the_failure(host, tab):

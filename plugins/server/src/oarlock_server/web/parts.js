@@ -7,12 +7,20 @@ import { ago, fullDate } from "./format.js";
 const TONES = Object.entries({
   good: ["succeeded", "open", "placed", "fits", "ready"],
   busy: ["running", "scaling"],
-  warn: ["queued", "pending", "restarting", "terminating", "waiting", "closing", "problem"],
+  warn: "queued pending restarting terminating waiting closing problem warning".split(" "),
   bad: ["failed", "unavailable", "withdrawn", "does not fit", "unusable"],
 });
 
 export const tone = (status) => TONES.find(([, all]) => all.includes(status))?.[0] ?? "idle";
 export const badge = (status) => h(`span.badge.${tone(status)}`, { key: "badge" }, status);
+
+/** A job that has warnings does not look like a plain success. */
+export function jobBadge({ status, warnings }) {
+  if (status !== "succeeded" || !warnings.length) return badge(status);
+  const noun = warnings.length > 1 ? "warnings" : "a warning";
+  return h("span.badge.warn", { key: "badge" }, `succeeded, with ${noun}`);
+}
+
 export const heading = (text) => h("h1", { tabindex: -1 }, text);
 export const percent = (part, whole) => `${(whole && 100 * Math.min(1, part / whole)).toFixed(2)}%`;
 export const when = (time) => h("time", { title: fullDate(time) }, ago(now() - time));
@@ -26,16 +34,16 @@ export const pairs = (table) => Object.entries(table).map((pair) => pair.join("=
 export const empty = (title, text, action) =>
   h("div.card.empty", h("h2", title), h("p", text), action);
 
-export const callout = (kind, title, text) =>
-  h(`div.callout.${kind}`, { key: "callout" }, h("strong", title), h("p", text));
+export const callout = (kind, title, text, key = "callout") =>
+  h(`div.callout.${kind}`, { key }, h("strong", title), h("p", text));
 
-/** Of `[name, value]`; those with no value are left out. */
+/** Of `[name, value, class]`; those with no value are left out. */
 export function facts(entries) {
   const given = entries.filter(([, value]) => value || value === 0);
   return h(
     "dl.card.facts",
-    given.map(([name, value, wide]) =>
-      h("div", { key: name, class: wide && "wide" }, h("dt", name), h("dd", value)),
+    given.map(([name, value, kind]) =>
+      h("div", { key: name, class: kind }, h("dt", name), h("dd", value)),
     ),
   );
 }

@@ -1,8 +1,9 @@
 import { request } from "../api.js";
+import { commands } from "../commands.js";
 import { h, patch } from "../dom.js";
 import { FINAL, clock, fullDate, resources } from "../format.js";
 import { address } from "../page.js";
-import { badge, callout, chips, facts, heading, pairs, table, tone } from "../parts.js";
+import { badge, callout, chips, facts, heading, jobBadge, pairs, table, tone } from "../parts.js";
 import { ranFor } from "./jobs.js";
 import { logPanel } from "./logs.js";
 import { confirmStop, mayStop } from "./stop.js";
@@ -57,7 +58,7 @@ export function jobView(page, name) {
     const stoppable = !FINAL.includes(job.status) && mayStop(page.user, job);
     page.title = `${job.name} (${job.status})`;
     patch(title, job.name);
-    patch(state, badge(job.status));
+    patch(state, jobBadge(job));
     patch(actions, stoppable && h("button.danger", { type: "button", onclick: stop }, "Stop"));
     patch(
       events,
@@ -67,6 +68,7 @@ export function jobView(page, name) {
     logs.show(job, attempts);
     return [
       job.reason && callout(tone(job.status), REASONS[job.status] ?? "Note", job.reason),
+      job.warnings.map((warning) => callout("warn", "Warning", warning, "warning")),
       details(job),
       attempts.length > 0 && timeline(page, job, attempts, history, expanded, logs.reveal),
     ];
@@ -80,7 +82,13 @@ function details(job) {
   const link = (text, path, query) => h("a", { href: address(path, query) }, text);
   const placed = job.gang_scheduler === "placement" && job.attempt > 0;
   const labels = pairs(job.labels);
+  const ran = commands(job).map(([role, command]) => [
+    Object.keys(job.commands).length > 1 ? `Command of ${role}` : "Command",
+    h("code.command", command),
+    "whole",
+  ]);
   return facts([
+    ...ran,
     ["Id", h("span.mono", job.id)],
     ["User", job.user && link(job.user, ["jobs"], { user: job.user })],
     ["Queue", link(job.queue, ["jobs"], { queue: job.queue, runtime: job.runtime })],
@@ -97,7 +105,8 @@ function details(job) {
     ["Restarts", job.restarts],
     ["Placement", placed && link("Latest decision", ["placement", job.id])],
     ["Commit", job.git_commit && h("span.mono", job.git_commit.slice(0, 12))],
-    ["Labels", labels.length > 0 && chips(labels), true],
-    ["Output", job.output_dir && h("span.mono", job.output_dir), true],
+    ["Labels", labels.length > 0 && chips(labels), "wide"],
+    ["Output", job.output_dir && h("span.mono", job.output_dir), "wide"],
+    ["Snapshot folder", job.snapshot_dir && h("span.mono", job.snapshot_dir), "wide"],
   ]);
 }

@@ -1,8 +1,9 @@
 import { now, request } from "../api.js";
+import { briefCommands, commandLine } from "../commands.js";
 import { h, patch } from "../dom.js";
 import { FINAL, duration, resources, sentence } from "../format.js";
 import { address } from "../page.js";
-import { badge, cursor, empty, filter, heading, pager, select, table, when } from "../parts.js";
+import { cursor, empty, filter, heading, jobBadge, pager, select, table, when } from "../parts.js";
 
 const PAGE = 50;
 const ACTIVE = "queued pending running restarting scaling suspended terminating".split(" ");
@@ -19,11 +20,15 @@ export const ranFor = (job) =>
 const name = (job) => [
   h("a", { href: address(["jobs", job.id]) }, job.name),
   h("small.mono", job.id),
+  job.brief && h("small.mono.command", { title: commandLine(job) }, job.brief),
 ];
 const status = (job) => [
-  badge(job.status),
+  jobBadge(job),
   job.reason && h("small.reason", { title: job.reason }, job.reason),
+  job.warnings.length > 0 && warnings(job.warnings),
 ];
+const warnings = (all) =>
+  h("small.reason.warning", { title: all.join("\n") }, `Warning: ${all.join("; ")}`);
 
 function replicas(job) {
   const running = job.replicas.filter((replica) => replica.status === "running").length;
@@ -32,7 +37,7 @@ function replicas(job) {
 }
 
 const COLUMNS = [
-  ["Job", name, "lead"],
+  ["Job", name, "lead job"],
   ["Status", status, "lead status"],
   ["Queue", (job) => [job.queue, h("small", job.runtime)]],
   ["User", (job) => job.user],
@@ -73,7 +78,8 @@ export function jobsView(page) {
     queues = [...new Set(known.map((queue) => queue.name))].sort();
     runtimes = [...new Set(known.map((queue) => queue.runtime))].sort();
     drawFilters();
-    return found;
+    const briefs = briefCommands(found.jobs);
+    return { ...found, jobs: found.jobs.map((job) => ({ ...job, brief: briefs.get(job.id) })) };
   }
 
   function nothing() {
