@@ -63,8 +63,9 @@ def test_moves_and_erasures_leave_what_a_terminal_shows(longest):
         ("\x1b]8;;file:x\x1b\\a\x1b]8;;\x1b\\\x1b(B\x1b[m\bb\x1b[3", ["b"]),
         (f"a\x1b[{'9' * 5000}Cb", [f"a{' ' * 999}b"]),
         ("a\n\n  \n", ["a", "", "  "]),
+        ("a" + "\r" * (1 << 22), ["a"]),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_other_sequences(text, lines):
     assert shown_lines(text) == lines

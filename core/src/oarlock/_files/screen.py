@@ -23,7 +23,7 @@ _UNDONE_COLOURS = re.compile(r"(?:\x1b\[[0-?]*m){1,16}(?=\x1b\[0?m)")
 _ESCAPE = r"\x1b(?:\[([0-?]*)[ -/]*([@-ln-~])|[ -/]+[0-~]|[0-Z^-~])"
 _NOT_A_COLOUR = re.compile(r"\x1b(?!\[[0-9;]*m)")
 # A carriage return takes with it the states of a bar that a later one replaces.
-_CONTROL = re.compile(rf"\r(?:[^\n\x08\x1b]*\r(?=[^\r\n\x08\x1b]))?|\x08\x08*|{_ESCAPE}")
+_CONTROL = re.compile(rf"\r\r*(?:[^\n\x08\x1b]*\r(?=[^\r\n\x08\x1b]))?|\x08\x08*|{_ESCAPE}")
 _CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]?|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/])?\Z")
 
 
