@@ -71,7 +71,7 @@ WRONG = [
     ("j.toml", "max_restart = 1" + ROLE, "max_restart: unknown key; did you mean 'max_restarts'"),
     ("j.toml", ROLE + "replica = 2", "roles.worker.replica: unknown key; did you mean 'replicas'"),
     ("j.toml", ROLE + "resources = { gpus = 1 }", "resources.gpus: unknown resource; did you mean"),
-    ("j.toml", ROLE + 'resources = { memory = "2GB" }', "resources.memory: '2GB' is not a quant"),
+    ("j.toml", ROLE + 'resources = { memory = "2g" }', "resources.memory: '2g' is not a quant"),
     ("j.toml", ROLE + "resources = { gpu = 0.5 }", "resources.gpu: 0.5 is a fraction"),
     ("j.toml", ROLE + "resources = { cpu = -1 }", "resources.cpu: -1 is negative"),
     ("j.toml", ROLE + "replicas = 0", "roles.worker.replicas: should be greater than or equal"),
@@ -144,8 +144,7 @@ def test_flags_override_the_file_and_errors_name_the_flag(oarlock):
     path = oarlock.write("j.toml", "env = { A = 1, B = 2 }" + ROLE + "env = { A = 3 }")
     replicas = oarlock.json("run", path, "-n", 2, "-e", "A=x=y", "--dry-run")
     assert [(r["env"]["A"], r["env"]["B"]) for r in replicas] == [("x=y", "2")] * 2
-    assert "--memory: '2GB'" in oarlock("run", path, "--memory", "2GB", status=2).stderr
-    assert "-- python train.py" in oarlock("run", "python", "train.py", status=2).stderr
+    assert "--memory: '2g'" in oarlock("run", path, "--memory", "2g", status=2).stderr
 
 
 def test_the_runtime_flag_replaces_a_queue_of_another_runtime(simulate):

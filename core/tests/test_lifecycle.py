@@ -222,8 +222,12 @@ def test_list_pages_newest_first(sim):
     ("log", "code", "error"),
     [
         (" 50%|##" + CRASH.format("OSError: disk"), 1, "exited with code 1: OSError: disk"),
-        (CRASH.format("Handled") + "1\n2\n3\n4\n", 137, "code 137 (SIGKILL): 1 | 2 | 3 | 4"),
-        ("\x1b[31mred\x1b[0m\n 10%\r 20%", 2, "exited with code 2: red | 20%"),
+        (
+            CRASH.format("Handled") + "1\n2\n3\n4\n",
+            137,
+            "code 137 (SIGKILL); its last output was: 1 | 2 | 3 | 4",
+        ),
+        ("\x1b[31mred\x1b[0m\n 10%\r 20%", 2, "exited with code 2; its last output was: red | 20%"),
     ],
 )
 def test_the_error_is_read_as_a_terminal_would_show_it(sim, log, code, error):

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from oarlock._builtin.local import keeper
 from oarlock._builtin.local.allotments import port_range
+from oarlock._builtin.local.supervisor import processes
 from scratch import alive, eventually
 
 PRINT_ENV = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
@@ -120,7 +120,7 @@ def test_a_list_is_run_as_it_is(oarlock):
 @pytest.mark.parametrize(
     ("command", "reason"),
     [
-        ("echo one; echo two >&2; exit 5", "worker-0 exited with code 5: one | two"),
+        ("echo 1; echo 2 >&2; exit 5", "worker-0 exited with code 5; its last output was: 1 | 2"),
         (["sh", "-c", "kill -SEGV $$"], "worker-0 was killed by SIGSEGV (exit code 139)"),
         (["nosuch"], "worker-0 exited with code 127: oarlock: cannot run nosuch: No such file"),
         (["python", "-c", "{}['k']"], "worker-0 exited with code 1: KeyError: 'k'"),
@@ -192,7 +192,7 @@ def test_the_tree_includes_what_threads_have_started(oarlock, monkeypatch, kerne
         patch.setattr(os, "getpid", command.ppid)
         if not kernel_lists_children:
             patch.setattr(os.path, "exists", lambda _: False)
-        tree = keeper._descendants()
+        tree = processes.descendants()
     assert tree == [command.pid, shell, sleeper]
 
 

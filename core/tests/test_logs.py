@@ -47,7 +47,7 @@ def test_a_gigabyte_without_a_newline_is_capped_and_its_end_is_kept(oarlock):
     oarlock.configure('log_max_size = "4Mi"')
     command = "head -c 1073741824 /dev/zero; printf '\\nthe end\\n'; exit 1"
     info = oarlock.client.run({"roles": {"w": {"command": command}}})
-    assert info.reason == "w-0 exited with code 1: the end"
+    assert info.reason == "w-0 exited with code 1; its last output was: the end"
     assert sum(file.stat().st_size for file in oarlock.home.rglob("log.*")) <= 4 << 20
     assert oarlock("logs", info.id, "--tail", 1).stdout == "the end\n"
     first = oarlock.client.read_log(info.id, LogRequest(replica="w-0"))

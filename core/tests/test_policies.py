@@ -121,3 +121,16 @@ def test_room_is_made_only_for_a_job_that_is_ready(under):
     refusals.clear()
     sim.settle()
     assert sim.statuses(high, low) == ["running", "queued"]
+
+
+@pytest.mark.parametrize("name", ["gpu-kap", "nosuch"])
+def test_a_misspelt_policy_is_an_error_even_while_a_plugin_is_disabled(oarlock, name):
+    oarlock.configure(f'[plugins]\ndisabled = ["paddle"]\n[policies.{name}]')
+    assert f"no policy named '{name}'" in oarlock("run", "true", status=2).stderr
+
+
+def test_history_from_a_scheduler_that_keeps_none_is_one_sentence(simulate):
+    seer = type("Seer", (NoGang,), {"name": "seer", "forecast": lambda *_: []})
+    plugin = SimpleNamespace(oarlock_gang_schedulers=hookimpl(lambda: [seer]))
+    with pytest.raises(InputError, match="seer keeps no history"):
+        simulate('gang_scheduler = "seer"', [plugin]).client.history()

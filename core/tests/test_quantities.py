@@ -1,3 +1,4 @@
+import datetime
 from fractions import Fraction
 
 import pytest
@@ -30,6 +31,15 @@ quick = settings(max_examples=200, derandomize=True, deadline=None, database=Non
         ("9007199254740993", 2**53 + 1),
         (0.1, Fraction(1, 10)),
         ("-1", -1),
+        ("4GB", 4 * 10**9),
+        ("4 gb", 4 * 10**9),
+        ("4 G", 4 * 10**9),
+        ("512mb", 512 * 10**6),
+        ("2KB", 2000),
+        ("4GiB", 2**32),
+        ("4 Gi", 2**32),
+        ("4gi", 2**32),
+        ("100 bytes", 100),
     ],
 )
 def test_quantities_are_exact(text, value):
@@ -38,7 +48,7 @@ def test_quantities_are_exact(text, value):
 
 @pytest.mark.parametrize(
     "text",
-    ["", ".", "Gi", "1e", "1K", "1ki", "1e3Gi", "1,5", "0x10", "1_0", "\u0661", "nan", True, None],
+    ["", ".", "Gi", "1e", "1K", "1i", "1e3Gi", "1,5", "0x10", "1_0", "\u0661", "nan", True, None],
 )
 def test_bad_quantities_are_refused(text):
     with pytest.raises(InputError, match="not a quantity"):
@@ -51,7 +61,7 @@ def test_huge_quantities_are_refused(text):
         parse_quantity(text)
 
 
-@pytest.mark.parametrize("text", ["2GB", "2 GiB", "2gb", "2g"])
+@pytest.mark.parametrize("text", ["2g", "2 g"])
 def test_a_near_miss_offers_both_units(text):
     with pytest.raises(InputError, match=r"write 2G \(powers of 1000\) or 2Gi"):
         parse_quantity(text)
@@ -71,13 +81,22 @@ def test_resources_read_back_as_written(name, milli):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("2h", 7200), ("1h30m", 5400), ("1.5d", 129600), ("250ms", 0.25), (90, 90), ("1h 5s", 3605)],
+    [
+        *[("2h", 7200), ("1h30m", 5400), ("1.5d", 129600), ("250ms", 0.25), (90, 90)],
+        *[("1h 5s", 3605), ("90 min", 5400), ("2 hours", 7200), ("2H", 7200), ("1H30M", 5400)],
+        *[("1 hour, 30 minutes", 5400), ("2 weeks", 14 * 86400), ("PT1H30M", 5400)],
+        *[("1:30:00", 5400), ("48:00:00", 172800), (datetime.time(1, 30), 5400)],
+        *[("1-12", 129600), ("1-00:30", 88200), ("2-00:00:01", 172801)],
+    ],
 )
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "h", "-1s", "2 hours", "1:30", "5x", "1e9", True, "99999d"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "h", "-1s", "1:30", "1:90:00", "1-2", "2M", "2 months", "5x", "1e9", True, "99999d"],
+)
 def test_bad_durations_are_refused(text):
     with pytest.raises(InputError):
         parse_duration(text)

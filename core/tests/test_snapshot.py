@@ -1,5 +1,10 @@
+import json
 import random
+import subprocess
 import tarfile
+from pathlib import Path
+
+import pytest
 
 from oarlock._files.snapshot import pack
 
@@ -43,3 +48,115 @@ def test_past_the_limit_the_largest_files_are_named(oarlock):
     assert "limit of 100Ki" in refusal
     assert "Largest: weights.bin (300Ki)" in refusal
     assert (oarlock.json("list"), list((oarlock.home / "jobs").iterdir())) == ([], [])
+
+
+def git(*args):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.com"]
+    subprocess.run(["git", *identity, *args], check=True, capture_output=True)
+
+
+def packed(root, tmp_path, **options):
+    warnings = pack(root, tmp_path / "code.tar.gz", 1 << 20, root / "home", **options)
+    with tarfile.open(tmp_path / "code.tar.gz") as tar:
+        return {member.name for member in tar if member.isfile()}, warnings
+
+
+@pytest.mark.parametrize("folder", [".", "job"])
+def test_in_a_repository_it_keeps_what_git_would(oarlock, tmp_path, folder):
+    git("init", "-q")
+    oarlock.write(".gitignore", "log*\ndata/\n*.npy\n")
+    oarlock.write(".git/info/exclude", "mine.txt")
+    oarlock.write(f"{folder}/.oarlockignore", "docs/\n!keep.npy\n")
+    tracked = ["pkg/logutil.py", "data/small.csv", "docs/big.pdf"]
+    others = ["new.py", "log.txt", "data/big.csv", "mine.txt", "arrays/keep.npy", "arrays/x.npy"]
+    for name in (*tracked, *others, "inner/logic.py", "inner/x.tmp"):
+        oarlock.write(f"{folder}/{name}", "x")
+    git("add", "-f", *(f"{folder}/{name}" for name in tracked))
+    git("-C", f"{folder}/inner", "init", "-q")
+    oarlock.write(f"{folder}/inner/.git/info/exclude", "*.tmp")
+    files, _ = packed(oarlock.folder / folder, tmp_path)
+    assert {name for name in files if not name.startswith(".")} == {
+        *("pkg/logutil.py", "data/small.csv", "new.py", "arrays/keep.npy", "inner/logic.py")
+    }
+
+
+def test_a_folder_that_git_ignores_is_still_packed_when_the_job_runs_in_it(oarlock, tmp_path):
+    git("init", "-q")
+    oarlock.write(".gitignore", "scratch/")
+    oarlock.write("scratch/try/t.py", "x")
+    assert packed(oarlock.folder / "scratch/try", tmp_path)[0] == {"t.py"}
+
+
+def test_links_that_will_dangle_are_warned_of(oarlock, tmp_path):
+    oarlock.write(".gitignore", "data/")
+    oarlock.write("data/v2/x", "")
+    (oarlock.folder / "latest").symlink_to("data/v2")
+    (oarlock.folder / "shared").symlink_to(tmp_path)
+    (oarlock.folder / "fine").symlink_to(".gitignore")
+    assert "link latest will dangle" in oarlock("submit", "--snapshot", "true").stderr
+    assert len(packed(oarlock.folder, tmp_path)[1]) == 1
+    assert "link shared leads out" in packed(oarlock.folder, tmp_path, leaves_machine=True)[1][1]
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("python -c \"open('data/train.csv')\"", "the snapshot left out data;"),
+        ("python -c \"import os; open(os.path.abspath('data/train.csv'))\"", "left out data;"),
+        ("cat ./data/train.csv", "add !data to .oarlockignore"),
+        ("python -c 'import local_settings'", "left out local_settings.py"),
+        ("cat latest/train.csv", "the snapshot left out data;"),
+        ("cat ../beside.txt", "outside the working directory"),
+        ("python -c \"open('data/never.csv')\"", None),
+    ],
+)
+def test_the_verdict_says_what_the_snapshot_left_out(oarlock, command, said):
+    oarlock.write("job/.gitignore", "data/\nlocal_*")
+    for name in ("job/data/train.csv", "job/local_settings.py", "beside.txt"):
+        oarlock.write(name, "")
+    (oarlock.folder / "job/latest").symlink_to("data")
+    job = {"roles": {"w": {"command": command}}, "working_dir": "job", "snapshot": True}
+    with pytest.warns(UserWarning, match="dangle"):
+        reason = oarlock.client.run(job).reason
+    assert said in reason if said else "snapshot" not in reason
+
+
+def test_status_shows_where_a_snapshotted_jobs_files_are(oarlock):
+    oarlock("run", "--snapshot", "mkdir", "out")
+    [info] = oarlock.client.list()
+    assert (Path(info.snapshot_dir) / "out").is_dir()
+    assert info.snapshot_dir in oarlock("status").stdout
+
+
+@pytest.mark.parametrize("how", ["shell", "job", "relative"])
+def test_the_import_path_follows_the_snapshot(oarlock, how):
+    oarlock.write("src/mine.py", "print('submitted')")
+    path = {"PYTHONPATH": "src" if how == "relative" else str(oarlock.folder / "src")}
+    keys = {"suspend": True, "env": path if how == "job" else {}}
+    keys["roles"] = {"w": {"command": ["python", "-c", "import mine"]}}
+    file = oarlock.write("job.json", json.dumps(keys))
+    result = oarlock("submit", file, "--snapshot", env={} if how == "job" else path)
+    oarlock.write("src/mine.py", "print('edited later')")
+    oarlock("resume", "job")
+    oarlock("wait", "job")
+    assert (oarlock.log("job"), result.stderr) == ("submitted\n", "")
+
+
+def test_code_that_a_snapshot_cannot_freeze_is_warned_of(oarlock):
+    git("init", "-q")
+    oarlock.write("env/pyvenv.cfg", "")
+    oarlock.write("env/bin/python", "").chmod(0o755)
+    site = "env/lib/python3.11/site-packages"
+
+    def said(*command, **env):
+        return oarlock("submit", "--dry-run", "--snapshot", *command, env=env).stderr
+
+    assert said("env/bin/python", "t.py") == ""
+    assert "write t.py" in said("python", oarlock.folder / "t.py")
+    assert "will not find it" in said("true", PYTHONPATH="../lib")
+    oarlock.write(f"{site}/mine.pth", f"{oarlock.folder}/src\n")
+    assert "src is installed in editable mode" in said("env/bin/python", "t.py")
+    assert said("env/bin/python", "t.py", PYTHONPATH="src") == ""
+    origin = {"url": (oarlock.folder / "hooked").as_uri(), "dir_info": {"editable": True}}
+    oarlock.write(f"{site}/hooked-1.dist-info/direct_url.json", json.dumps(origin))
+    assert "hooked is installed in editable mode" in said("env/bin/python", "t.py")

@@ -1,34 +1,30 @@
 """`stop`, `delete`, `update`, `scale`, `suspend` and `resume`."""
 
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import click
 
 from oarlock._cli import output
-from oarlock._cli.parameters import examples, job_argument, jobs_argument, pairs
+from oarlock._cli.parameters import duration, examples, job_argument, jobs_argument, pairs
 from oarlock._cli.reading import verdict
+from oarlock._cli.selecting import LIVE, in_stopping_order, select, selection_options
 from oarlock._client.client import Client
 from oarlock._model.errors import OarlockError
 
 
-def _ids(client: Client, jobs: Sequence[str]) -> list[str]:
-    """Found first, so that a mistyped name changes none of them.
-
-    Queued ones lead, or they would start in the room that the others leave.
-    """
-    found = sorted(map(client.status, jobs), key=lambda job: job.status != "queued")
-    return list(dict.fromkeys(job.id for job in found))
-
-
-@click.command(epilog=examples("stop mnist", "stop --force mnist"))
-@jobs_argument
+@click.command(epilog=examples("stop mnist", "stop --force mnist", "stop --label sweep=lr"))
+@selection_options
 @click.option("--force", is_flag=True, help="Kill at once, with no grace period.")
 @click.option("--abandon", is_flag=True, help="Give up on a cluster that is gone for good.")
 @click.pass_obj
-def stop(client: Client, jobs: Sequence[str], force: bool, abandon: bool) -> None:
+def stop(client: Client, /, force: bool, abandon: bool, **selection: Any) -> None:
     """Stop jobs, and return once their replicas are gone."""
-    ids = _ids(client, jobs)
+    ids = in_stopping_order(select(client, among=LIVE, **selection))
+    if not ids:
+        output.say("no live job matches")
     with client._kept(*ids):
         for job in ids:
             if abandon:
@@ -39,40 +35,57 @@ def stop(client: Client, jobs: Sequence[str], force: bool, abandon: bool) -> Non
             output.say(verdict(client.wait(job)))
 
 
-@click.command(epilog=examples("delete mnist", "delete mnist --keep-output"))
-@jobs_argument
-@click.option("-y", "--yes", is_flag=True, help="Remove the output folder without asking.")
-@click.option("--keep-output", is_flag=True, help="Leave the output folder where it is.")
+@click.command(
+    epilog=examples(
+        "delete mnist", "delete --status failed --keep-output", "delete --older-than 30d"
+    )
+)
+@selection_options
+@click.option(
+    "--older-than", metavar="TIME", callback=duration, help="Only jobs that ended this long ago."
+)
+@click.option("-y", "--yes", is_flag=True, help="Remove output folders without asking.")
+@click.option("--keep-output", is_flag=True, help="Leave output folders where they are.")
 @click.pass_obj
-def delete(client: Client, jobs: Sequence[str], yes: bool, keep_output: bool) -> None:
+def delete(
+    client: Client, /, older_than: float | None, yes: bool, keep_output: bool, **selection: Any
+) -> None:
     """Stop jobs and remove them, with their logs.
 
     Asks before removing an output folder that is not empty.
     """
     if yes and keep_output:
         raise click.UsageError("choose one of --yes and --keep-output")
-    removals = {}
-    for job in _ids(client, jobs):
-        folders = [] if yes or keep_output else client.outputs(job)
-        removals[job] = yes or (bool(folders) and _confirm(job, folders))
-    for job, remove in removals.items():
-        # Without a yes, even what the job writes while it stops is kept.
-        for folder in client.delete(job, remove_output=remove):
-            output.say(f"kept {folder}")
-        output.say(f"job {job} deleted")
+    selection["everything"] |= older_than is not None and not selection["jobs"]
+    jobs = select(client, **selection)
+    if older_than is not None:
+        before = time.time() - older_than
+        jobs = [job for job in jobs if job.finished_at and job.finished_at <= before]
+    if not (ids := in_stopping_order(jobs)):
+        output.say("no job matches")
+    with client._kept(*ids):
+        outputs = {} if yes or keep_output else {job: client.outputs(job) for job in ids}
+        if agreed := {job: folders for job, folders in outputs.items() if folders}:
+            _confirm(agreed)
+        for job_id in in_stopping_order([job for job in jobs if not job.status.final]):
+            client.stop(job_id, wait=False)
+        for job_id in ids:
+            # Without a yes, even what the job writes while it stops is kept.
+            for folder in client.delete(job_id, remove_output=yes or job_id in agreed):
+                output.say(f"kept {folder}")
+            output.say(f"job {job_id} deleted")
 
 
-def _confirm(job: str, folders: Sequence[object]) -> bool:
-    where = " and ".join(map(str, folders))
-    print(
-        f"{job} has output in {where}. Remove it too? [y/N] ", end="", file=sys.stderr, flush=True
-    )
+def _confirm(outputs: Mapping[str, Sequence[object]]) -> None:
+    lines = [f"{job} has output in {' and '.join(map(str, outputs[job]))}." for job in outputs]
+    print(*lines, sep="\n", end=" Remove it too? [y/N] ", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""
-    if answer.strip().lower() in ("y", "yes"):
-        return True
-    if not answer:
-        print(file=sys.stderr)
-    raise OarlockError(f"{job} was not deleted; --yes removes its output, --keep-output keeps it")
+    if answer.strip().lower() not in ("y", "yes"):
+        if not answer:
+            print(file=sys.stderr)
+        what = next(iter(outputs)) if len(outputs) == 1 else "the selection"
+        fix = "--yes removes its output, --keep-output keeps it"
+        raise OarlockError(f"{what} was not deleted; {fix}")
 
 
 @click.command(
@@ -140,8 +153,15 @@ def scale(client: Client, job: str, size: str) -> None:
 @click.pass_obj
 def suspend(client: Client, jobs: Sequence[str]) -> None:
     """Stop jobs' replicas and free their quota, until `resume`."""
-    for job in _ids(client, jobs):
-        output.say(f"job {job} is {client.suspend(job).status}")
+    ids = in_stopping_order(select(client, jobs))
+    with client._kept(*ids):
+        for job in ids:
+            client.suspend(job, wait=False)
+        for job in ids:
+            info = client.status(job)
+            if not info.status.final:  # it may have finished instead
+                info = client.suspend(job)
+            output.say(f"job {job} is {info.status}")
 
 
 @click.command(epilog=examples("resume mnist"))
@@ -149,5 +169,5 @@ def suspend(client: Client, jobs: Sequence[str]) -> None:
 @click.pass_obj
 def resume(client: Client, jobs: Sequence[str]) -> None:
     """Put suspended jobs back in their queue."""
-    for job in _ids(client, jobs):
+    for job in in_stopping_order(select(client, jobs)):
         output.say(f"job {job} is {client.resume(job).status}")

@@ -17,6 +17,7 @@ from oarlock._cli import (
     queues,
     reading,
     scaffold,
+    spellings,
     submitting,
 )
 from oarlock._cli.parameters import config_option, examples
@@ -40,6 +41,9 @@ class _Root(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = self.commands.get(cmd_name) or self._added(ctx).get(cmd_name)
+        command = command or self.commands.get(spellings.COMMANDS.get(cmd_name, ""))
+        if command is None and cmd_name in spellings.COMMAND_HINTS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {cmd_name!r}: {spellings.COMMAND_HINTS[cmd_name]}.")
         return command and _with_config(command)
 
     def _added(self, ctx: click.Context) -> Mapping[str, click.Command]:
@@ -63,7 +67,7 @@ class _Root(click.Group):
         *(installation.plugins, installation.schema, installation.doctor, installation.completion),
         scaffold.plugin,
     ],
-    epilog=examples("run -f pytorch -n 4 -- python train.py", "submit job.toml", "logs -f job"),
+    epilog=examples("run --processes 4 train.py", "submit job.toml", "logs -f"),
 )
 @click.version_option(package_name="oarlock", prog_name="oarlock")
 def cli() -> None:
@@ -93,9 +97,10 @@ def _run(client: Client) -> int:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
+    # Results are UTF-8 in any locale: they include job files and logs.
+    for stream, encoding in ((sys.stdout, "utf-8"), (sys.stderr, None)):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         client = Client(warn=output.warn)
     except InputError as error:

@@ -29,8 +29,17 @@ def say(message: str) -> None:
     print(f"oarlock: {message}", file=sys.stderr, flush=True)
 
 
+_warned: set[str] = set()
+
+
 def warn(message: str) -> None:
+    _warned.add(message)
     say(f"warning: {message}")
+
+
+def has_warned(message: str) -> bool:
+    """With or without a file's name before it."""
+    return any(earlier.endswith(message) for earlier in _warned)
 
 
 def plain(value: Any) -> Any:

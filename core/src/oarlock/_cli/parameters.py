@@ -8,12 +8,14 @@ import click
 
 from oarlock._client.client import Client
 from oarlock._host.home import Home
-from oarlock._model.errors import OarlockError
+from oarlock._model.duration import parse_duration
+from oarlock._model.errors import InputError, OarlockError
+from oarlock._model.job import JobStatus
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _complete_job(_context: click.Context, _parameter: object, start: str) -> list[str]:
+def complete_job(_context: click.Context, _parameter: object, start: str) -> list[str]:
     from oarlock._host.store import Store
 
     if os.environ.get("OARLOCK_SERVER"):
@@ -31,9 +33,10 @@ def _complete_job(_context: click.Context, _parameter: object, start: str) -> li
     return []
 
 
-job_argument = click.argument("job", shell_complete=_complete_job)
+job_argument = click.argument("job", shell_complete=complete_job)
+optional_job_argument = click.argument("job", required=False, shell_complete=complete_job)
 jobs_argument = click.argument(
-    "jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=_complete_job
+    "jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=complete_job
 )
 
 
@@ -43,6 +46,33 @@ def pairs(_context: object, _parameter: object, values: Sequence[str]) -> dict[s
         if not value.partition("=")[0] or "=" not in value:
             raise click.BadParameter(f"{value!r} is not KEY=VALUE")
     return {key: value for key, _, value in (pair.partition("=") for pair in values)}
+
+
+def duration(_context: object, parameter: click.Parameter, value: str | None) -> float | None:
+    """A callback for an option that is a length of time."""
+    try:
+        return None if value is None else parse_duration(value)
+    except InputError as error:
+        raise InputError(error.message, field=parameter.opts[0]) from None
+
+
+status_option = click.option(
+    "--status",
+    "statuses",
+    multiple=True,
+    type=click.Choice([status.value for status in JobStatus], case_sensitive=False),
+    metavar="STATUS",
+    help="Only jobs with this status.",
+)
+label_option = click.option(
+    "-l",
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs,
+    help="Only jobs with this label.",
+)
 
 
 def config_option() -> click.Option:

@@ -8,6 +8,7 @@ import click
 from oarlock._cli import output
 from oarlock._cli.parameters import examples, json_option, pairs
 from oarlock._client.client import Client
+from oarlock._model.queue import ceilings
 
 
 def _amounts(context: object, parameter: object, values: Sequence[str]) -> dict[str, str | None]:
@@ -40,7 +41,7 @@ def _settings(function: Callable[..., None]) -> Callable[..., None]:
             multiple=True,
             metavar="RESOURCE=AMOUNT",
             callback=_amounts,
-            help="The ceiling.",
+            help="The ceiling; jobs=N limits how many run at once.",
         ),
     ):
         function = option(function)
@@ -66,7 +67,8 @@ def list_queues(client: Client, as_json: bool) -> None:
         output.print_json(queues)
         return
     rows = [
-        (q.name, q.runtime, q.state, q.running, q.waiting, q.used, q.min, q.max) for q in queues
+        (q.name, q.runtime, q.state, q.running, q.waiting, q.used, q.min, ceilings(q))
+        for q in queues
     ]
     output.print_table(
         ("NAME", "RUNTIME", "STATE", "RUNNING", "WAITING", "USED", "MIN", "MAX"), rows

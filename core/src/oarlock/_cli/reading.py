@@ -6,24 +6,30 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import click
 
 from oarlock._cli import output
+from oarlock._cli.command_text import as_typed, summaries
 from oarlock._cli.log_printer import LogPrinter
-from oarlock._cli.parameters import examples, job_argument, jobs_argument, json_option, pairs
+from oarlock._cli.parameters import (
+    duration,
+    examples,
+    json_option,
+    label_option,
+    optional_job_argument,
+    status_option,
+)
+from oarlock._cli.selecting import named_or_newest, select, selection_options
 from oarlock._client.client import Client
 from oarlock._client.info import JobInfo
 from oarlock._client.logs import LogChunk
-from oarlock._model.duration import parse_duration
-from oarlock._model.errors import InputError
+from oarlock._model.errors import NotFoundError
 from oarlock._model.job import Event, JobStatus
 
 _PAGE = 100
-_ANNOUNCED = (
-    *("waiting", "problem", "warning"),
-    *("pending", "running", "restarting", "scaling", "suspended"),
-)
+_ANNOUNCED = ("waiting", "problem", "pending", "running", "restarting", "scaling", "suspended")
 _LINES = click.IntRange(0, 1 << 40)
 
 
@@ -37,7 +43,7 @@ def verdict(job: JobInfo) -> str:
 
 def say_verdict(job: JobInfo) -> None:
     for warning in job.warnings:
-        output.warn(warning)
+        output.warn(f"{job.id}: {warning}")
     output.say(verdict(job))
 
 
@@ -46,6 +52,8 @@ def print_stream(printer: LogPrinter, stream: Iterable[LogChunk | Event]) -> Non
     for item in stream:
         if isinstance(item, LogChunk):
             printer.write(item)
+        elif item.type == "warning" and not output.has_warned(item.message):
+            printer.say(f"warning: {item.message}")
         elif item.type in _ANNOUNCED and item.message:
             if item.type in ("restarting", "scaling"):
                 printer.finish()
@@ -60,24 +68,9 @@ def print_stream(printer: LogPrinter, stream: Iterable[LogChunk | Event]) -> Non
 @click.command(
     "list", epilog=examples("list", "list --status failed --label sweep=lr", "list --all --json")
 )
-@click.option(
-    "--status",
-    "statuses",
-    multiple=True,
-    type=click.Choice([s.value for s in JobStatus]),
-    metavar="STATUS",
-    help="Only jobs with this status.",
-)
+@status_option
 @click.option("--queue", help="Only jobs of this queue.")
-@click.option(
-    "-l",
-    "--label",
-    "labels",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=pairs,
-    help="Only jobs with this label.",
-)
+@label_option
 @click.option(
     "--limit",
     type=click.IntRange(0, 1 << 40),
@@ -122,11 +115,14 @@ def list_jobs(
                 j.queue,
                 len(j.replicas),
                 output.span(j.submitted_at),
-                _short(j.reason),
+                command,
+                _short(j.reason or next((f"warning: {warning}" for warning in j.warnings), "")),
             )
-            for j in jobs
+            for j, command in zip(jobs, summaries(jobs), strict=True)
         ]
-        output.print_table(("ID", "NAME", "STATUS", "QUEUE", "SIZE", "AGE", "REASON"), rows)
+        output.print_table(
+            ("ID", "NAME", "STATUS", "QUEUE", "SIZE", "AGE", "COMMAND", "REASON"), rows
+        )
 
 
 def _short(text: str) -> str:
@@ -134,15 +130,15 @@ def _short(text: str) -> str:
 
 
 @click.command(epilog=examples("status mnist", "status mnist --json"))
-@job_argument
+@optional_job_argument
 @json_option
 @click.pass_obj
-def status(client: Client, job: str, as_json: bool) -> None:
-    """Show a job: what it waits for, or why it failed.
+def status(client: Client, job: str | None, as_json: bool) -> None:
+    """Show a job: what it runs, what it waits for, or why it failed.
 
-    JOB is an id, or a name for the newest job with it.
+    JOB is an id or its start, or a name for the newest job with it. The default is the newest job.
     """
-    info = client.status(job)
+    info = named_or_newest(client, job)
     if as_json:
         output.print_json(info)
         return
@@ -150,6 +146,10 @@ def status(client: Client, job: str, as_json: bool) -> None:
         "Job": f"{info.name} ({info.id})",
         "Status": info.status,
         "Reason": info.reason,
+        **{
+            "Command" if len(info.commands) == 1 else f"Command ({role})": as_typed(command)
+            for role, command in info.commands.items()
+        },
         "Framework": info.framework,
         "Runtime": f"{info.runtime} (gang scheduler: {info.gang_scheduler})",
         "Queue": f"{info.queue} (priority {info.priority})",
@@ -159,6 +159,7 @@ def status(client: Client, job: str, as_json: bool) -> None:
         "Submitted": f"{output.moment(info.submitted_at)} by {info.user}",
         "Duration": output.span(info.started_at, info.finished_at),
         "Folder": info.working_dir,
+        "Runs in": info.snapshot_dir and f"{info.snapshot_dir} (its snapshot)",
         "Commit": info.git_commit,
         "Output": info.output_dir,
         "Labels": ", ".join(f"{key}={value}" for key, value in info.labels.items()),
@@ -206,7 +207,7 @@ def events(client: Client, job: str | None, as_json: bool) -> None:
         "logs mnist --tail 100 --page 2",
     )
 )
-@job_argument
+@optional_job_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
 @click.option("--replica", metavar="NAME", help="Only this replica, such as worker-0, unlabelled.")
 @click.option("--attempt", type=int, metavar="N", help="This attempt (default: the latest).")
@@ -219,7 +220,7 @@ def events(client: Client, job: str | None, as_json: bool) -> None:
 @click.pass_obj
 def logs(
     client: Client,
-    job: str,
+    job: str | None,
     follow: bool,
     replica: str | None,
     attempt: int | None,
@@ -228,12 +229,14 @@ def logs(
     page: int,
     as_json: bool,
 ) -> None:
-    """Print what a job's replicas wrote."""
+    """Print what a job's replicas wrote. The default is the newest job."""
     if head is not None and (follow or tail is not None):
         raise click.UsageError("--head goes with neither --tail nor --follow")
     if page > 1 and (follow or (head is None and tail is None)):
         raise click.UsageError("--page needs --head or --tail, and does not go with --follow")
-    info = client.status(job)
+    info = named_or_newest(client, job)
+    if job is None:
+        output.say(f"the newest job is {info.id}")
     stream: Iterable[LogChunk | Event]
     if follow:
         stream = client.follow(info.id, replica=replica, attempt=attempt, tail=tail)
@@ -247,7 +250,7 @@ def logs(
         _print_chunks(stream, as_array=not follow)
     else:
         labelled = replica is None and (len(info.replicas) > 1 or info.elastic)
-        print_stream(LogPrinter(sys.stdout, labelled=labelled), stream)
+        print_stream(LogPrinter(sys.stdout, labelled=labelled, in_turn=not follow), stream)
 
 
 def _print_chunks(stream: Iterable[LogChunk | Event], *, as_array: bool) -> None:
@@ -264,18 +267,22 @@ def _print_chunks(stream: Iterable[LogChunk | Event], *, as_array: bool) -> None
         print("]" if separator == "," else "[]")
 
 
-@click.command(epilog=examples("wait mnist", "wait $(oarlock submit runs/*.toml) --timeout 3600"))
-@jobs_argument
-@click.option("--timeout", metavar="SECONDS", help="Give up after this long, with status 124.")
+@click.command(epilog=examples("wait mnist", "wait --label sweep=lr --timeout 1h"))
+@selection_options
+@click.option(
+    "--timeout", metavar="TIME", callback=duration, help="Give up after this long, with status 124."
+)
 @json_option
 @click.pass_obj
-def wait(client: Client, jobs: Sequence[str], timeout: str | None, as_json: bool) -> None:
-    """Wait for jobs to end. Exits 0 only if all succeeded."""
-    try:
-        deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
-    except InputError as error:
-        raise InputError(error.message, field="--timeout") from None
-    ids = [client.status(job).id for job in jobs]
+def wait(client: Client, /, timeout: float | None, as_json: bool, **selection: Any) -> None:
+    """Wait for jobs to end. Exits 0 only if all succeeded.
+
+    Flags also select jobs that have already ended, so that no failure is missed.
+    """
+    deadline = None if timeout is None else time.monotonic() + timeout
+    ids = [job.id for job in select(client, **selection)]
+    if not ids and selection["labels"]:
+        raise NotFoundError("no job matches; see `oarlock list`")
     ended, timed_out = [], False
     with client._kept(*ids):
         for job_id in ids:

@@ -17,15 +17,17 @@ from oarlock._client.info import AttemptInfo, JobInfo, attempt_infos, job_info, 
 from oarlock._client.job_files import JobLike, check_jobs, read_jobs
 from oarlock._client.logs import AttemptLogs, LogChunk, Poller, check_replica
 from oarlock._client.queues import Queues
+from oarlock._contracts.gang import GangScheduler
 from oarlock._contracts.plugin import Check
 from oarlock._contracts.policy import Policy
 from oarlock._contracts.runtime import Manifest
-from oarlock._host import removal
+from oarlock._driver import process
+from oarlock._host import installations, removal
 from oarlock._host.home import Home
 from oarlock._host.reconciler import commit
 from oarlock._host.record import JobRecord
 from oarlock._host.shortfall import Shortfalls
-from oarlock._host.submission import Submission, git_commit, launch_request
+from oarlock._host.submission import Submission, git_commit
 from oarlock._model.errors import InputError, NotFoundError
 from oarlock._model.job import Event, JobStatus
 from oarlock._model.log import LogPage, LogRequest
@@ -43,8 +45,9 @@ def _warn(message: str) -> None:
 class Client:
     """Runs and manages the jobs of one home. Safe to share between threads.
 
-    `home` and `config` default as for the command line. `job` is an id, or a name for the
-    newest job with it. Bad input raises `InputError`, and any other failure `OarlockError`.
+    `home` and `config` default as for the command line. `job` is an id, a name for the
+    newest job with it, or the start of an id that reaches into its random part.
+    Bad input raises `InputError`, and any other failure `OarlockError`.
     With `$OARLOCK_SERVER` set and no `home` given, it acts on that server instead.
     """
 
@@ -82,7 +85,8 @@ class Client:
     def validate(self, job: JobLike, **overrides: Any) -> builtins.list[JobSpec]:
         """Check offline. Returns each job in the file, with its defaults.
 
-        `overrides` are job-file keys, or `replicas`, `processes` and `resources` for its roles.
+        `overrides` are job-file keys; `replicas`, `processes` and `resources` for its roles; or
+        `arguments` to append to its command.
         """
         checked = self._check([job], overrides, offline=True, any_runtime=True)
         return [one.job.spec for one in checked]
@@ -249,6 +253,8 @@ class Client:
         With a `decision`'s id, or its job's, only that one, with each predicate's verdicts.
         """
         scheduler = forecasts.forecaster(self._connection.host, runtime)
+        if type(scheduler).history is GangScheduler.history:
+            raise InputError(f"the gang scheduler {scheduler.name} keeps no history")
         return [
             *scheduler.history(
                 decision=decision, before=before, limit=limit, forecasts=with_forecasts
@@ -379,28 +385,34 @@ class Client:
     ) -> builtins.list[JobInfo]:
         """A `request` is an idempotency key, and the digest of what was asked under it."""
         host, commit_of = self._connection.host, cache(git_commit)
+        local = [submission.job.binding.runtime_type == "local" for submission in submissions]
+        installation, lock = installations.own_installation(host), None
         try:
             for submission in submissions:
                 submission.stage(commit_of)
+            lock = self._connection.seize_driver() if any(local) else None
             with host.store.transaction():
                 if request and (earlier := stored_earlier(host, *request)):
                     for submission in submissions:
                         submission.unstage()
                     return earlier
-                jobs = [submission.insert() for submission in submissions]
+                key = installations.key_of(installation)
+                jobs = [submission.insert(key) for submission in submissions]
                 if request:
                     host.store.add_request(*request, [job.id for job in jobs], host.clock())
-                host.store.set_meta("launch", launch_request(host))
+                installations.remember(host.store, installation)
                 shortfalls = Shortfalls(host)
                 infos = [job_info(host, job, shortfalls) for job in jobs]
         except BaseException:
             for submission in submissions:
                 submission.unstage()
             raise
-        # Another runtime's plugin may hold what a fork must not share, such as credential files.
-        self._connection.wake_driver(
-            after_submit=all(j.binding.runtime_type == "local" for j in jobs)
-        )
+        finally:
+            if lock is not None:
+                process.spawn(host.home, lock)
+        if lock is None:
+            # Another runtime's plugin may hold what a fork must not share, such as credentials.
+            self._connection.wake_driver(after_submit=all(local))
         return infos
 
     def _follower(self, job: str, **options: Any) -> Follower:
@@ -413,6 +425,10 @@ class Client:
         return Follower(
             self._connection, record, replica=replica, first=first, last=attempt, tail=tail
         )
+
+    def _owner(self) -> str | None:
+        """Whose jobs are the caller's own; None for all."""
+        return None
 
     def _kept(self, *job_ids: str) -> AbstractContextManager[None]:
         return removal.kept(self._connection.host, job_ids)

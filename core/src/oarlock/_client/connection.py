@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from oarlock._driver import process
+from oarlock._driver import ceilings, process
 from oarlock._files.documents import Source
 from oarlock._host.config import parse_config
 from oarlock._host.home import Home
@@ -117,6 +117,14 @@ class Connection:
             process.fork(self.home, registry)
         else:
             process.spawn(self.home)
+
+    def seize_driver(self) -> int | None:
+        """Its lock, if it could not give a job this process's limits, and so has been ended."""
+        # A driver that a replica starts would end with that replica.
+        if "OARLOCK_JOB_ID" in os.environ or not ceilings.above_the_drivers(self.home):
+            return None
+        self._spawned_at = time.monotonic()
+        return process.seize(self.home)
 
     def pause(self, seconds: float) -> None:
         """Give the driver time to act."""

@@ -1,7 +1,10 @@
 """Checks the installation, the home and each runtime."""
 
+import contextlib
+import os
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 import importlib_metadata
 
@@ -14,6 +17,7 @@ from oarlock._model.quantity import format_size
 from oarlock._plugins.loader import DISABLED, GROUP
 
 _LOW_DISK = 100 << 20
+_MANY_JOBS = 1000
 
 
 def diagnose(connection: Connection) -> Iterator[Check]:
@@ -27,7 +31,11 @@ def diagnose(connection: Connection) -> Iterator[Check]:
     found = str(path) if path.exists() else f"defaults; there is no {path}"
     yield Check("configuration", not error_in_file, str(error_in_file or found))
     free = shutil.disk_usage(host.home.root).free
-    yield Check("home", free > _LOW_DISK, f"{host.home.root}, {format_size(free)} free")
+    size, jobs = _size(host.home.root), sum(row[3] for row in host.store.census())
+    usage = f"{host.home.root}, size {format_size(size)}, {jobs} jobs, {format_size(free)} free"
+    if jobs >= _MANY_JOBS or size > free:
+        usage += "; `oarlock delete --older-than 30d` removes old jobs"
+    yield Check("home", free > _LOW_DISK, usage)
     verdict = host.store.query("PRAGMA quick_check(1)")[0][0]
     yield Check("store", verdict == "ok", verdict)
     needed = "starting" if host.store.any_active() else "not needed: no job is live"
@@ -43,6 +51,15 @@ def diagnose(connection: Connection) -> Iterator[Check]:
             yield from _runtime(host, name)
         except Exception as error:
             yield Check(f"runtime {name}", False, describe(error))
+
+
+def _size(root: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with contextlib.suppress(OSError):  # jobs go on meanwhile
+                total += os.lstat(os.path.join(folder, name)).st_size
+    return total
 
 
 def _runtime(host: Host, name: str) -> Iterator[Check]:

@@ -15,10 +15,12 @@ from oarlock._client import forecasts
 from oarlock._client.client import Client
 from oarlock._client.connection import Connection
 from oarlock._client.info import JobInfo, job_info, stored_earlier
-from oarlock._client.job_files import about_file, override
+from oarlock._client.job_files import about_file
 from oarlock._client.logs import LogChunk
+from oarlock._client.overrides import override
 from oarlock._client.queues import Queues
 from oarlock._client.remote import JobBundle
+from oarlock._client.review import check_sizes
 from oarlock._contracts.plugin import Check
 from oarlock._contracts.runtime import Manifest, RuntimeClient
 from oarlock._driver.resident import Resident
@@ -205,6 +207,7 @@ class Hosting:
             origin = Origin(snapshot=job.snapshot, git_commit=job.git_commit, capture=capture)
             with about_file(job.source, warn_once) as warn:
                 spec = _spec(host, job, runtime, warn)
+                check_sizes(spec)
                 checked.append(Submission(host, spec, warn, job.source, origin=origin, **how))
                 approve(checked[-1].job.spec, checked[-1].job.binding.runtime_type)
         return checked
@@ -262,3 +265,6 @@ class _Hosted(Connection):
 
     def keep_driver(self) -> None:
         pass
+
+    def seize_driver(self) -> int | None:
+        return None

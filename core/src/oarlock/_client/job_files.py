@@ -2,17 +2,23 @@
 
 import contextlib
 import os
+import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from oarlock._client.connection import Connection
+from oarlock._client.forecasts import runtime_of
+from oarlock._client.overrides import override
+from oarlock._client.review import review
+from oarlock._files import misplaced
 from oarlock._files.documents import Source
 from oarlock._host.host import Host
 from oarlock._host.submission import Submission, absolute_folder
 from oarlock._model.errors import InputError, OarlockError, describe, quote
 from oarlock._model.options import parse_options
-from oarlock._model.queue import DEFAULT_QUEUE
-from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 from oarlock._plugins.registry import Registry
 
@@ -20,7 +26,7 @@ JobLike: TypeAlias = JobSpec | Mapping[str, Any] | str | os.PathLike[str]
 """A job, its keys, or the path of a job file."""
 
 _T = TypeVar("_T")
-_PER_ROLE = ("replicas", "processes", "resources")
+_SBATCH = re.compile(r"^#SBATCH\s", re.MULTILINE)
 
 
 def check_jobs(
@@ -44,8 +50,12 @@ def read_jobs(
     overrides: Mapping[str, Any],
     warn: Callable[[str], None],
     then: Callable[[JobSpec, Callable[[str], None], str], _T],
+    count_gpus: Callable[[JobSpec], int] | None = None,
 ) -> list[_T]:
-    """`then` gets each job, a `warn` and the file's name. A remote client has only a registry."""
+    """`then` gets each job, a `warn` and the file's name.
+
+    A remote client has only a registry, and its own way to `count_gpus`.
+    """
     source = None
     if isinstance(job, str | os.PathLike):
         source = Source.read(os.fspath(job))
@@ -53,12 +63,38 @@ def read_jobs(
     registry, known = (host.registry, host) if isinstance(host, Host) else (host, None)
     with about_file(name, warn) as warn_here:
         if source:
-            specs = [_parse(source, keys) for keys in _read(registry, source, warn_here)]
+            specs = [_parse(source, keys, warn_here) for keys in _read(registry, source, warn_here)]
         else:
             keys = job.model_dump(exclude_unset=True) if isinstance(job, JobSpec) else job
             specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
-        specs = [override(known, spec, overrides, warn_here) for spec in specs]
+        count_gpus = partial(_count_gpus, known) if known else count_gpus
+        specs = [override(known, spec, overrides, warn_here, count_gpus) for spec in specs]
+        for spec in specs:
+            review(spec, warn_here)
         return [then(spec, warn_here, name) for spec in specs]
+
+
+def is_job_file(connection: Connection, script: str) -> bool:
+    """Whether a file that looks like a script is, or asks to be read as, a job."""
+    from oarlock._plugins.loader import Loader
+
+    try:
+        source = Source.read(script)
+        if _SBATCH.search(source.text) or script.endswith(".py"):
+            return bool(_SBATCH.search(source.text))
+        jobs = _read(Loader().discover(connection.disabled_plugins()), source, lambda _: None)
+    except OarlockError:
+        return False
+    return all(isinstance(job, Mapping) and job.keys() & {"roles", "kind"} for job in jobs)
+
+
+def _count_gpus(host: Host, spec: JobSpec) -> int:
+    from oarlock._builtin.local.runtime import LocalRuntime
+
+    runtime = host.runtime(runtime_of(host, spec))
+    if isinstance(runtime, LocalRuntime):  # where the submitting shell may hide some
+        return len(runtime.usable_gpus())
+    return max((node.total.gpu for node in runtime.list_node_quota().nodes), default=0)
 
 
 @contextlib.contextmanager
@@ -82,13 +118,19 @@ def _read(registry: Registry, source: Source, warn: Callable[[str], None]) -> Se
             continue
         if jobs is not None:
             return jobs
+    if _SBATCH.search(source.text) and not re.search(r"(?m)^\W*(roles|kind)\b", source.text):
+        plainly = shlex.join(["python" if source.name.endswith(".py") else "bash", source.name])
+        raise InputError(
+            "is a Slurm script, which no installed plugin reads; to run it and ignore its #SBATCH "
+            f"lines, write: -- {plainly}"
+        )
     documents = source.documents()
     if not documents:
         raise InputError('is empty; a job needs a role, as in [roles.worker] command = "..."')
     return documents
 
 
-def _parse(source: Source, document: object) -> JobSpec:
+def _parse(source: Source, document: object, warn: Callable[[str], None]) -> JobSpec:
     if not isinstance(document, Mapping):
         raise InputError(f"expected a table of keys such as roles, found {quote(document)}")
     if "kind" in document and "roles" not in document:
@@ -97,47 +139,8 @@ def _parse(source: Source, document: object) -> JobSpec:
     keys = {k: v for k, v in document.items() if not k.startswith("x-") and k != "$schema"}
     if source.path and keys.get("name") is None:
         keys["name"] = source.path.stem
+    misplaced.check_job(keys, warn)
     spec = parse_options(JobSpec, keys)
     folder = source.path.parent if source.path else Path()
     working_dir = absolute_folder(folder / os.path.expanduser(spec.working_dir or ""))
     return spec.model_copy(update={"working_dir": working_dir})
-
-
-def override(
-    host: Host | None, spec: JobSpec, overrides: Mapping[str, Any], warn: Callable[[str], None]
-) -> JobSpec:
-    if not overrides:
-        return spec
-    keys = spec.model_dump()
-    for key, value in overrides.items():
-        if key in ("env", "labels", "annotations"):
-            keys[key] = {**keys[key], **value}
-        elif key not in _PER_ROLE:
-            keys[key] = value
-    for name, role in keys["roles"].items():
-        role["resources"] |= Resources(overrides.get("resources")).quantities()
-        role["env"] = {k: v for k, v in role["env"].items() if k not in overrides.get("env", ())}
-        if "image" in overrides:
-            role["image"] = None
-        if name == _main_role(spec, overrides):
-            role |= {key: overrides[key] for key in ("replicas", "processes") if key in overrides}
-    if "queue" in overrides and "runtime" not in overrides and keys["queue"] != DEFAULT_QUEUE:
-        keys["runtime"] = None
-    elif host and "runtime" in overrides and "queue" not in overrides:
-        homes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
-        if homes and keys["runtime"] not in homes and keys["runtime"] in host.config.runtimes:
-            warn(
-                f"queue {spec.queue} belongs to runtime {min(homes)}; "
-                f"using the default queue of {keys['runtime']} instead"
-            )
-            keys["queue"] = None
-    return parse_options(JobSpec, keys)
-
-
-def _main_role(spec: JobSpec, overrides: Mapping[str, Any]) -> str | None:
-    """The role that an override of `replicas` or `processes` means."""
-    if len(spec.roles) == 1:
-        return next(iter(spec.roles))
-    if "worker" not in spec.roles and overrides.keys() & {"replicas", "processes"}:
-        raise InputError("has several roles and no worker; set their sizes there", field="roles")
-    return "worker"

@@ -12,7 +12,7 @@ from oarlock._host.queue_book import with_spec
 from oarlock._host.queue_mirror import QueueMirror
 from oarlock._model.errors import InputError, OarlockError
 from oarlock._model.options import parse_options
-from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo, QueueSpec, check_name
+from oarlock._model.queue import DEFAULT_QUEUE, JOBS, QueueInfo, QueueSpec, ceilings, check_name
 from oarlock._model.resources import Resources
 
 
@@ -50,7 +50,7 @@ class Queues:
         def change(queue: QueueInfo) -> QueueInfo:
             self._require_editable(queue)
             keys = {"weight": queue.weight, "preemption": queue.preemption, **settings}
-            for key, old in (("max", queue.max), ("min", queue.min)):
+            for key, old in (("max", ceilings(queue)), ("min", queue.min)):
                 keys[key] = _merged(old, settings.get(key, {}), key)
             return with_spec(queue, parse_options(QueueSpec, keys))
 
@@ -116,7 +116,7 @@ def _stored(host: Host, runtime: str) -> QueueInterface:
 
 def _merged(old: Resources, changes: Mapping[str, object], key: str) -> dict[str, object]:
     try:
-        named = Resources(dict.fromkeys(changes, 0))
+        named = {*Resources(dict.fromkeys(changes.keys() - {JOBS}, 0)), *changes}
     except InputError as error:
         raise InputError(error.message, field=f"{key}.{error.field}") from None
     kept = {name: amount for name, amount in old.quantities().items() if name not in named}

@@ -14,6 +14,7 @@ from oarlock._client.job_files import JobLike, about_file, read_jobs
 from oarlock._host.home import Home
 from oarlock._host.submission import git_commit
 from oarlock._model.errors import InputError
+from oarlock._model.queue import DEFAULT_QUEUE
 from oarlock._model.spec import JobSpec
 from oarlock._plugins.loader import Loader
 from oarlock._plugins.registry import Registry
@@ -40,7 +41,8 @@ class RemoteClient(Client):
             folder = os.path.abspath(spec.working_dir or ".")
             return JobBundle(spec=spec.model_copy(update={"working_dir": folder}), source=source)
 
-        return [b for job in jobs for b in read_jobs(self._registry, job, overrides, warn, bundle)]
+        registry, count = self._registry, self._count_gpus
+        return [b for job in jobs for b in read_jobs(registry, job, overrides, warn, bundle, count)]
 
     def pack(self, bundle: JobBundle, archive: Path, limit: int) -> JobBundle:
         """Freeze the working directory of a job from `read`, in at most `limit` bytes."""
@@ -48,13 +50,20 @@ class RemoteClient(Client):
 
         assert isinstance(bundle.spec, JobSpec)
         folder = bundle.spec.working_dir or "."
-        with about_file(bundle.source, self._connection.warn):
-            pack(Path(folder), archive, limit, exclude=self._connection.home.root)
+        with about_file(bundle.source, self._connection.warn) as warn:
+            home = self._connection.home.root
+            for warning in pack(Path(folder), archive, limit, home, leaves_machine=True):
+                warn(warning)
         return replace(bundle, snapshot=archive, git_commit=git_commit(folder))
 
     @cached_property
     def _registry(self) -> Registry:
         return Loader().discover(self._connection.disabled_plugins())
+
+    def _count_gpus(self, spec: JobSpec) -> int:
+        homes = (q.runtime for q in self.queues.list() if q.name == spec.queue != DEFAULT_QUEUE)
+        nodes = self.nodes(spec.runtime or next(homes, None)).nodes
+        return max((node.total.gpu for node in nodes), default=0)
 
     def _kept(self, *job_ids: str) -> AbstractContextManager[None]:
         return nullcontext()  # a `Hosting` is slow to expire jobs instead

@@ -28,7 +28,8 @@ def abandon(job: JobRecord) -> JobRecord:
 
 def suspend(job: JobRecord) -> JobRecord:
     _require_live(job, "suspended")
-    return job if job.status == JobStatus.SUSPENDED else replace(job, wish="suspend")
+    then = job.ending.then if job.ending else job.status
+    return job if then == JobStatus.SUSPENDED else replace(job, wish="suspend")
 
 
 def resume(job: JobRecord, now: float) -> JobRecord:

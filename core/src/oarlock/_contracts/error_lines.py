@@ -16,8 +16,9 @@ _MOST_AFTER_EXCEPTION = 40
 
 def readable_lines(data: bytes) -> list[str]:
     """Lines as a terminal would leave them: no colours, and only a progress bar's last state."""
-    lines = data.decode(errors="replace").split("\n")
-    shown = (_ESCAPES.sub("", line.rstrip().rpartition("\r")[2]) for line in lines)
+    from oarlock._files.screen import shown_lines
+
+    shown = (_ESCAPES.sub("", line).rstrip() for line in shown_lines(data.decode(errors="replace")))
     return [line for line in shown if line.strip()]
 
 

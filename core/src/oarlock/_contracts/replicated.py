@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from oarlock._contracts.error_lines import describe_exit, last_exception, last_lines, readable_lines
+from oarlock._contracts.commands import only_reads_input
+from oarlock._contracts.error_lines import last_exception
 from oarlock._contracts.gang import Gang
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.python_startup import as_sitecustomize
@@ -18,16 +19,16 @@ from oarlock._contracts.variables import (
     job_environment,
     replica_environment,
 )
+from oarlock._contracts.verdicts import NO_INPUT, blame
 from oarlock._model.errors import InputError, UnavailableError, suggest
 from oarlock._model.job import AttemptStatus, Failure, Job, ReplicaState, RetryBudget
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.pod import Endpoint, Peers, Pod, Replica
-from oarlock._model.spec import JobSpec
+from oarlock._model.spec import STDIN, JobSpec
 
 _BROKEN_CONNECTION = re.compile(
     r"(?i)connection (reset|closed|refused|was likely closed)|broken ?pipe|connection\w*error"
 )
-_TAIL_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,7 @@ class ReplicatedJob(JobInterface):
         if self.succeeded(job, workers) and not taken_down:
             return replace(status, phase="succeeded", warnings=self._warnings(job, replicas))
         if fatal:
-            failure, warnings = self._blame(job, fatal, replicas), self._warnings(job, replicas)
+            failure, warnings = blame(self, job, fatal, replicas), self._warnings(job, replicas)
             return replace(status, phase="failed", failure=failure, warnings=warnings)
         if job.spec.stall_timeout:
             status = replace(status, last_output_at=self.runtime.last_output_at(job))
@@ -227,7 +228,10 @@ class ReplicatedJob(JobInterface):
                 message = f"{self.framework} allows at most {known.max_replicas} of this role"
                 raise InputError(message, field=f"{where}.replicas")
             if role.processes > 1 and not known.multiprocess:
-                message = f"{self.framework} runs one process per replica; use more replicas"
+                # More replicas of a framework with no roles of its own would not be joined.
+                other = "choose a framework that starts and joins several, such as pytorch"
+                fix = "use more replicas" if self.roles else other
+                message = f"{self.framework} runs one process per replica; {fix}"
                 raise InputError(message, field=f"{where}.processes")
             for other in role.start_after:
                 if other not in spec.roles:
@@ -342,6 +346,9 @@ class ReplicatedJob(JobInterface):
         return replace(status, phase="pending", reason=reason)
 
     def _warnings(self, job: Job, replicas: Sequence[ReplicaState]) -> tuple[str, ...]:
+        commands = [role.command for role in job.spec.roles.values()]
+        if STDIN not in job.spec.annotations and any(map(only_reads_input, commands)):
+            return (f"the command had nothing to run: {NO_INPUT}",)
         if type(self).attempt_warnings is ReplicatedJob.attempt_warnings:
             return ()
         attempts = [replace(job, attempt=number) for number in range(1, job.attempt + 1)]
@@ -354,43 +361,6 @@ class ReplicatedJob(JobInterface):
             for replica in replicas
         }
         return tuple(self.attempt_warnings(job, replicas, reports))
-
-    def _tail(self, job: Job, replica: ReplicaState) -> list[str]:
-        request = LogRequest(replica=replica.name, position="end", max_bytes=_TAIL_BYTES)
-        return readable_lines(self.get_log(job, request).data)
-
-    def _blame(
-        self, job: Job, failed: Sequence[ReplicaState], replicas: Sequence[ReplicaState]
-    ) -> Failure:
-        """The earliest failure that is not the echo of another."""
-        echo = None
-        for replica in sorted(failed, key=lambda r: (not r.disrupted, r.finished_at or 0)):
-            if replica.disrupted:
-                budget = RetryBudget("max_disruptions", job.spec.max_disruptions)
-                return Failure(message=f"{replica.name} {replica.reason}", budget=budget)
-            lines = self._tail(job, replica)
-            # A process that was killed raised nothing; a traceback in its log was handled.
-            killed = replica.exit_code == 128 + 9
-            error = (None if killed else self.find_error(lines)) or last_lines(lines)
-            codes = {replica.exit_code, *self.inner_exit_codes(lines)}
-            failure = Failure(
-                message=": ".join(
-                    filter(None, [f"{replica.name} {describe_exit(replica)}", error])
-                ),
-                fatal=not codes.isdisjoint(job.spec.fatal_exit_codes),
-                budget=self.retry_budget(job, replica),
-            )
-            if killed or replica.reason or not self.is_collateral(error):
-                return failure
-            echo = echo or replace(failure, collateral=True)
-        assert echo is not None
-        # The culprit may have closed its sockets and printed its error, but not yet exited.
-        for replica in replicas:
-            if replica.status == "running":
-                cause = self.find_error(self._tail(job, replica))
-                if cause and not self.is_collateral(cause):
-                    return replace(echo, message=f"{replica.name} raised {cause}")
-        return echo
 
 
 def _absent(job: Job, role: str, index: int) -> ReplicaState:

@@ -1,8 +1,9 @@
 """The OARLOCK_* variables that every replica gets, and the expansion of $(NAME)."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from fnmatch import translate
 
 from oarlock._model.errors import InputError
 from oarlock._model.job import Job
@@ -11,6 +12,10 @@ from oarlock._model.pod import Peers, Pod, Replica
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 # Linux starts no program with a longer argument or variable, and references can nest.
 _LONGEST = 128 << 10
+_IDENTITY = (
+    "OARLOCK_(JOB_ID|ATTEMPT|OUTPUT_DIR|REPORT_FILE|ROLE|INDEX|RANK|GANG_SIZE|REPLICA_ID"
+    "|(PEERS|REPLICAS|HOSTS?|PORT)(_.*)?)"
+)
 
 
 def _variable(*words: str) -> str:
@@ -41,6 +46,14 @@ def replica_environment(replica: Replica) -> dict[str, str]:
         "OARLOCK_PORT": str(next(iter(replica.ports.values()))),
         **{_variable("PORT", name): str(number) for name, number in replica.ports.items()},
     }
+
+
+def without_identity(shell: Mapping[str, str], patterns: Iterable[str]) -> Mapping[str, str]:
+    """For a job that a replica submits: without what tells that replica who it is."""
+    if "OARLOCK_JOB_ID" not in shell:
+        return shell
+    identity = re.compile("|".join([_IDENTITY, *map(translate, patterns)]))
+    return {name: value for name, value in shell.items() if not identity.fullmatch(name)}
 
 
 def gang_references(peers: Peers) -> dict[str, str]:

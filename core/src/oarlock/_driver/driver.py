@@ -14,16 +14,18 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from oarlock._builtin.local.keeper import open_fifo
+from oarlock._builtin.local.supervisor.files import open_fifo
 from oarlock._driver import process
 from oarlock._driver.controllers import Controllers
+from oarlock._driver.moving import move_to
 from oarlock._driver.workqueue import WorkQueue, log
+from oarlock._host import installations
 from oarlock._host.home import Home
 from oarlock._host.opening import config_path, open_host
 from oarlock._host.removal import remove_expired
 from oarlock._host.store import Store
-from oarlock._host.submission import launch_request
 from oarlock._model.errors import UnavailableError, describe
+from oarlock._model.job import Event
 
 if TYPE_CHECKING:
     from oarlock._plugins.registry import Registry
@@ -86,6 +88,7 @@ class Driver:
                         # Observers and queue plugins get a moment to finish.
                         idle_since = idle_since or time.monotonic()
                         busy = any(lane.busy() for lane in [*self._lanes.values()])
+                        busy = busy or self._store.last_event_id() > self._cursor
                         if not busy or time.monotonic() - idle_since > _LINGER_SECONDS:
                             break
                         pause = 0.01
@@ -128,16 +131,15 @@ class Driver:
         self._controllers.close()
 
     def _tick(self, *, first: bool) -> None:
-        reloaded = self._reload()
-        self._hand_over()
+        reloaded = self._reload(more_plugins=self._hand_over())
         previous = self._cursor
         if first or reloaded:
             self._cursor = self._store.last_event_id()
             self._resync(queued=True)
         # Clients leave an event with each wish, so none is missed even if its wake-up was.
-        for event in self._store.events(after=self._cursor):
+        for event in self._store.events(after=self._cursor, of_removed=True):
             self._cursor = event.id
-            if event.actor:
+            if _from_client(event):
                 if event.job:
                     self._look_at(event.job)
                 self._admit(event.runtime)
@@ -225,12 +227,13 @@ class Driver:
             host = copy.copy(host)
             host.clock = lambda: time.time() - _REMOTE_GRACE_SECONDS
         remove_expired(host)
+        self._store.forget_removed(host.registry.observers)
 
     def _deliver(self, name: str) -> None:
         observe = self._controllers.host.registry.observers.get(name)
         key = f"observed:{name}"
         cursor = self._store.get_meta(key) or 0
-        while observe and (events := self._store.events(after=cursor, limit=100)):
+        while observe and (events := self._store.events(after=cursor, limit=100, of_removed=True)):
             for event in events:
                 try:
                     if event.job:
@@ -239,11 +242,21 @@ class Driver:
                     log(f"observer {name}: {describe(error)}")
             cursor = events[-1].id
             self._store.set_meta(key, cursor)
+        self._store.forget_removed(self._controllers.host.registry.observers)
 
     # Configuration and plugins
 
     def _open(self, registry: "Registry | None") -> Controllers:
         host, error = open_host(self._home, self._store, registry=registry)
+        if richer := installations.with_more_plugins(host):
+            own = installations.own_installation(host)
+            needed = {plugin for one in (own, *richer) for plugin in one["plugins"]}
+            for one in richer:
+                if not self._resident and needed.issubset(one["plugins"]):
+                    move_to(self._home, one, once=True)
+                installations.borrow(one)
+            importlib.invalidate_caches()
+            host, error = open_host(self._home, self._store)
         if error:
             log(f"keeping the last good configuration: {error}")
         for name in host.registry.observers:
@@ -259,9 +272,9 @@ class Driver:
             return path, status.st_mtime_ns, status.st_size, status.st_ino
         return path
 
-    def _reload(self) -> bool:
+    def _reload(self, *, more_plugins: bool) -> bool:
         stamp = self._stamp()
-        if stamp == self._config_stamp:
+        if stamp == self._config_stamp and not more_plugins:
             return False
         importlib.invalidate_caches()
         old, self._controllers = self._controllers, self._open(None)
@@ -269,19 +282,25 @@ class Driver:
         old.close()
         return True
 
-    def _hand_over(self) -> None:
-        """Restart in the last submitter's installation, if that has plugins that this lacks."""
-        request = self._store.get_meta("launch")
-        if not request:
-            return
+    def _hand_over(self) -> bool:
+        """Restart in the last submitter's installation, if that has plugins that this lacks.
+
+        True if it has, and this driver stays.
+        """
+        if not self._store.get_meta("launch"):
+            return False
         with self._store.transaction():
             request = self._store.get_meta("launch")
             self._store.set_meta("launch", None)
-        own = launch_request(self._controllers.host)["plugins"]
-        if request and not set(request["plugins"]) <= set(own):
-            if self._resident:
-                log("a submitter has plugins that this server lacks; install them, and restart it")
-                return
-            env = {**os.environ, "PYTHONPATH": request["python_path"]}
-            with contextlib.suppress(OSError):
-                os.execve(request["python"], self._home.driver_command(request["python"]), env)
+        own = installations.own_installation(self._controllers.host)["plugins"]
+        if not request or set(request["plugins"]) <= set(own):
+            return False
+        if not self._resident:
+            move_to(self._home, request, once=False)
+        return True
+
+
+def _from_client(event: Event) -> bool:
+    """A server's own client has no user's name."""
+    asked = event.type.endswith("-requested") or event.message == "submitted"
+    return bool(event.actor) or asked or event.job is None

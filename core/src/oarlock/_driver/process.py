@@ -5,9 +5,10 @@ import fcntl
 import os
 import signal
 import sys
+import time
 from typing import TYPE_CHECKING, NoReturn
 
-from oarlock._builtin.local.keeper import send
+from oarlock._builtin.local.supervisor.files import send
 from oarlock._host.home import Home
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 _LOG_LIMIT = 1 << 20
 _HANDOVER_SECONDS = 2.0
+_SEIZE_SECONDS = 10.0
+_HELD_LOCK = "OARLOCK_DRIVER_LOCK"
 
 
 def wake(home: Home) -> bool:
@@ -26,19 +29,40 @@ def listening(home: Home) -> bool:
     return send(str(home.driver_fifo), b"")
 
 
-def spawn(home: Home) -> None:
-    """Start a detached driver from any program."""
+def seize(home: Home) -> int | None:
+    """Have a transient driver exit, as it does for a server, and take its lock."""
+    paths = (home.server_lock, home.driver_lock)
+    claim, lock = (os.open(path, os.O_RDWR | os.O_CREAT, 0o600) for path in paths)
+    try:
+        deadline = time.monotonic() + (_SEIZE_SECONDS if try_lock(claim) else 0)
+        while time.monotonic() < deadline:
+            if try_lock(lock):
+                return lock
+            wake(home)
+            time.sleep(0.01)
+        os.close(lock)
+        return None
+    finally:
+        os.close(claim)
+
+
+def spawn(home: Home, lock: int | None = None) -> None:
+    """Start a detached driver from any program. It takes over the `lock` that `seize` gave."""
     import subprocess
 
     # The shell exits at once, so the driver is nobody's child and leaves no zombie.
     subprocess.run(
         ["/bin/sh", "-c", '"$@" >>"$0" 2>&1 &', home.driver_log, *home.driver_command()],
+        pass_fds=() if lock is None else (lock,),
+        env=None if lock is None else {**os.environ, _HELD_LOCK: str(lock)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
         check=False,
     )
+    if lock is not None:
+        os.close(lock)
 
 
 def fork(home: Home, registry: "Registry | None") -> None:
@@ -96,9 +120,15 @@ def trim_log() -> None:
 
 
 def _drive(home: Home, registry: "Registry | None") -> None:
-    lock = os.open(home.driver_lock, os.O_RDWR | os.O_CREAT, 0o600)
+    held = os.environ.pop(_HELD_LOCK, "")
+    lock = int(held) if held else os.open(home.driver_lock, os.O_RDWR | os.O_CREAT, 0o600)
+    os.set_inheritable(lock, False)
     if home.served() or not try_lock(lock):
         return
+    from oarlock._driver import ceilings
+
+    ceilings.record(home)
+    ceilings.allow_more_files()
     from oarlock._driver.driver import Driver
     from oarlock._host.store import Store
 

@@ -71,7 +71,10 @@ def page_of(data: bytes, request: LogRequest) -> LogPage:
 
 
 def _page_of_segments(folder: Path, offsets: list[int], request: LogRequest) -> LogPage:
-    size = offsets[-1] + (folder / f"log.{offsets[-1]}").stat().st_size
+    ends = [offset + (folder / f"log.{offset}").stat().st_size for offset in offsets]
+    # What lies before a file that someone deleted counts as rotated away.
+    gaps = [n for n in range(1, len(offsets)) if ends[n - 1] < offsets[n]]
+    offsets, size = offsets[max(gaps, default=0) :], ends[-1]
 
     def read(start: int, end: int) -> bytes:
         parts = []

@@ -3,29 +3,32 @@
 import contextlib
 import gzip
 import heapq
+import itertools
 import os
 import stat
 import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
-from pathspec import GitIgnoreSpec
-
-from oarlock._files.unpacking import unpack as unpack
+from oarlock._files.ignoring import wanted_paths
 from oarlock._model.errors import InputError
 from oarlock._model.quantity import format_size
 
-_Rules: TypeAlias = Sequence[tuple[Path, GitIgnoreSpec]]
+_MAX_NAMED_LINKS = 5
 
 
-def pack(root: Path, archive: Path, limit: int, exclude: Path) -> None:
-    """Write `root`, less what is ignored and `exclude`, unless it compresses to over `limit`."""
+def pack(
+    root: Path, archive: Path, limit: int, exclude: Path, *, leaves_machine: bool = False
+) -> list[str]:
+    """Write `root`, less what is ignored and `exclude`, unless it compresses to over `limit`.
+
+    Returns a warning for each link that will lead nowhere.
+    """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder", field="working_dir")
     root = root.resolve()
     try:
-        paths = list(_walk(root, _inherited_rules(root), exclude.resolve()))
+        paths = list(wanted_paths(root, exclude.resolve()))
         # A remote client packs in a folder of its own, which may lie inside the root.
         own = archive.parent.resolve()
         paths = [path for path in paths if path != own or any(own.iterdir())]
@@ -48,6 +51,22 @@ def pack(root: Path, archive: Path, limit: int, exclude: Path) -> None:
     except PermissionError as error:
         message = f"cannot read {error.filename}; list it in .oarlockignore"
         raise InputError(message, field="snapshot") from None
+    return [*itertools.islice(_dangling_links(root, paths, leaves_machine), _MAX_NAMED_LINKS)]
+
+
+def _dangling_links(root: Path, paths: Sequence[Path], leaves_machine: bool) -> Iterator[str]:
+    packed = {root, *paths}
+    for link in (path for path in paths if path.is_symlink() and path.exists()):
+        name, target = link.relative_to(root), Path(os.path.realpath(link))
+        if not target.is_relative_to(root):
+            if leaves_machine:
+                yield (
+                    f"snapshot: the link {name} leads out of the folder, so it will dangle unless "
+                    f"{target} also exists where the job runs"
+                )
+        elif target not in packed:
+            left_out = target.relative_to(root)
+            yield f"snapshot: the link {name} will dangle, since {left_out} is left out"
 
 
 def pack_nothing(archive: Path) -> None:
@@ -105,46 +124,3 @@ def _add(tar: tarfile.TarFile, root: Path, path: Path) -> None:
     elif stat.S_ISDIR(status.st_mode):
         member.type = tarfile.DIRTYPE
         tar.addfile(member)
-
-
-def _rules_in(folder: Path) -> _Rules:
-    # .oarlockignore comes last, so its `!pattern` can bring back what git ignores.
-    files = [folder / ".gitignore", folder / ".oarlockignore"]
-    texts = [file.read_text("utf-8-sig", "replace") for file in files if file.is_file()]
-    try:
-        return [(folder, GitIgnoreSpec.from_lines(text.splitlines())) for text in texts]
-    except ValueError as error:
-        raise InputError(f"an ignore file in {folder}: {error}", field="snapshot") from None
-
-
-def _inherited_rules(root: Path) -> _Rules:
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    above = [folder for folder in reversed(root.parents) if folder.is_relative_to(top)]
-    rules = [rule for folder in above for rule in _rules_in(folder)]
-    # Someone who runs a job from an ignored folder still wants its files.
-    return [] if _ignored(root, "/", rules) else rules
-
-
-def _ignored(path: Path, slash: str, rules: _Rules) -> bool:
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(f"{path.relative_to(folder)}{slash}").include
-        if verdict is not None:
-            return verdict
-    return False
-
-
-def _walk(folder: Path, inherited: _Rules, exclude: Path) -> Iterator[Path]:
-    rules = [*inherited, *_rules_in(folder)]
-    for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        if path.name in (".git", "__pycache__") or _ignored(path, "/" * is_folder, rules):
-            continue
-        if not is_folder:
-            yield path
-        elif not (path == exclude or _is_environment(path)):
-            yield path
-            yield from _walk(path, rules, exclude)
-
-
-def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()

@@ -17,7 +17,7 @@ from oarlock._host.record import JobRecord
 from oarlock._host.store import StaleError
 from oarlock._model.errors import describe
 from oarlock._model.job import JobStatus
-from oarlock._model.queue import QueueInfo
+from oarlock._model.queue import JOBS, QueueInfo
 from oarlock._model.resources import Resources
 
 # Policies and mirrors can change their mind without an event.
@@ -114,6 +114,11 @@ class Admitter:
         if self._policies is None:
             self._policies = host.guarded_policies()
         limits = None if capacity is None else capacity.milli
+        if capped := {queue.name for queue in queues if queue.max_jobs}:
+            claims = [
+                replace(claim, need={**claim.need, JOBS: 1000}) if claim.queue in capped else claim
+                for claim in claims
+            ]
         if not self._policies or all(claim.size is not None for claim in claims):
             return plan(limits, queues, claims, backfill=scheduling.backfill)
         advisor = PolicyAdvisor(self._policies, self._jobs, host.queues.all(self._runtime))

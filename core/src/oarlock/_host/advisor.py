@@ -9,7 +9,7 @@ from oarlock._contracts.policy import JobView, Refusal, Session, TaskView
 from oarlock._host.admission.claims import Advisor, Amounts, Claim
 from oarlock._host.record import JobRecord
 from oarlock._model.errors import UnavailableError
-from oarlock._model.queue import QueueInfo
+from oarlock._model.queue import JOBS, QueueInfo
 from oarlock._model.resources import Resources
 
 
@@ -47,7 +47,8 @@ class PolicyAdvisor(Advisor):
         def overused(answer: bool) -> str:
             return f"queue {queue.name} is overused" if answer else ""
 
-        view = replace(queue, used=Resources.from_milli(used))
+        resources = {name: amount for name, amount in used.items() if name != JOBS}
+        view = replace(queue, used=Resources.from_milli(resources))
         return (
             self._broken
             or self._first("queue_overused", overused, view)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from oarlock._builtin.local.keeper import boot_id
+from oarlock._builtin.local.supervisor.processes import boot_id
 from oarlock._host.record import JobRecord
 from oarlock._host.store import Store
 

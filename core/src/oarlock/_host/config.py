@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from oarlock._files.documents import Source
+from oarlock._files.misplaced import check_config
 from oarlock._model.errors import InputError, quote, suggest
 from oarlock._model.options import Duration, Integer, Options, Size, Text, parse_options
 from oarlock._model.queue import QueueSpec, check_name
@@ -72,7 +73,9 @@ class Config(Options):
 
 def parse_config(source: Source) -> Config:
     try:
-        return parse_options(Config, next(iter(source.documents("TOML")), {}))
+        keys: dict[str, Any] = next(iter(source.documents("TOML")), {})
+        check_config(keys, ("default_runtime", "ttl", "log_max_size"))
+        return parse_options(Config, keys)
     except InputError as error:
         error.source = source.name
         raise

@@ -24,6 +24,8 @@ class Home:
         self.driver_lock = self.root / "driver.lock"
         self.driver_fifo = self.root / "driver.wake"
         self.server_lock = self.root / "server.lock"
+        self.driver_ceilings = self.root / "driver.limits"
+        self.expiry_lock = self.root / "expiry"
         self.driver_log = self.root / "driver.log"
 
     def create(self) -> None:

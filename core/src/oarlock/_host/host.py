@@ -130,7 +130,18 @@ class Host:
                     model = self.registry.policies[name].options_model
                     parse_options(model, table, f"policies.{name}")
                 else:
-                    self._excuse("policy", name, [*self.registry.policies], "policies")
+                    self.require_known_policy(name)
+
+    def require_known_policy(self, name: str) -> None:
+        """An absent policy may guard something, so it is excused only if it is not misspelt.
+
+        That is certain if it has loaded here before, or has the name of a plugin that did not.
+        """
+        unloaded = [plugin.name for plugin in self.registry.plugins if plugin.error]
+        if name not in (*unloaded, *(self.store.get_meta("policies") or ())):
+            with self._in_config():
+                installed = [*self.registry.policies]
+                raise self.registry.missing("policy", name, installed, f"policies.{name}")
 
     def _excuse(self, noun: str, name: str, installed: list[str], field: str) -> None:
         # A plugin that failed to load may be the one that is meant, and it disables only itself.

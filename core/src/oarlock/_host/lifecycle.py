@@ -132,7 +132,14 @@ def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     job = replace(job, open=False, ending=None, problem="", replicas=replicas)
     if ending.then == JobStatus.SCALING:
         return _open_attempt(replace(job, waiting_since=now), job.next_sizes or job.sizes)
-    return _arrive(job, ending, now)
+    job = _arrive(job, ending, now)
+    return replace(job, finished_at=_ended_at(job, now)) if ending.then.final else job
+
+
+def _ended_at(job: JobRecord, now: float) -> float:
+    """By its replicas' own times, since it may have ended long before anyone looked."""
+    ends = [r.finished_at or now for r in job.replicas if r.started_at or r.finished_at]
+    return min(now, max(job.started_at or now, max(ends, default=now)))
 
 
 def next_deadline(job: JobRecord, seen: AttemptStatus | None) -> float | None:

@@ -75,6 +75,7 @@ def open_host(
             with store.transaction():
                 store.set_meta("config", {"path": path.name if inside else str(path), "text": text})
                 host.queues.apply_config(host.config)
+                store.set_meta("policies", [*host.config.policies] or None)
     except InputError as error:
         if not (stored and same):
             raise

@@ -9,14 +9,13 @@ from oarlock._host.config import Config
 from oarlock._host.store import Store
 from oarlock._model.errors import NotFoundError, quote, suggest
 from oarlock._model.job import Event
-from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo, QueueSpec
+from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo, QueueSpec, ceilings, with_ceilings
 from oarlock._model.resources import Resources
 
 
 def with_spec(queue: QueueInfo, spec: QueueSpec) -> QueueInfo:
-    return replace(
-        queue, max=spec.max, min=spec.min, weight=spec.weight, preemption=spec.preemption
-    )
+    queue = replace(queue, min=spec.min, weight=spec.weight, preemption=spec.preemption)
+    return with_ceilings(queue, spec.max)
 
 
 class QueueBook:
@@ -64,7 +63,7 @@ class QueueBook:
             kind = "updated" if old else "created"
             if old and old.state != record["state"]:
                 kind = "opened" if queue.state == "open" else "closed"
-            limits = f"max {queue.max or 'unlimited'}; min {queue.min or 'none'}"
+            limits = f"max {ceilings(queue) or 'unlimited'}; min {queue.min or 'none'}"
             self._record(queue.runtime, queue.name, kind, queue.reason or limits)
 
     def remove(self, runtime: str, name: str) -> None:
@@ -150,7 +149,7 @@ class QueueBook:
 def _dump(queue: QueueInfo) -> dict[str, Any]:
     return {
         "state": "open" if queue.state == "open" else "closed",
-        "max": dict(queue.max.milli),
+        "max": dict(ceilings(queue).milli),
         "min": dict(queue.min.milli),
         "weight": queue.weight,
         "preemption": queue.preemption,
@@ -163,4 +162,5 @@ def _load(runtime: str, name: str, text: str) -> QueueInfo:
     record = json.loads(text)
     limits = {key: Resources.from_milli(record[key]) for key in ("max", "min")}
     known = {key: record[key] for key in ("state", "weight", "preemption", "source", "reason")}
-    return QueueInfo(name=name, runtime=runtime, **known, max=limits["max"], min=limits["min"])
+    queue = QueueInfo(name=name, runtime=runtime, **known, min=limits["min"])
+    return with_ceilings(queue, limits["max"])

@@ -13,6 +13,9 @@ from oarlock._model.job import FrameworkVersion, JobStatus, ReplicaState
 from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 
+# How many random letters end a job's id.
+ID_LETTERS = 7
+
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:

@@ -13,6 +13,8 @@ from oarlock._host.record import JobRecord
 from oarlock._host.store import StaleError
 from oarlock._model.errors import OarlockError, UnavailableError
 
+_MAX_LOCKS = 16
+
 
 def outputs(host: Host, job: JobRecord) -> list[Path]:
     """The job's folders in the home that hold something it wrote."""
@@ -45,11 +47,17 @@ def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
 @contextlib.contextmanager
 def kept(host: Host, job_ids: Iterable[str]) -> Iterator[None]:
     """Stops the jobs from expiring meanwhile."""
+    jobs = filter(None, map(host.store.get, job_ids))
+    expiring = [job for job in jobs if job.spec.ttl is not None or host.config.ttl is not None]
+    folders = [host.home.job_folder(job.id) for job in expiring]
+    if len(folders) > _MAX_LOCKS:  # each is an open file, so one stands for all jobs
+        folders = [host.home.expiry_lock]
+        with contextlib.suppress(OSError):  # a full disk
+            folders[0].mkdir(exist_ok=True)
     with contextlib.ExitStack() as stack:
-        for job in filter(None, map(host.store.get, job_ids)):
-            if job.spec.ttl is not None or host.config.ttl is not None:
-                with contextlib.suppress(OSError):  # already gone, or out of file descriptors
-                    stack.enter_context(folder_lock(host.home.job_folder(job.id), fcntl.LOCK_SH))
+        for folder in folders:
+            with contextlib.suppress(OSError):  # already gone
+                stack.enter_context(folder_lock(folder, fcntl.LOCK_SH))
         yield
 
 
@@ -64,8 +72,9 @@ def _remove_expired(host: Host) -> None:
     for job in host.store.expired(host.clock()):
         folder = host.home.job_folder(job.id)
         with contextlib.suppress(BlockingIOError, StaleError), contextlib.ExitStack() as stack:
-            with contextlib.suppress(FileNotFoundError):
-                stack.enter_context(folder_lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            for held in (host.home.expiry_lock, folder):
+                with contextlib.suppress(FileNotFoundError):
+                    stack.enter_context(folder_lock(held, fcntl.LOCK_EX | fcntl.LOCK_NB))
             job = host.store.save(replace(job, deleting="keep-output", expires_at=None))
             remove_job(host, job, keep_output=True)
 

@@ -57,6 +57,8 @@ class Shortfalls:
         if capacity is not None:
             used = sum((other.used for other in queues.values()), Resources())
             short += _short(need, capacity, used, f"on runtime {job.runtime}")
+        if queue.max_jobs and queue.running >= queue.max_jobs and not job.holding:
+            short.append(f"the queue runs {queue.running} jobs, and its max is {queue.max_jobs}")
         if short:
             return "; ".join(short)
         ahead = self._host.store.get_meta(f"reserved:{job.runtime}") or []

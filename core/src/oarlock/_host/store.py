@@ -6,9 +6,9 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from oarlock._host.database import Database
-from oarlock._host.record import AttemptRecord, JobRecord
+from oarlock._host.record import ID_LETTERS, AttemptRecord, JobRecord
 from oarlock._host.record_format import dump_attempt, dump_job, load_attempt, load_job
-from oarlock._model.errors import NotFoundError, OarlockError, quote
+from oarlock._model.errors import InputError, NotFoundError, OarlockError, quote
 from oarlock._model.job import Event, JobStatus
 from oarlock._model.options import as_text
 
@@ -91,10 +91,30 @@ class Store(Database):
         return job
 
     def remove(self, job_id: str) -> None:
+        """Its events that an observer has yet to see stay, hidden, until `forget_removed`."""
         with self.transaction():
             self.query("DELETE FROM jobs WHERE id = ?", job_id)
-            for table in ("environments", "attempts", "events"):
+            for table in ("environments", "attempts"):
                 self.query(f"DELETE FROM {table} WHERE job = ?", job_id)
+            seen = self.query("SELECT min(0 + value) FROM meta WHERE key GLOB 'observed:*'")[0][0]
+            self.query("DELETE FROM events WHERE job = ? AND id <= ifnull(?, id)", job_id, seen)
+            if seen is not None and self.query("SELECT 1 FROM events WHERE job = ?", job_id):
+                self.set_meta(f"removed:{job_id}", job_id)
+
+    def forget_removed(self, observers: Collection[str]) -> None:
+        """Drop the events of removed jobs, once these observers have had them."""
+        for key, value in self.query("SELECT * FROM meta WHERE key GLOB 'removed:*'"):
+            cursors = (self.get_meta(f"observed:{name}") or 0 for name in observers)
+            job_id, seen = json.loads(value), min(cursors, default=1 << 62)
+            with self.transaction():
+                if not self.query("SELECT 1 FROM events WHERE job = ? AND id > ?", job_id, seen):
+                    self.query("DELETE FROM events WHERE job = ?", job_id)
+                    self.query("DELETE FROM meta WHERE key = ?", key)
+
+    def live_installations(self) -> set[str]:
+        sql = """SELECT DISTINCT json_extract(record, '$.installation') FROM jobs
+            INDEXED BY jobs_live WHERE live"""
+        return {row[0] for row in self.query(sql)}
 
     def version(self, job_id: str) -> int | None:
         rows = self.query("SELECT version FROM jobs WHERE id = ?", job_id)
@@ -104,13 +124,22 @@ class Store(Database):
         return next(iter(self._select("id = ?", job_id)), None)
 
     def find(self, id_or_name: str) -> JobRecord:
-        """The job with that id, else the newest with that name."""
+        """The job with that id, else the newest with that name, else one whose id so begins."""
         key = id_or_name.encode(errors="replace").decode()
         found = self._select("id = ?", key) or self._select(
             "name = ? ORDER BY seq DESC LIMIT 1", key
         )
+        return found[0] if found else self._by_prefix(key)
+
+    def _by_prefix(self, start: str) -> JobRecord:
+        """It must reach the id's random part, or a misspelt name could mean another job."""
+        where = "id > ? AND id < ? || '~' AND length(id) - ? < length(?) LIMIT 6"
+        found = self._select(where, start, start, ID_LETTERS, start)
         if not found:
-            raise NotFoundError(f"no job has the id or name {quote(key)}; see `oarlock list`")
+            raise NotFoundError(f"no job has the id or name {quote(start)}; see `oarlock list`")
+        if len(found) > 1:
+            ids = ", ".join(job.id for job in found[:5]) + ", ..." * (len(found) > 5)
+            raise InputError(f"{quote(start)} begins several ids ({ids}); give more of it")
         return found[0]
 
     def page(
@@ -267,10 +296,18 @@ class Store(Database):
         )
 
     def events(
-        self, *, job: str | None = None, after: int = 0, limit: int = -1, newest: bool = False
+        self,
+        *,
+        job: str | None = None,
+        after: int = 0,
+        limit: int = -1,
+        newest: bool = False,
+        of_removed: bool = False,
     ) -> list[Event]:
         """Oldest first. `limit` keeps the oldest, or the `newest`."""
         where, values = ("job = ? AND ", [job]) if job else ("", [])
+        if not (job or of_removed):
+            where = "(job IS NULL OR EXISTS (SELECT 1 FROM jobs WHERE jobs.id = job)) AND "
         sql = f"SELECT * FROM events WHERE {where}id > ? ORDER BY id {'DESC' * newest} LIMIT ?"
         rows = self.query(sql, *values, after, limit)[:: -1 if newest else 1]
         return [Event(**dict(zip(_EVENT_COLUMNS, row, strict=True))) for row in rows]

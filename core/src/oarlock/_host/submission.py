@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,17 +13,18 @@ from typing import Any
 from oarlock._contracts.plugin import Plugin
 from oarlock._contracts.replicated import ReplicatedJob
 from oarlock._contracts.runtime import Manifest, RuntimeClient
+from oarlock._contracts.variables import without_identity
 from oarlock._host.host import Host
-from oarlock._host.record import Binding, JobRecord
+from oarlock._host.record import ID_LETTERS, Binding, JobRecord
 from oarlock._host.shortfall import never_fits
 from oarlock._model.errors import InputError, OarlockError, WrongRuntimeError, describe
 from oarlock._model.job import JobStatus
 from oarlock._model.options import Options, as_text, parse_options
 from oarlock._model.quantity import format_size
 from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo
-from oarlock._model.spec import JobSpec
+from oarlock._model.spec import STDIN, JobSpec
 
-_ID_LETTERS = "bcdfghjklmnpqrstvwxz23456789"
+_ALPHABET = "bcdfghjklmnpqrstvwxz23456789"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +63,18 @@ class Submission:
         queue = self._find_queue(spec)
         runtime = self._runtime = host.runtime(queue.runtime)
         self._check_options(spec)
+        if STDIN in spec.annotations and (origin or runtime.name != "local"):
+            raise InputError("works only on a local runtime, and not through a server", field="-i")
         for name in host.config.policies.keys() - host.registry.policies.keys():
+            host.require_known_policy(name)
             warn(f"policy {name} is not applied: its plugin did not load; see `oarlock plugins`")
         self.snapshot_limit = runtime.snapshot_limit()
         code = self._uploaded_code(spec, origin) if origin else self._own_code(spec)
         spec = spec.model_copy(update={"runtime": queue.runtime, "queue": queue.name, **code})
-        self.shell_env = origin.capture(runtime) if origin else runtime.capture_environment()
+        spec = spec.model_copy(update={"framework": self._framework(spec.framework)})
+        captured = origin.capture(runtime) if origin else runtime.capture_environment()
+        identity = (name for cls in host.registry.jobs.values() for name in cls.identity_variables)
+        self.shell_env = without_identity(captured, identity)
         now = host.clock()
         self.job = JobRecord(
             id=_new_id(spec.name),
@@ -90,6 +96,12 @@ class Submission:
             check_queue(self.job, queue, runtime)
         except InputError as error:
             self._refuse_unless_offline(error)
+
+    def _framework(self, name: str) -> str:
+        """As its plugin spells it."""
+        installed = {cls.framework for cls in self._host.registry.jobs.values()}
+        alike = [known for known in installed if known.lower() == name.strip().lower()]
+        return alike[0] if len(alike) == 1 else name
 
     def _own_code(self, spec: JobSpec) -> dict[str, Any]:
         return {
@@ -212,11 +224,15 @@ class Submission:
         if job.spec.snapshot:
             from oarlock._files.snapshot import pack
 
+            archive, limit = host.home.snapshot(job.id), self.snapshot_limit
+            leaves = self._runtime.ships_code
             try:
-                pack(Path(folder), host.home.snapshot(job.id), self.snapshot_limit, host.home.root)
+                doubts = pack(Path(folder), archive, limit, host.home.root, leaves_machine=leaves)
             except InputError as error:
                 error.source = self._source
                 raise
+            for warning in doubts:
+                self._warn(warning)
 
     def _stage_upload(self, origin: Origin) -> None:
         from oarlock._files.snapshot import pack_nothing
@@ -239,11 +255,11 @@ class Submission:
             if self._host.store.version(self.job.id) is None:
                 shutil.rmtree(self._host.home.job_folder(self.job.id), ignore_errors=True)
 
-    def insert(self) -> JobRecord:
+    def insert(self, installation: str) -> JobRecord:
         """Store the job, inside the caller's transaction."""
         host, runtime = self._host, self._runtime
         check_queue(self.job, host.queues.find(self.job.queue, self.job.runtime, "queue"), runtime)
-        job = host.store.insert(self.job, self.shell_env)
+        job = host.store.insert(replace(self.job, installation=installation), self.shell_env)
         host.store.add_job_event(job, job.submitted_at, job.status, "submitted", host.actor)
         capacity = runtime.capacity()
         milli = None if capacity is None else dict(capacity.milli)
@@ -271,16 +287,6 @@ def absolute_folder(working_dir: str | Path) -> str:
         raise InputError(message, field="working_dir") from None
 
 
-def launch_request(host: Host) -> dict[str, Any]:
-    """How to start a driver that has this process's plugins."""
-    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return {
-        "python": sys.executable,
-        "python_path": os.pathsep.join(os.path.abspath(path) for path in paths if path),
-        "plugins": [f"{p.name} {p.version}" for p in host.registry.plugins if not p.error],
-    }
-
-
 def git_commit(folder: str) -> str | None:
     """The commit that `folder` is checked out at, if any."""
     path = Path(folder)
@@ -301,5 +307,5 @@ def _takes(cls: type[Plugin], attribute: str) -> bool:
 def _new_id(name: str) -> str:
     """A DNS label, short enough to be part of other names."""
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[:16].rstrip("-")
-    suffix = "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in os.urandom(7))
+    suffix = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(ID_LETTERS))
     return f"{stem or 'job'}-{suffix}"

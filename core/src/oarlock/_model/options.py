@@ -100,17 +100,29 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: object) -> object:
-        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+        if not isinstance(data, dict):
+            return data
+        if cls.model_config.get("extra") == "forbid":
             known = _keys_of(cls)
             for key in data:
                 if key not in known:
                     raise UnknownKeyError(key, suggest(str(key), known, "keys"))
+        if None in data.values():  # as YAML reads a table whose entries are all commented out
+            empty = _containers_of(cls)
+            return {key: item for key, item in data.items() if item is not None or key not in empty}
         return data
 
 
 @cache
 def _keys_of(model: type[BaseModel]) -> frozenset[str]:
     return frozenset(field.alias or name for name, field in model.model_fields.items())
+
+
+@cache
+def _containers_of(model: type[BaseModel]) -> frozenset[str]:
+    """The keys that are an empty table or list by default."""
+    fields = model.model_fields.items()
+    return frozenset(f.alias or name for name, f in fields if f.default_factory or f.default == ())
 
 
 _Model = TypeVar("_Model", bound=BaseModel)

@@ -21,6 +21,7 @@ _SUFFIXES: dict[str, Fraction | int] = {
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _QUANTITY = re.compile(rf"({_NUMBER})(?:[eE]([+-]?[0-9]+)|([A-Za-z]*))")
 _NEAR_MISS = re.compile(rf"({_NUMBER})\s*([kmgtpe])i?b?", re.IGNORECASE)
+_SPELT_OUT = re.compile(rf"({_NUMBER})\s*(?:([kmgtpe])(i)?)?(b|bytes?)?", re.IGNORECASE | re.ASCII)
 _LONGEST = 64
 _LARGEST = 2**63 - 1
 
@@ -34,7 +35,7 @@ def parse_quantity(value: object) -> Fraction:
 
 @lru_cache(maxsize=256)  # every stored job is read many times, and most ask for the same
 def _parse(text: str) -> Fraction:
-    match = _QUANTITY.fullmatch(text) if len(text) <= _LONGEST else None
+    match = _QUANTITY.fullmatch(_respelt(text)) if len(text) <= _LONGEST else None
     if not match or (match[3] or "") not in _SUFFIXES:
         raise InputError(f"{quote(text)} is not a quantity; {_advice(text[:_LONGEST])}")
     # Clamped, an absurd exponent costs nothing and still ends as too large or as 1n.
@@ -44,6 +45,19 @@ def _parse(text: str) -> Fraction:
         raise InputError(f"{quote(text)} is too large; a quantity is below 8Ei")
     rounded = Fraction(math.ceil(abs(amount) * _NANO), _NANO)
     return rounded if amount >= 0 else -rounded
+
+
+def _respelt(text: str) -> str:
+    """`4GB`, `4GiB` and `4 Gi` as Kubernetes spells them. `4g` could be either, and stays."""
+    match = _SPELT_OUT.fullmatch(text)
+    if not match:
+        return text
+    number, letter, binary, in_bytes = match.groups("")
+    if binary:
+        return f"{number}{letter.upper()}i"
+    if in_bytes:
+        return number + ("k" if letter in ("k", "K") else letter.upper())
+    return number + letter
 
 
 def _advice(text: str) -> str:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Literal, Self, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,7 @@ from oarlock._model.options import Integer, Options, Text
 from oarlock._model.resources import Resources, format_amount
 
 DEFAULT_QUEUE = "default"
+JOBS = "jobs"
 QueueState: TypeAlias = Literal["open", "closing", "closed", "unavailable"]
 
 
@@ -22,11 +23,34 @@ def check_name(name: str, where: str) -> None:
         raise InputError(f"{quote(name)} is not a valid name; use {rule}", field=where)
 
 
+class Ceilings(Resources):
+    """A queue's `max`, which may also limit how many `jobs` it runs."""
+
+    __slots__ = ()
+
+    @classmethod
+    def _validate(cls, value: object) -> "Ceilings":
+        if not isinstance(value, Mapping):
+            raise InputError("expected a table such as { gpu = 4, jobs = 2 }")
+        milli = dict(Resources({k: amount for k, amount in value.items() if k != JOBS}).milli)
+        if JOBS in value:
+            if not re.fullmatch(r"[1-9][0-9]{0,8}", count := str(value[JOBS]).strip()):
+                raise InputError(f"{quote(value[JOBS])} is not a whole number above 0", field=JOBS)
+            milli[JOBS] = 1000 * int(count)
+        return cls.from_milli(milli)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, _schema: object, _handler: object) -> dict[str, Any]:
+        schema = super().__get_pydantic_json_schema__(_schema, _handler)
+        schema["properties"][JOBS] = {"type": "integer", "minimum": 1}
+        return schema
+
+
 class QueueSpec(Options):
     """A queue's settings."""
 
     runtime: Text | None = Field(default=None, description="Default: the default runtime.")
-    max: Resources = Field(default_factory=Resources, description="The ceiling.")
+    max: Ceilings = Field(default_factory=Ceilings, description="The ceiling.")
     min: Resources = Field(default_factory=Resources, description="Guaranteed; lent while idle.")
     weight: Annotated[Integer, Field(ge=1, le=65535)] = Field(
         default=1, description="Its fair share, relative to other queues."
@@ -45,7 +69,10 @@ class QueueSpec(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class QueueInfo:
-    """A queue. `used`, `running` and `waiting` are derived from its jobs when it is read."""
+    """A queue. `used`, `running` and `waiting` are derived from its jobs when it is read.
+
+    `max_jobs` is how many jobs it may run at once; `max` has only resources.
+    """
 
     name: str
     runtime: str
@@ -59,6 +86,19 @@ class QueueInfo:
     used: Resources = field(default_factory=Resources)
     running: int = 0
     waiting: int = 0
+    max_jobs: int | None = None
+
+
+def ceilings(queue: QueueInfo) -> Resources:
+    """Its `max` as people write it."""
+    jobs = {JOBS: 1000 * queue.max_jobs} if queue.max_jobs else {}
+    return Resources.from_milli({**queue.max.milli, **jobs})
+
+
+def with_ceilings(queue: QueueInfo, limits: Resources) -> QueueInfo:
+    milli = dict(limits.milli)
+    jobs = milli.pop(JOBS, 0) // 1000
+    return replace(queue, max=Resources.from_milli(milli), max_jobs=jobs or None)
 
 
 @dataclass(frozen=True, kw_only=True)

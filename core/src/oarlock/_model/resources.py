@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from types import MappingProxyType
 from typing import Any, Self
@@ -135,12 +135,26 @@ class Resources(Mapping[str, Fraction]):
         }
 
 
+def _refuse_choice_of_gpus(value: str | Sequence[object]) -> None:
+    text = value.strip(" \"'") if isinstance(value, str) else f"device={','.join(map(str, value))}"
+    if text.lower() == "all":
+        raise InputError("is a count; on the command line, --gpu all asks for all of a machine's")
+    if re.fullmatch(r"(device=|cuda:|GPU-|MIG-|[0-9]+,)[\w:, -]{1,400}", text):
+        cards = re.sub(r"device=|cuda:| ", "", text)
+        raise InputError(
+            f"is a count of GPUs, not a choice of cards; ask for {cards.count(',') + 1}, and "
+            f"choose them by submitting with CUDA_VISIBLE_DEVICES={cards}"
+        )
+
+
 def _read(name: str, value: object) -> int:
     if name not in _STANDARD and not _EXTENDED.fullmatch(str(name)):
         raise InputError(
             f"unknown resource; {suggest(str(name), _STANDARD, 'resources')}. "
             "Others have a domain, as in example.com/fpga"
         )
+    if name == "gpu" and isinstance(value, str | list | tuple):
+        _refuse_choice_of_gpus(value)
     amount = value if isinstance(value, Fraction) else parse_quantity(value)
     if amount < 0:
         raise InputError(f"{quote(value)} is negative; ask for 0 or more")

@@ -17,6 +17,8 @@ from oarlock._model.resources import Resources
 
 # A role's peer list must fit one environment variable, which Linux caps at 128 KiB.
 MAX_REPLICAS = 2048
+# The annotation by which `run -i` asks for a "pipe" or a "terminal".
+STDIN = "oarlock/stdin"
 PRIORITIES = {"very-low": -200, "low": -100, "normal": 0, "high": 100, "very-high": 200}
 
 
@@ -89,6 +91,7 @@ _ExitCodes = Annotated[
     tuple[Annotated[Integer, Field(ge=1, le=255)], ...],
     BeforeValidator(_exit_codes, json_schema_input_type=list[int | str]),
 ]
+_Table = Annotated[dict[str, Any], BeforeValidator(lambda table: {} if table is None else table)]
 _Command = Annotated[
     str | tuple[str, ...],
     BeforeValidator(_command, json_schema_input_type=str | list[Text]),
@@ -113,7 +116,7 @@ class RoleSpec(Options):
     service: bool = Field(default=False, description="Serves the others, and is stopped with them.")
     ports: tuple[Name, ...] = Field(default=(), max_length=16, description="Ports to allot.")
     start_after: tuple[Name, ...] = Field(default=(), description="Roles whose ports open first.")
-    options: dict[str, dict[str, Any]] = Field(default_factory=dict, description="By plugin.")
+    options: dict[str, _Table] = Field(default_factory=dict, description="By plugin.")
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -169,7 +172,7 @@ class JobSpec(Options):
     expand: bool = Field(default=False, description="Replace $(NAME) in commands and env.")
     labels: dict[_Title, Text] = Field(default_factory=dict)
     annotations: dict[_Title, Text] = Field(default_factory=dict)
-    options: dict[str, dict[str, Any]] = Field(default_factory=dict, description="By plugin.")
+    options: dict[str, _Table] = Field(default_factory=dict, description="By plugin.")
     roles: dict[Name, RoleSpec]
 
     @property

@@ -30,10 +30,10 @@ class LogCopier:
 
     def follow(self, api: Api, copy: LogCopy, stop: threading.Event | None) -> None:
         """Note that the pod has a log, and follow it until `stop` if there is one."""
-        if copy.folder in self._followers:
+        if copy.folder in self._followers and (copy.folder / "started").exists():
             return
         copy.mark("started")
-        if stop and len(self._followers) < _MOST_FOLLOWERS:
+        if stop and copy.folder not in self._followers and len(self._followers) < _MOST_FOLLOWERS:
             follower = self._followers[copy.folder] = _Follower()
             threading.Thread(target=_follow, args=(api, copy, follower, stop), daemon=True).start()
 

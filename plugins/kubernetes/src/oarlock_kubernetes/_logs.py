@@ -60,6 +60,8 @@ class LogCopy:
         # The API resumes only at a whole second, and the two streams' lines can be slightly out
         # of order. So it starts a second early, and `repeated` bytes come again.
         second, repeated, size = self._position()
+        if (written := log.size) < size:  # someone has deleted the copy
+            second, repeated, size = 0, 0, 0
         query = {"container": MAIN, "timestamps": "true", "follow": str(bool(follow)).lower()}
         if second:
             query["sinceTime"] = datetime.fromtimestamp(second - 1, UTC).strftime(
@@ -73,7 +75,7 @@ class LogCopy:
             if error.status in (400, 404):
                 return
             raise
-        unrecorded, resumed_at, counts = max(0, log.size - size), second, Counter[int]()
+        unrecorded, resumed_at, counts = max(0, written - size), second, Counter[int]()
         for pieces in _timestamped(chunks):
             data = bytearray()
             for when, text in pieces:
@@ -82,12 +84,15 @@ class LogCopy:
                 repeated = repeated if when <= resumed_at else 0
                 data += text[repeated:]
                 second, repeated = max(second, when), max(0, repeated - len(text))
+            if log.size < written:
+                raise UnavailableError("its copy was deleted, and will be made again")
             log.append(bytes(data[unrecorded:]))
+            written += len(data[unrecorded:])
             unrecorded = max(0, unrecorded - len(data))
             if not repeated:
                 counts = Counter({when: n for when, n in counts.items() if when >= second - 1})
                 partial = self.folder / "position.partial"
-                partial.write_text(f"{second} {counts.total()} {log.size - unrecorded}")
+                partial.write_text(f"{second} {counts.total()} {written - unrecorded}")
                 partial.rename(self.folder / "position")
 
     def _position(self) -> list[int]:

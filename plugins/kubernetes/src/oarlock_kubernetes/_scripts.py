@@ -34,18 +34,62 @@ done
 """
 
 # The kubelet signals only process 1, which ignores TERM unless it handles it, and whose exit
-# kills the rest. This passes TERM to the whole tree and outlasts it, as a local keeper does.
-# If it is not process 1, the namespace is shared, and it must signal only its own child.
+# kills the rest. This stops the tree in the order that a local supervisor does, and outlasts it:
+# each process gets TERM once, when its parent has ended. A shell's foreground command gets it with
+# the shell, the `tee` of a pipeline after its writer, and what had left the tree before last.
+# `&` makes a command ignore INT and QUIT. Where `env` can undo that, an ignored QUIT marks the
+# commands that a script itself put in the background.
 SUPERVISOR = """\
 if [ -d /oarlock/python ]; then
   export PYTHONPATH=/oarlock/python${PYTHONPATH:+:$PYTHONPATH}
   export OARLOCK_REPORT_FILE=/dev/termination-log
 fi
+children() {
+  found=
+  for stat in /proc/[0-9]*/stat; do
+    { read -r line <"$stat"; } 2>/dev/null || continue
+    case ${line##*) } in [!Z]" $1 "*) found="$found ${line%% *}" ;; esac
+  done
+}
+has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
+visit() {
+  for pid; do
+    for other; do
+      [ -p /proc/$pid/fd/0 ] && [ /proc/$pid/fd/0 -ef /proc/$other/fd/1 ] && piped="$piped $pid"
+    done
+    has "$sent $piped $spared" $pid && continue
+    next=
+    case $(readlink /proc/$pid/exe) in */sh | */[bd]ash | */[akz]sh | */busybox)
+      children $pid
+      for other in $found; do
+        [ "$marked" ] && grep -q '^SigIgn:.*[4-7c-f]$' /proc/$other/status || next="$next $other"
+      done ;;
+    esac
+    sent="$sent $pid"; kill -s TERM $pid
+    visit $next
+  done
+}
+stop() {
+  trap : TERM
+  children $$; detached=$found; sent= piped= roots=$child
+  while [ "$roots" ]; do
+    spared=$piped piped=
+    visit $roots
+    sleep 0.1
+    children $$; roots=
+    for pid in $found; do [ $pid != $child ] && has "$detached" $pid || roots="$roots $pid"; done
+    for pid in $sent; do kill -s 0 $pid && roots="$roots $pid"; done
+    roots=${roots:-$found}
+  done
+}
+case $1 in *=*) ;; *)
+  env --default-signal=INT true 2>/dev/null && set -- env --default-signal=INT,QUIT "$@" ;;
+esac
 "$@" & child=$!
-if [ $$ = 1 ]; then tree=-1; else tree=$child; fi
-trap 'stopping=1; kill -s TERM -- $tree 2>/dev/null' TERM
+marked=; [ "$2" = --default-signal=INT,QUIT ] && marked=1
+trap 'stop 2>/dev/null' TERM
 wait $child 2>/dev/null; code=$?
-while kill -s 0 $child 2>/dev/null; do wait $child 2>/dev/null; code=$?; done
-while [ "$stopping" ] && kill -s 0 -- $tree 2>/dev/null; do sleep 0.1; done
+wait $child 2>/dev/null; last=$?
+[ $last = 127 ] || code=$last
 exit $code
 """

@@ -8,7 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from oarlock._model.errors import UnavailableError
 from oarlock._model.job import Job
@@ -26,6 +26,7 @@ CREATE INDEX IF NOT EXISTS held_by ON held (attempt);
 class Allotment(TypedDict):
     ports: dict[str, int]
     gpus: list[str]
+    warnings: NotRequired[list[str]]
 
 
 def port_range() -> Sequence[int]:
@@ -65,16 +66,41 @@ class Allotments:
         self._db: sqlite3.Connection | None = None
         self._ports: Sequence[int] = ()
 
+    def get(self, job: Job) -> dict[str, Allotment]:
+        """Empty if the attempt holds nothing."""
+        with self._transaction() as db:
+            return _stored(db, f"{job.id}/{job.attempt}")
+
+    def held_gpus(self) -> set[str]:
+        if not self._path.exists():
+            return set()
+        with self._transaction() as db:
+            return {
+                row[0][4:] for row in db.execute("SELECT item FROM held WHERE item GLOB 'gpu *'")
+            }
+
     def take(
-        self, job: Job, ports: Mapping[str, Sequence[str]], devices: Sequence[str]
+        self,
+        job: Job,
+        ports: Mapping[str, Sequence[str]],
+        devices: Sequence[str],
+        busy: Mapping[str, str],
+        *,
+        share: bool,
     ) -> dict[str, Allotment]:
-        """The attempt's allotment, made on the first call."""
+        """The attempt's allotment, made on the first call.
+
+        `busy` says who is using which GPUs. Those come last, and only with `share`.
+        """
         key = f"{job.id}/{job.attempt}"
         with self._transaction() as db:
-            row = db.execute("SELECT replicas FROM attempts WHERE attempt = ?", (key,)).fetchone()
-            if row:
-                return dict(json.loads(row[0]))
-            replicas = _deal(job, ports, self._free_ports(db, key), _free_gpus(db, key, devices))
+            if replicas := _stored(db, key):
+                return replicas
+            gpus = _free_gpus(db, key, devices, busy, share=share)
+            replicas = _deal(job, ports, self._free_ports(db, key), gpus)
+            for held in replicas.values():
+                if shared := [gpu for gpu in held["gpus"] if gpu in busy]:
+                    held["warnings"] = [sharing_warning(gpu, busy[gpu]) for gpu in shared]
             total = sum(
                 (job.spec.roles[r].resources * n for r, n in job.sizes.items()), Resources()
             )
@@ -135,8 +161,28 @@ def _forget_earlier_boots(db: sqlite3.Connection) -> None:
             db.execute("DELETE FROM held WHERE item != ?", (boot,))
 
 
-def _free_gpus(db: sqlite3.Connection, key: str, devices: Sequence[str]) -> Iterator[str]:
-    yield from (device for device in devices if _hold(db, f"gpu {device}", key))
+def sharing_warning(gpu: str, users: str) -> str:
+    return f'GPU {gpu} is already in use by {users}; with busy_gpus = "wait", jobs wait for it'
+
+
+def _stored(db: sqlite3.Connection, key: str) -> dict[str, Allotment]:
+    row = db.execute("SELECT replicas FROM attempts WHERE attempt = ?", (key,)).fetchone()
+    return dict(json.loads(row[0])) if row else {}
+
+
+def _free_gpus(
+    db: sqlite3.Connection,
+    key: str,
+    devices: Sequence[str],
+    busy: Mapping[str, str],
+    *,
+    share: bool,
+) -> Iterator[str]:
+    idle, used = [d for d in devices if d not in busy], [d for d in devices if d in busy]
+    yield from (device for device in idle + used * share if _hold(db, f"gpu {device}", key))
+    if used and not share:
+        users = "; ".join(f"GPU {device} is in use by {busy[device]}" for device in used)
+        raise UnavailableError(f"waiting for GPUs that are busy outside this home: {users}")
     raise UnavailableError(f"too few of GPUs {','.join(devices)} are free; waiting for them")
 
 

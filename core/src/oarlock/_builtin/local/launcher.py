@@ -12,7 +12,6 @@ import sys
 import threading
 from typing import Any
 
-from oarlock._builtin.local import keeper
 from oarlock._model.errors import UnavailableError
 
 # Imported rather than run as a script, so that its bytecode is cached.
@@ -46,7 +45,7 @@ class Launcher:
         if self._process is None or self._process.poll() is not None:
             self._end()
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _MAIN, os.path.dirname(keeper.__file__)],
+                [sys.executable, "-I", "-S", "-c", _MAIN, os.path.dirname(__file__)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -3,12 +3,7 @@
 import contextlib
 import math
 import os
-import shutil
-import subprocess
-from collections.abc import Sequence
 from pathlib import Path
-
-from oarlock._model.errors import UnavailableError
 
 
 def _limit(*files: str) -> list[int]:
@@ -33,33 +28,3 @@ def detect_cpus() -> int:
 def detect_memory() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *_limit("memory.max"), *_limit("memory/memory.limit_in_bytes")])
-
-
-def detect_gpus() -> list[str]:
-    """Device names for CUDA_VISIBLE_DEVICES."""
-    program = shutil.which("nvidia-smi")
-    if not program:
-        return []
-    command = [program, "--query-gpu=index", "--format=csv,noheader"]
-    try:
-        result = subprocess.run(command, capture_output=True, text=True, timeout=20, check=False)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        message = f"cannot count GPUs ({error}); set the runtime's capacity.gpu instead"
-        raise UnavailableError(message) from None
-    return [line.strip() for line in result.stdout.splitlines() if line.strip().isdigit()]
-
-
-def visible_gpus(devices: Sequence[str], mask: str | None) -> Sequence[str]:
-    """Those that a shell's own CUDA_VISIBLE_DEVICES allows."""
-    if mask is None or not devices:
-        return devices
-    names = dict.fromkeys(name.strip() for name in mask.split(","))
-    return [name for name in names if name in devices or name.startswith(("GPU-", "MIG-"))]
-
-
-def process_settings() -> str:
-    """This process's umask, niceness and CPUs, for its job to have instead of the driver's."""
-    umask = os.umask(0o077)
-    os.umask(umask)
-    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    return " ".join(map(str, [umask, os.nice(0), *cpus]))

@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from oarlock._builtin.local import keeper
+from oarlock._builtin.local.supervisor import files
 from oarlock._model.job import Job, ReplicaState
 
 MARKER = "OARLOCK_REPLICA_ID"
@@ -26,19 +26,22 @@ def replica_folder(job: Job, name: str) -> Path:
 
 
 class LocalReplica:
-    def __init__(self, job: Job, role: str, index: int) -> None:
+    def __init__(self, runtime_folder: Path, job: Job, role: str, index: int) -> None:
+        self._launched = job.launched
         self._blank = ReplicaState(role=role, index=index)
         self.folder = str(replica_folder(job, self._blank.name))
         self.marker = f"{job.id}/{job.attempt}/{self._blank.name}"
+        self.control = f"{runtime_folder}/supervisors/{self.marker.replace('/', '.')}"
 
     def observe(self) -> ReplicaState | None:
         """Its state, or None if it was never started."""
         record = self._read("exit")
-        if not _gone(record) and not os.path.exists(f"{self.folder}/claim"):
-            return None
-        kept = not _gone(record) and self._locked()
+        kept = not _gone(record) and self._locked() and self._claimed()
         if not kept and not _gone(record):
-            record = self._read("exit")  # the keeper may have finished since the first read
+            # Its folder may have been deleted, or it may have finished since the first read.
+            kept, record = files.send(self.control, b"R"), self._read("exit")
+            if not (kept or record or self._launched or self._claimed()):
+                return None
         process = self._read("process")
         state = replace(
             self._blank, live=not _gone(record), started_at=float(process[1]) if process else None
@@ -46,7 +49,8 @@ class LocalReplica:
         if record:
             return _finished(state, record)
         if not kept:
-            return replace(state, status="failed", disrupted=True, reason=_LOST)
+            reason = _LOST if self._claimed() else "was lost: its folder was deleted"
+            return replace(state, status="failed", disrupted=True, reason=reason)
         if process:
             return replace(state, status="running")
         return replace(state, reason=" ".join(self._read("waiting")))
@@ -56,21 +60,28 @@ class LocalReplica:
         if _gone(self._read("exit")):
             return True
         os.makedirs(self.folder, exist_ok=True)
-        if keeper.take_claim(self.folder):
-            keeper.write_record(f"{self.folder}/exit", "-", "stopped", time.time(), 1)
+        request = b"K" if force else b"T"
+        if files.send(self.control, request):
             return True
-        keeper.send(f"{self.folder}/control", b"K" if force else b"T")
+        # If it was launched, a missing claim has been deleted, and its processes may live on.
+        if files.take_claim(self.folder) and not self._launched:
+            files.write_record(f"{self.folder}/exit", "-", "stopped", time.time(), 1)
+            return True
+        files.send(f"{self.folder}/control", request)
         return self._locked() or _gone(self._read("exit"))
 
     def started(self) -> tuple[int, float, str] | None:
-        """The pid, start time and `keeper.birth` of its command."""
+        """The pid, start time and `processes.birth` of its command."""
         process = self._read("process")
         return (int(process[0]), float(process[1]), "".join(process[2:])) if process else None
 
     def record_gone(self) -> None:
         """Write the record that a lost keeper could not."""
         status, cause, when, _ = self._read("exit") or ("-", "lost", time.time(), 0)
-        keeper.write_record(f"{self.folder}/exit", status, cause, when, 1)
+        files.write_record(f"{self.folder}/exit", status, cause, when, 1)
+
+    def _claimed(self) -> bool:
+        return os.path.exists(f"{self.folder}/claim")
 
     def _read(self, name: str) -> list[str]:
         try:

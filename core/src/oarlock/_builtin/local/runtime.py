@@ -5,24 +5,27 @@ import contextlib
 import os
 import select
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from oarlock._builtin.local import keeper, machine
-from oarlock._builtin.local.allotments import Allotment, Allotments, preview
+from oarlock._builtin.local import environment, machine
+from oarlock._builtin.local.allotments import Allotment, Allotments, preview, sharing_warning
+from oarlock._builtin.local.gpus import Gpus
 from oarlock._builtin.local.launcher import Launcher
 from oarlock._builtin.local.objects import ObjectFolder
-from oarlock._builtin.local.replica import MARKER, LocalReplica, replica_folder
-from oarlock._contracts.plugin import ListenerType
-from oarlock._contracts.python_startup import REPORT_FILE
+from oarlock._builtin.local.plans import Plan
+from oarlock._builtin.local.replica import LocalReplica, replica_folder
+from oarlock._builtin.local.supervisor.files import open_fifo
+from oarlock._contracts.plugin import Check, ListenerType
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
 from oarlock._files.logs import LogFile
-from oarlock._model.errors import InputError, WrongRuntimeError
+from oarlock._model.errors import InputError, UnavailableError, WrongRuntimeError
 from oarlock._model.job import FrameworkVersion, Job, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.options import Options, Size, Text
@@ -32,13 +35,13 @@ from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 from oarlock._plugins.hookspecs import hookimpl
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
-_SETTINGS = "OARLOCK_PROCESS_SETTINGS"
-
 
 class LocalOptions(Options):
     capacity: Resources = Field(default_factory=Resources, description="Overrides detection.")
     gpus: tuple[Text, ...] | None = Field(default=None, description="The devices to hand out.")
+    busy_gpus: Literal["share", "wait"] = Field(
+        default="share", description="For GPUs that someone outside this home is computing on."
+    )
     snapshot_limit: Size = Field(default=256 << 20, description="Compressed.")
 
     @model_validator(mode="after")
@@ -70,6 +73,9 @@ class LocalRuntime(RuntimeClient):
         super().__init__(context, options)
         self._allotments = Allotments(context.folder)
         self._launcher = Launcher()
+        named, capacity = self.options.gpus, self.options.capacity
+        counted = [str(index) for index in range(capacity.gpu)] if "gpu" in capacity else None
+        self._gpus = Gpus(counted if named is None else named)
         self._events = str(context.folder / "events")
 
     def cluster_name(self) -> str:
@@ -82,25 +88,35 @@ class LocalRuntime(RuntimeClient):
     # Capacity
 
     @cached_property
-    def _devices(self) -> Sequence[str]:
-        if self.options.gpus is not None:
-            return self.options.gpus
-        if "gpu" in self.options.capacity:
-            return [str(index) for index in range(self.options.capacity.gpu)]
-        return machine.detect_gpus()
+    def _machine(self) -> Resources:
+        return Resources(cpu=machine.detect_cpus(), memory=machine.detect_memory())
 
-    @cached_property
+    @property
     def _total(self) -> Resources:
-        detected = Resources(
-            cpu=machine.detect_cpus(), memory=machine.detect_memory(), gpu=len(self._devices)
-        )
-        return Resources.from_milli({**detected.milli, **self.options.capacity.milli})
+        detected = {**self._machine.milli, "gpu": 1000 * len(self._gpus.names)}
+        return Resources.from_milli({**detected, **self.options.capacity.milli})
 
-    def _usable(self, shell_env: Mapping[str, str]) -> Sequence[str]:
-        """Detected GPUs are narrowed by the submitting shell; configured ones are not."""
-        if self.options.gpus is not None or "gpu" in self.options.capacity:
-            return self._devices
-        return machine.visible_gpus(self._devices, shell_env.get(_VISIBLE))
+    def usable_gpus(self) -> Sequence[str]:
+        """Those that a job from this process's shell may get."""
+        if self._gpus.problem:
+            raise InputError(self._gpu_problem(), field="resources.gpu")
+        return self._gpus.usable(environment.submitting_shell())
+
+    def _gpu_problem(self) -> str:
+        fix = f"repair that, or set capacity.gpu in [runtimes.{self.context.name}]"
+        return f"cannot count this machine's GPUs: {self._gpus.problem}; {fix}"
+
+    def _busy_gpus(self) -> dict[str, str]:
+        """Who is computing on those that this runtime has not handed out."""
+        users, own = self._gpus.users(), self._allotments.held_gpus()
+        return {name: user for name, user in users.items() if name not in own}
+
+    def diagnose(self) -> Sequence[Check]:
+        if self._gpus.problem:
+            return [*super().diagnose(), Check("GPUs", False, self._gpu_problem())]
+        busy = [f"{name} is in use by {users}" for name, users in self._busy_gpus().items()]
+        found = Check("GPUs", True, "; ".join([", ".join(self._gpus.names), *busy]))
+        return [*super().diagnose(), *[found] * bool(self._gpus.names)]
 
     def capacity(self) -> Resources:
         return self._total
@@ -139,7 +155,7 @@ class LocalRuntime(RuntimeClient):
     def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
         if listener_type == "task":
             self.context.folder.mkdir(parents=True, exist_ok=True)
-            events = keeper.open_fifo(self._events)
+            events = open_fifo(self._events)
             threading.Thread(target=self._listen, args=(events, stop), daemon=True).start()
 
     def _listen(self, events: int, stop: threading.Event) -> None:
@@ -180,27 +196,45 @@ class LocalRuntime(RuntimeClient):
                     message += "; an image's own entrypoint runs only on a cluster"
                     raise WrongRuntimeError(message, field=f"roles.{name}.command")
                 raise InputError(message, field=f"roles.{name}.command")
-            for where, env in (("env", spec.env), (f"roles.{name}.env", role.env)):
-                if role.resources.gpu and _VISIBLE in env:
-                    message = "is set from resources.gpu; remove one of the two"
-                    raise InputError(message, field=f"{where}.{_VISIBLE}")
         if not Path(spec.working_dir or ".").is_dir():
             raise InputError(f"{spec.working_dir} is not a folder", field="working_dir")
-        needed = sum(role.resources.gpu * role.bounds[0] for role in spec.roles.values())
-        if len(usable := self._usable(os.environ)) < needed <= len(self._devices):
-            message = f"needs {needed} GPUs, and this shell's {_VISIBLE} allows {len(usable)}"
-            raise InputError(f"{message}; unset it, or ask for fewer", field="roles")
         ignored = LocalJobOptions.model_validate(spec.options.get(self.name, {})).ignores
         warnings = [f"{what}: does not apply on a local runtime" for what in ignored]
-        chooses = any(r.resources.gpu or _VISIBLE in spec.env | r.env for r in spec.roles.values())
-        if not chooses and self._devices:
-            warnings.append(
-                "the job asks for no GPU, so it will see none; --gpu 1 gives each replica one"
-            )
-        return warnings
+        if spec.snapshot:
+            from oarlock._builtin.local.import_path import live_code
+
+            warnings += live_code(spec, environment.submitting_shell())
+        return [*warnings, *self._check_gpus(spec)]
+
+    def _check_gpus(self, spec: JobSpec) -> Sequence[str]:
+        variables, chooses = self._gpus.variables, False
+        for name, role in spec.roles.items():
+            for where, env in (("env", spec.env), (f"roles.{name}.env", role.env)):
+                for variable in env.keys() & variables:
+                    chooses = True
+                    if role.resources.gpu:
+                        message = "is set from resources.gpu; remove one of the two"
+                        raise InputError(message, field=f"{where}.{variable}")
+        needed = sum(role.resources.gpu * role.bounds[0] for role in spec.roles.values())
+        if not needed:
+            if self._gpus.problem:
+                return [self._gpu_problem()]
+            most = max(role.processes for role in spec.roles.values())
+            fix = f"--gpu {most} gives each {'process' if most > 1 else 'replica'} one"
+            blind = f"the job asks for no GPU, so it will see none; {fix}"
+            return [blind] if self._gpus.names and not chooses else []
+        if len(usable := self.usable_gpus()) < needed <= len(self._gpus.names):
+            masks = " and ".join(name for name in variables if name in os.environ)
+            message = f"needs {needed} GPUs, and this shell's {masks} allows {len(usable)}"
+            raise InputError(f"{message}; unset it, or ask for fewer", field="roles")
+        if self.options.busy_gpus == "wait" or needed > len(usable):
+            return []
+        busy = self._busy_gpus()
+        last = sorted(usable, key=lambda gpu: gpu in busy)[:needed]
+        return [sharing_warning(gpu, busy[gpu]) for gpu in last if gpu in busy]
 
     def capture_environment(self) -> Mapping[str, str]:
-        return {**os.environ, _SETTINGS: machine.process_settings()}
+        return environment.capture()
 
     def snapshot_limit(self) -> int:
         return self.options.snapshot_limit
@@ -211,71 +245,56 @@ class LocalRuntime(RuntimeClient):
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
     ) -> Mapping[str, Address]:
-        take = preview if dry_run else self._allotments.take
-        allotted = take(job, ports, self._usable(job.shell_env))
+        allotted: Mapping[str, Allotment]
+        if dry_run:
+            allotted = preview(job, ports, self._gpus.usable(job.shell_env))
+        else:
+            allotted = self._take(job, ports)
         return {name: Address("127.0.0.1", held["ports"]) for name, held in allotted.items()}
 
+    def _take(self, job: Job, ports: Mapping[str, Sequence[str]]) -> Mapping[str, Allotment]:
+        busy = {}
+        if _needs_gpus(job):
+            if allotted := self._allotments.get(job):
+                return allotted
+            if self._gpus.problem:
+                raise UnavailableError(self._gpu_problem())
+            busy = self._busy_gpus()
+        usable, share = self._gpus.usable(job.shell_env), self.options.busy_gpus == "share"
+        return self._allotments.take(job, ports, usable, busy, share=share)
+
+    def _plan(self, job: Job, allotted: Mapping[str, Allotment]) -> Plan:
+        held = {name: allotment["gpus"] for name, allotment in allotted.items()}
+        return Plan(job, self._gpus, held, self._total.cpu)
+
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
-        allotted = preview(job, {}, self._usable(job.shell_env))
-        added = [
-            replace(pod, env=self._added_env(job, pod, allotted[pod.name]), default_env={})
-            for pod in pods
-        ]
+        plan = self._plan(job, preview(job, {}, self._gpus.usable(job.shell_env)))
+        added = [replace(pod, env=plan.added_env(pod), default_env={}) for pod in pods]
         return super().render_pods(job, added)
 
-    def _added_env(self, job: Job, pod: Pod, held: Allotment) -> dict[str, str]:
-        # Libraries otherwise start a thread per core in every process, and they fight.
-        processes = sum(size * job.spec.roles[role].processes for role, size in job.sizes.items())
-        share = pod.resources.cpu / job.spec.roles[pod.role].processes
-        threads = max(1, int(share or self._total.cpu / processes))
-        defaults = {"OMP_NUM_THREADS": str(threads), **pod.default_env}
-        env = {}
-        if self._devices or held["gpus"]:
-            defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # so that indexes match nvidia-smi's
-            env[_VISIBLE] = ",".join(held["gpus"])
-        return {k: v for k, v in defaults.items() if k not in job.shell_env} | env | dict(pod.env)
-
     def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
-        allotted = self._allotments.take(job, {}, self._usable(job.shell_env))
-        Path(self.output_dir(job)).mkdir(parents=True, exist_ok=True)
-        cwd = self._working_dir(job)
-        replicas = [(pod, LocalReplica(job, pod.role, pod.index)) for pod in pods]
-        env = {**job.shell_env, "PWD": cwd}
-        plan = {
-            "job": job.id,
-            "cwd": cwd,
-            "settings": [int(word) for word in env.pop(_SETTINGS, "").split()],
-            "env": env,
-            "events": self._events,
-            "driver_command": self.context.driver_command,
-            "grace_period": job.spec.grace_period,
-            "time_left": job.time_left,
-            "log_max_size": self.context.log_max_size,
-            "replicas": [
-                {
-                    "folder": replica.folder,
-                    "command": pod.command,
-                    "env": self._with_startup(
-                        job, pod, self._added_env(job, pod, allotted[pod.name])
-                    )
-                    | {MARKER: replica.marker},
-                    "wait_for": [tuple(endpoint) for endpoint in pod.wait_for],
-                }
-                for pod, replica in replicas
-            ],
-        }
-        self._launcher.launch(plan)
+        self._launcher.launch(self._plan(job, self._take(job, {})).prepare(self.context, pods))
 
-    def _with_startup(self, job: Job, pod: Pod, env: dict[str, str]) -> dict[str, str]:
-        if not pod.sitecustomize:
-            return env
-        folder = replica_folder(job, pod.name)
-        (folder / "python").mkdir(parents=True, exist_ok=True)
-        if not (folder / "claim").exists():
-            (folder / "python/sitecustomize.py").write_text(pod.sitecustomize, "utf-8")
-        paths = [str(folder / "python"), {**job.shell_env, **env}.get("PYTHONPATH")]
-        path = os.pathsep.join(filter(None, paths))
-        return env | {"PYTHONPATH": path, REPORT_FILE: str(folder / "report")}
+    def launch_warnings(self, job: Job) -> Sequence[str]:
+        allotted = self._allotments.get(job) if _needs_gpus(job) else {}
+        return [warning for held in allotted.values() for warning in held.get("warnings", ())]
+
+    def _replicas(self, job: Job) -> builtins.list[LocalReplica]:
+        return [LocalReplica(self.context.folder, job, *member) for member in job.members()]
+
+    def list_pods(self, job: Job) -> Sequence[ReplicaState]:
+        return [state for replica in self._replicas(job) if (state := replica.observe())]
+
+    def stop_pods(self, job: Job, *, force: bool = False) -> None:
+        if lost := [replica for replica in self._replicas(job) if not replica.stop(force=force)]:
+            from oarlock._builtin.local.survivors import end_survivors
+
+            end_survivors(lost)
+
+    def release(self, job: Job) -> None:
+        for replica in self._replicas(job):
+            Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
+        self._allotments.release(job)
 
     def read_report(self, job: Job, replica: str) -> str:
         try:
@@ -283,36 +302,24 @@ class LocalRuntime(RuntimeClient):
         except FileNotFoundError:
             return ""
 
-    def _working_dir(self, job: Job) -> str:
-        if job.snapshot is None:
-            return os.path.abspath(job.spec.working_dir or ".")
-        code = job.folder / "code"
-        if not code.exists():
-            from oarlock._files.snapshot import unpack
-
-            unpack(job.snapshot, code)
-        return str(code)
-
-    def list_pods(self, job: Job) -> Sequence[ReplicaState]:
-        states = (LocalReplica(job, *member).observe() for member in job.members())
-        return [state for state in states if state]
-
-    def stop_pods(self, job: Job, *, force: bool = False) -> None:
-        replicas = [LocalReplica(job, *member) for member in job.members()]
-        if lost := [replica for replica in replicas if not replica.stop(force=force)]:
-            from oarlock._builtin.local.survivors import end_survivors
-
-            end_survivors(lost)
-
-    def release(self, job: Job) -> None:
-        self._allotments.release(job)
-
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
         return LogFile(replica_folder(job, request.replica)).read(request)
 
     def last_output_at(self, job: Job) -> float | None:
         folders = (replica_folder(job, f"{role}-{index}") for role, index in job.members())
-        return max(filter(None, (LogFile(f).last_written() for f in folders)), default=None)
+        return max(filter(None, map(_last_output_at, folders)), default=None)
+
+
+def _last_output_at(folder: Path) -> float | None:
+    """A deleted log may have been written until its folder last changed."""
+    try:
+        return LogFile(folder).last_written() or folder.stat().st_mtime
+    except FileNotFoundError:
+        return time.time()
+
+
+def _needs_gpus(job: Job) -> bool:
+    return any(role.resources.gpu for role in job.spec.roles.values())
 
 
 @hookimpl

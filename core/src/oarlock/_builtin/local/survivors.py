@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import psutil
 
-from oarlock._builtin.local import keeper
 from oarlock._builtin.local.replica import MARKER, LocalReplica
+from oarlock._builtin.local.supervisor import processes
 
 # psutil derives start times from the boot time, which it knows only to the second.
 _START_TOLERANCE = 2.0
@@ -49,7 +49,7 @@ def _find(replicas: Sequence[LocalReplica]) -> list[psutil.Process]:
 def _runs(pid: int, started_at: float, birth: str) -> bool:
     """Whether `pid` is still the process that started then, and not a stranger."""
     if birth:
-        return keeper.birth(pid) == birth
+        return processes.birth(pid) == birth
     try:
         return abs(psutil.Process(pid).create_time() - started_at) < _START_TOLERANCE
     except psutil.Error:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from oarlock._host.admission.claims import Amounts
-from oarlock._model.queue import QueueInfo
+from oarlock._model.queue import JOBS, QueueInfo, ceilings
 
 RUNTIME = ""
 Key: TypeAlias = tuple[str, str]
@@ -20,7 +20,7 @@ class Ledger:
         self._guarantees = {name: dict(queue.min.milli) for name, queue in queues.items()}
         self.limits: Charge = {(RUNTIME, name): n for name, n in (capacity or {}).items()}
         for queue in queues.values():
-            self.limits |= {(queue.name, name): n for name, n in queue.max.milli.items()}
+            self.limits |= {(queue.name, name): n for name, n in ceilings(queue).milli.items()}
         self.free = Counter(self.limits)
         self.reserved = Counter[Key]()
         self.releasing = Counter[Key]()
@@ -31,7 +31,7 @@ class Ledger:
         charge = {}
         for name, amount in amounts.items():
             if amount:
-                if self._capacity is not None:
+                if self._capacity is not None and name != JOBS:
                     charge[RUNTIME, name] = amount
                 if (queue, name) in self.limits:
                     charge[queue, name] = amount

@@ -1,0 +1,151 @@
+"""The flags of `run` and `submit`, and the jobs and overrides that they stand for."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from oarlock._cli import output
+from oarlock._cli.job_arguments import given_command
+from oarlock._cli.parameters import json_option, pairs
+from oarlock._client.job_files import JobLike
+from oarlock._client.overrides import ALL_GPUS, ONE_PER_GPU, ROLE_KEYS
+from oarlock._model.errors import InputError
+from oarlock._model.options import parse_options
+from oarlock._model.spec import JobSpec
+
+# --processes and --nnodes are torchrun's flags, so they mean its framework.
+_TORCHRUNS_FRAMEWORK = "pytorch"
+_RESOURCES = ("cpu", "memory", "gpu")
+
+
+def _variables(context: object, parameter: object, values: Sequence[str]) -> dict[str, str]:
+    """As in Docker, a bare name takes the shell's value."""
+    given = []
+    for value in values:
+        if "=" in value or not re.fullmatch(r"\w+", value):
+            given.append(value)
+        elif value in os.environ:
+            given.append(f"{value}={os.environ[value]}")
+        else:
+            output.warn(f"--env {value}: this shell has no such variable, so it is not passed")
+    return pairs(context, parameter, given)
+
+
+_OPTIONS = [
+    click.argument(
+        "files", metavar="[FILE | SCRIPT ARG... | -- COMMAND...]", nargs=-1, type=click.Path()
+    ),
+    click.option("-f", "--framework", help="See `oarlock plugins` (default: command)."),
+    click.option("-n", "--replicas", metavar="N", help="How many replicas."),
+    click.option("--nnodes", metavar="N", help="As -n, for PyTorch. MIN:MAX is elastic."),
+    click.option(
+        "--processes",
+        "--nproc-per-node",
+        metavar="N",
+        help="Processes per replica, as for torchrun; gpu is one for each GPU.",
+    ),
+    click.option("--name", help="The job's name."),
+    click.option("--queue", help="The queue to wait in."),
+    click.option("--priority", help="An integer, or very-low, low, normal, high, very-high."),
+    click.option("--runtime", help="Where to run."),
+    click.option("--image", help="The container image; local runtimes ignore it."),
+    click.option("--cpu", metavar="CORES", help="Per replica, such as 2 or 500m."),
+    click.option("--memory", metavar="SIZE", help="Per replica, such as 4Gi."),
+    click.option("--gpu", metavar="N", help="How many per replica, or all of a machine's."),
+    click.option("--max-restarts", metavar="N", help="Whole-gang restarts after a failure."),
+    click.option("--timeout", metavar="TIME", help="End the job after this long, such as 2h."),
+    click.option("--stall-timeout", metavar="TIME", help="Fail an attempt silent for this long."),
+    click.option("--pending-timeout", metavar="TIME", help="Give up after waiting this long."),
+    click.option("--grace-period", metavar="TIME", help="From TERM to KILL (default: 10s)."),
+    click.option("--snapshot/--no-snapshot", default=None, help="Freeze the working directory."),
+    click.option(
+        "--expand", is_flag=True, default=None, help="Replace $(NAME) in the command and variables."
+    ),
+    click.option(
+        "-e",
+        "--env",
+        multiple=True,
+        metavar="KEY[=VALUE]",
+        callback=_variables,
+        help="Set a variable, by default to this shell's value.",
+    ),
+    click.option(
+        "-l",
+        "--label",
+        "labels",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=pairs,
+        help="Set a label.",
+    ),
+    click.option("--dry-run", is_flag=True, help="Print what would be started, and store nothing."),
+    json_option,
+]
+
+
+def job_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def jobs_and_overrides(
+    files: Sequence[str], flags: dict[str, Any]
+) -> tuple[list[JobLike], dict[str, Any]]:
+    command, overrides = given_command(), _overrides(flags)
+    if not (files or command):
+        raise click.UsageError("give a job file, a script or a command")
+    if not files:
+        return [{"name": _name_of(command), "roles": {"worker": {"command": command}}}], overrides
+    return [*files], overrides | ({"arguments": command} if command else {})
+
+
+def say_implied(overrides: dict[str, Any], framework: str) -> None:
+    if overrides.get("default_framework") == framework:
+        output.say(f"running it as a {framework} job; -f names another framework")
+
+
+def _overrides(flags: dict[str, Any]) -> dict[str, Any]:
+    overrides = {key: value for key, value in flags.items() if value not in (None, {})}
+    nodes = overrides.pop("nnodes", None)
+    if nodes is not None:
+        if "replicas" in overrides:
+            raise click.UsageError("--nnodes and -n mean the same; keep one")
+        fewest, colon, most = nodes.partition(":")
+        overrides["replicas"] = most if colon else fewest
+        overrides |= {"min_replicas": fewest, "max_replicas": most} if colon else {}
+    if resources := {name: overrides.pop(name) for name in _RESOURCES if name in overrides}:
+        overrides["resources"] = resources
+    role = _check(overrides, "--replicas" if nodes is None else "--nnodes").roles["worker"]
+    several = role.processes > 1 or overrides.get("processes") in ONE_PER_GPU
+    if "framework" not in overrides and (several or (nodes and role.replicas > 1)):
+        overrides["default_framework"] = _TORCHRUNS_FRAMEWORK
+    return overrides
+
+
+def _check(overrides: dict[str, Any], replicas_flag: str) -> JobSpec:
+    """So that an error names the flag, and not a file that is not at fault."""
+    role = {key: value for key, value in overrides.items() if key in ROLE_KEYS}
+    keys = {key: value for key, value in overrides.items() if key not in ROLE_KEYS}
+    if role.get("processes") in ONE_PER_GPU:
+        del role["processes"]
+    if str(role.get("resources", {}).get("gpu")).lower() == ALL_GPUS:
+        role["resources"] = {**role["resources"], "gpu": 1}
+    try:
+        return parse_options(JobSpec, {**keys, "roles": {"worker": role}})
+    except InputError as error:
+        key = error.field.removeprefix("roles.worker.").removeprefix("resources.").split(".")[0]
+        flag = "--label" if key == "labels" else f"--{key.replace('_', '-')}"
+        raise InputError(
+            error.message, field=replicas_flag if "replicas" in key else flag
+        ) from None
+
+
+def _name_of(command: Sequence[str]) -> str:
+    script = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
+    name = Path(script).stem[:60]
+    return name if name.strip() and name.isprintable() else "job"

@@ -1,0 +1,74 @@
+"""Which jobs a command is about: those it names, those that flags select, or the newest."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from oarlock._cli import output
+from oarlock._cli.parameters import complete_job, label_option, status_option
+from oarlock._client.client import Client
+from oarlock._client.info import JobInfo
+from oarlock._model.errors import NotFoundError
+from oarlock._model.job import JobStatus
+
+LIVE = [status for status in JobStatus if not status.final]
+
+
+def selection_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Gives `jobs`, `statuses`, `labels` and `everything`, for `select`."""
+    for option in (
+        click.option("-a", "--all", "everything", is_flag=True, help="Every job of yours."),
+        label_option,
+        status_option,
+        click.argument("jobs", metavar="[JOB]...", nargs=-1, shell_complete=complete_job),
+    ):
+        function = option(function)
+    return function
+
+
+def select(
+    client: Client,
+    jobs: Sequence[str],
+    *,
+    among: Sequence[JobStatus] = (),
+    statuses: Sequence[str] = (),
+    labels: Any = None,
+    everything: bool = False,
+) -> list[JobInfo]:
+    """All are found first, so that a mistyped name changes none of them.
+
+    Flags choose only `among` these statuses, and on a server only the caller's own jobs.
+    """
+    if bool(jobs) == bool(statuses or labels or everything):
+        raise click.UsageError("name the jobs, or else select them with --label, --status or --all")
+    if jobs:
+        return _named(client, jobs)
+    wanted = [s for s in among or JobStatus if s in statuses or not statuses]
+    owner = client._owner()
+    found = client.list(statuses=wanted, labels=labels, user=owner, limit=None) if wanted else []
+    return found[::-1]
+
+
+def in_stopping_order(jobs: Sequence[JobInfo]) -> list[str]:
+    """Queued ones lead, or they would start in the room that the others leave."""
+    return [*{job.id: None for job in sorted(jobs, key=lambda job: job.status != "queued")}]
+
+
+def named_or_newest(client: Client, job: str | None) -> JobInfo:
+    if job is not None:
+        return client.status(job)
+    for newest in client.list(user=client._owner(), limit=1):
+        return newest
+    raise NotFoundError("there is no job yet")
+
+
+def _named(client: Client, words: Sequence[str]) -> list[JobInfo]:
+    found = [client.status(word) for word in words]
+    chosen = {job.id for job in found}
+    for word, job in dict(zip(words, found, strict=True)).items():
+        if word == job.name != job.id:
+            live = client.list(statuses=LIVE, name=word, limit=len(chosen) + 10)
+            if others := [f"{one.id} ({one.status})" for one in live if one.id not in chosen]:
+                output.say(f"{word} means the newest, {job.id}, and not {', '.join(others)}")
+    return found

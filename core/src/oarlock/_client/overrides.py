@@ -1,0 +1,118 @@
+"""Applies flags, or a client's keywords, to a job."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from oarlock._contracts.commands import is_shell
+from oarlock._host.host import Host
+from oarlock._model.errors import InputError
+from oarlock._model.options import parse_options
+from oarlock._model.queue import DEFAULT_QUEUE
+from oarlock._model.resources import Resources
+from oarlock._model.spec import JobSpec
+
+_MAIN_ROLE_KEYS = ("replicas", "min_replicas", "max_replicas", "processes")
+ROLE_KEYS = (*_MAIN_ROLE_KEYS, "resources")
+ALL_GPUS = "all"
+ONE_PER_GPU = ("gpu", "auto")
+
+
+def override(
+    host: Host | None,
+    spec: JobSpec,
+    overrides: Mapping[str, Any],
+    warn: Callable[[str], None],
+    count_gpus: Callable[[JobSpec], int] | None = None,
+) -> JobSpec:
+    """Besides keys: `arguments` for its command, and a `default_framework` if it names none.
+
+    `count_gpus` says how many a machine of the job's runtime has.
+    """
+    if not overrides:
+        return spec
+    keys = spec.model_dump()
+    for key, value in overrides.items():
+        if key in ("env", "labels", "annotations"):
+            keys[key] = {**keys[key], **value}
+        elif key == "default_framework":
+            keys |= {} if "framework" in spec.model_fields_set else {"framework": value}
+        elif key not in (*ROLE_KEYS, "arguments"):
+            keys[key] = value
+    _settle_queue(host, spec, keys, overrides, warn)
+    resources, main = dict(overrides.get("resources") or {}), _main_role(spec, overrides)
+    per_gpu = overrides.get("processes") in ONE_PER_GPU
+    if per_gpu and not keys["roles"][main]["resources"].get("gpu"):
+        resources.setdefault("gpu", ALL_GPUS)
+    if count_gpus and str(resources.get("gpu")).lower() == ALL_GPUS:
+        resources["gpu"] = count_gpus(parse_options(JobSpec, keys))
+        if not resources["gpu"]:
+            field = "processes" if per_gpu else "resources.gpu"
+            raise InputError("stands for all GPUs, and there are none to be had", field=field)
+    for name, role in keys["roles"].items():
+        role["resources"] |= Resources(resources).quantities()
+        role["env"] = {k: v for k, v in role["env"].items() if k not in overrides.get("env", ())}
+        if "image" in overrides:
+            role["image"] = None
+        if name == main:
+            role |= {key: overrides[key] for key in _MAIN_ROLE_KEYS if key in overrides}
+            role |= {"processes": role["resources"]["gpu"]} if per_gpu else {}
+    if arguments := overrides.get("arguments"):
+        _append(keys["roles"], arguments)
+    return parse_options(JobSpec, keys)
+
+
+def _settle_queue(
+    host: Host | None,
+    spec: JobSpec,
+    keys: dict[str, Any],
+    overrides: Mapping[str, Any],
+    warn: Callable[[str], None],
+) -> None:
+    if "queue" in overrides and "runtime" not in overrides and keys["queue"] != DEFAULT_QUEUE:
+        keys["runtime"] = None
+    elif host and "runtime" in overrides and "queue" not in overrides:
+        homes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
+        if homes and keys["runtime"] not in homes and keys["runtime"] in host.config.runtimes:
+            warn(
+                f"queue {spec.queue} belongs to runtime {min(homes)}; "
+                f"using the default queue of {keys['runtime']} instead"
+            )
+            keys["queue"] = None
+
+
+def _main_role(spec: JobSpec, overrides: Mapping[str, Any]) -> str | None:
+    """The role that an override of `replicas` or `processes` means."""
+    if len(spec.roles) == 1:
+        return next(iter(spec.roles))
+    if "worker" not in spec.roles and overrides.keys() & _MAIN_ROLE_KEYS:
+        raise InputError("has several roles and no worker; set their sizes there", field="roles")
+    return "worker"
+
+
+def _append(roles: dict[str, dict[str, Any]], arguments: Sequence[str]) -> None:
+    if len(roles) > 1:
+        message = "has several, so the arguments after -- could be for any; put them in the file"
+        raise InputError(message, field="roles")
+    [(name, role)] = roles.items()
+    command, where = role["command"], f"roles.{name}.command"
+    if command is None:
+        raise InputError("is left to the image, so nothing can be added to it", field=where)
+    if isinstance(command, str):
+        role["command"] = _extended(command, arguments, where)
+    elif len(command) == 3 and is_shell(command[0]) and re.fullmatch(r"-\w*c", command[1]):
+        role["command"] = (*command[:2], _extended(command[2], arguments, where))
+    else:
+        role["command"] = (*command, *arguments)
+
+
+def _extended(script: str, arguments: Sequence[str], where: str) -> str:
+    """Refused where they would go to another program than the one that is meant, or to none."""
+    script = script.rstrip()
+    unquoted = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^()]*\)""", "x", script, flags=re.S)
+    last = re.split(r"&&|[;\n]", unquoted)[-1].strip()
+    if re.search(r"\||<<|(^|\s)#|[&)}]$|^$|^(done|fi|esac|wait|exit)\b", last) or "<<" in unquoted:
+        message = "does not end in a plain command, so it is unclear where the arguments after --"
+        raise InputError(f"{message} belong; put them in the file", field=where)
+    return f"{script} {shlex.join(arguments)}"

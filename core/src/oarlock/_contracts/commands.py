@@ -1,0 +1,28 @@
+"""What can be told from a command's text."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from posixpath import basename
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
+_INTERPRETERS = re.compile(r"i?python[0-9.]*|julia|node|R")
+
+
+def words_of(command: str | Sequence[str] | None) -> list[str]:
+    """For a string, only roughly as the shell will split it."""
+    try:
+        return shlex.split(command) if isinstance(command, str) else [*(command or ())]
+    except ValueError:  # the shell will say what is wrong with it
+        return []
+
+
+def is_shell(program: str) -> bool:
+    return basename(program) in _SHELLS
+
+
+def only_reads_input(command: str | Sequence[str] | None) -> bool:
+    """Whether it is a shell or an interpreter with nothing to run."""
+    program, *arguments = words_of(command) or [""]
+    prompts = is_shell(program) or bool(_INTERPRETERS.fullmatch(basename(program)))
+    return prompts and all(word in ("-i", "-l", "--login", "-u", "-") for word in arguments)

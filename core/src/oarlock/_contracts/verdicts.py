@@ -1,0 +1,81 @@
+"""Decides which replica a failure is blamed on, and puts its cause into words."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from oarlock._contracts.error_lines import describe_exit, last_lines, readable_lines
+from oarlock._model.job import Failure, Job, ReplicaState, RetryBudget
+from oarlock._model.log import LogRequest
+from oarlock._model.spec import STDIN
+
+if TYPE_CHECKING:
+    from oarlock._contracts.replicated import ReplicatedJob
+
+NO_INPUT = "a job has no standard input unless it is started with `oarlock run -i`"
+_TAIL_BYTES = 1 << 16
+_WANTED_INPUT = re.compile(r"BdbQuit|EOFError: EOF when reading a line|\(Pdb\)|ipdb>")
+_MISSING = re.compile(
+    r"(?i)no such file|not ?found|not exist|no module named|can(no|')t (open|find)"
+)
+
+
+def blame(
+    handler: "ReplicatedJob",
+    job: Job,
+    failed: Sequence[ReplicaState],
+    replicas: Sequence[ReplicaState],
+) -> Failure:
+    """The earliest failure that is not the consequence of another."""
+    secondary = None
+    for replica in sorted(failed, key=lambda r: (not r.disrupted, r.finished_at or 0)):
+        if replica.disrupted:
+            budget = RetryBudget("max_disruptions", job.spec.max_disruptions)
+            return Failure(message=f"{replica.name} {replica.reason}", budget=budget)
+        lines = _tail(handler, job, replica)
+        # A process that was killed raised nothing; a traceback in its log was handled.
+        killed = replica.exit_code == 128 + 9
+        error = None if killed else handler.find_error(lines)
+        codes = {replica.exit_code, *handler.inner_exit_codes(lines)}
+        failure = Failure(
+            message=f"{replica.name} {describe_exit(replica)}{_cause(job, error, lines)}",
+            fatal=not codes.isdisjoint(job.spec.fatal_exit_codes),
+            budget=handler.retry_budget(job, replica),
+        )
+        if killed or replica.reason or not handler.is_collateral(error or last_lines(lines)):
+            return failure
+        secondary = secondary or replace(failure, collateral=True)
+    assert secondary is not None
+    # The culprit may have closed its sockets and printed its error, but not yet exited.
+    for replica in replicas:
+        if replica.status == "running":
+            cause = handler.find_error(_tail(handler, job, replica))
+            if cause and not handler.is_collateral(cause):
+                message = f"{replica.name} raised {cause}{_advice(job, cause)}"
+                return replace(secondary, message=message)
+    return secondary
+
+
+def _tail(handler: "ReplicatedJob", job: Job, replica: ReplicaState) -> list[str]:
+    request = LogRequest(replica=replica.name, position="end", max_bytes=_TAIL_BYTES)
+    return readable_lines(handler.get_log(job, request).data)
+
+
+def _cause(job: Job, error: str | None, lines: Sequence[str]) -> str:
+    """A program's last words need not be an error, so they are marked as only its output."""
+    said = error or last_lines(lines)
+    if error or (len(lines) == 1 and said.startswith("oarlock: cannot ")):
+        return f": {said}{_advice(job, said)}"
+    return f"; its last output was: {said}{_advice(job, said)}" if said else ""
+
+
+def _advice(job: Job, error: str) -> str:
+    if _WANTED_INPUT.search(error) and STDIN not in job.spec.annotations:
+        return f"; {NO_INPUT}"
+    if job.snapshot and _MISSING.search(error):
+        from oarlock._files.omissions import explain_omission
+
+        if why := explain_omission(error, job.snapshot, job.spec.working_dir):
+            return f"; {why}"
+    return ""

@@ -1,0 +1,67 @@
+"""The Python environments that have submitted a home's live jobs, so that a driver can run all.
+
+A driver that lacks some of their plugins moves to an environment that has them all, if there is
+one. Otherwise it also imports from the others.
+"""
+
+import os
+import site
+import sys
+import zlib
+from typing import TypedDict
+
+from oarlock._host.host import Host
+from oarlock._host.store import Store
+
+# Counted with the plugins, so that an older driver gives way to a newer Oarlock's.
+# A release that stores something new adds a name.
+_FEATURES = ("oarlock/warnings 1",)
+_TIDY_ABOVE = 8
+
+
+class Installation(TypedDict):
+    python: str
+    python_path: str
+    sites: list[str]
+    plugins: list[str]
+
+
+def own_installation(host: Host) -> Installation:
+    paths = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    plugins = [f"{p.name} {p.version}" for p in host.registry.plugins if not p.error]
+    return Installation(
+        python=sys.executable,
+        python_path=os.pathsep.join(paths),
+        sites=[*paths, *user, *site.getsitepackages()],
+        plugins=[*plugins, *_FEATURES],
+    )
+
+
+def key_of(installation: Installation) -> str:
+    where = f"{installation['python']}\0{installation['python_path']}"
+    return f"{zlib.crc32(os.fsencode(where)):08x}"
+
+
+def remember(store: Store, installation: Installation) -> None:
+    """In the transaction that stores its jobs. The driver is asked to look at it."""
+    known, key = store.get_meta("installations") or {}, key_of(installation)
+    if key not in known and len(known) > _TIDY_ABOVE:
+        known = {name: known[name] for name in store.live_installations() & known.keys()}
+    store.set_meta("installations", known | {key: installation})
+    store.set_meta("launch", installation)
+
+
+def with_more_plugins(host: Host) -> list[Installation]:
+    """Those of live jobs that have something that this process lacks."""
+    own = set(own_installation(host)["plugins"])
+    known: dict[str, Installation] = host.store.get_meta("installations") or {}
+    richer = {key: one for key, one in known.items() if not own.issuperset(one["plugins"])}
+    return [richer[key] for key in sorted(richer and host.store.live_installations() & {*richer})]
+
+
+def borrow(installation: Installation) -> None:
+    """Make its packages importable, after all of this process's own."""
+    for folder in installation["sites"]:
+        if folder not in sys.path and os.path.isdir(folder):
+            site.addsitedir(folder)
