@@ -1,5 +1,6 @@
 """Collective training with real Paddle."""
 
+import json
 import re
 
 import pytest
@@ -68,3 +69,43 @@ def test_a_crashing_rank_is_named(oarlock, crash, verdict):
     )
     result = oarlock("run", "-f", "paddle", "-n", 2, "--", "python", "train.py", status=1)
     assert f"worker-1 {verdict}" in result.stderr
+
+
+def test_a_replica_gets_what_the_launcher_would_give_it(oarlock):
+    oarlock.write("show.py", "import json, os; print(json.dumps({**os.environ}))")
+    launch = ["python", "-m", "paddle.distributed.launch", "--nproc_per_node=2", "show.py"]
+    oarlock("run", "-f", "paddle", "--name", "launch", "--", *launch)
+    logs = oarlock.home / oarlock.client.status("launch").output_dir / "log"
+    real = json.loads((logs / "workerlog.1").read_text())
+    oarlock("run", "-f", "paddle", "--name", "plain", "-n", 2, "--", "python", "show.py")
+    plain = json.loads(oarlock.log("plain", replica="worker-1"))
+
+    given = {name for name in real if name.startswith("PADDLE_")} - {"PADDLE_IPS"}
+    assert "PADDLE_RANK_IN_NODE" in given
+    assert given <= plain.keys()
+    same = ["PADDLE_GLOBAL_RANK", "PADDLE_GLOBAL_SIZE", "PADDLE_AUTO_CLUSTER"]
+    assert [plain[name] for name in same] == [real[name] for name in same]
+    # Each replica is a node of one process.
+    own = ["PADDLE_NNODES", "PADDLE_LOCAL_SIZE", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"]
+    assert [plain[name] for name in own] == ["2", "1", "0", "0"]
+
+
+OPTIMIZER = "paddle.optimizer.SGD(parameters=paddle.nn.Linear(1, 1).parameters())"
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "warned"),
+    [
+        ("python train.py", "pass", True),
+        ("sh start.sh", OPTIMIZER, True),
+        ("python train.py", f"dist.fleet.init(is_collective=True); {OPTIMIZER}", False),
+        ("python train.py", "dist.init_parallel_env(); dist.barrier(); os._exit(0)", False),
+    ],
+    ids=["imports", "trains", "fleet", "abrupt exit"],
+)
+def test_ranks_that_never_meet_are_warned_of(oarlock, command, code, warned):
+    oarlock.write("train.py", f"import os, paddle, paddle.distributed as dist\n{code}")
+    oarlock.write("start.sh", "python train.py")
+    oarlock("run", "-f", "paddle", "--name", "job", "-n", 2, "--", *command.split())
+    warnings = oarlock.client.status("job").warnings
+    assert ["process group" in warning for warning in warnings] == [True] * warned

@@ -178,3 +178,38 @@ def test_labels_and_addresses_as_on_a_cluster(oarlock, tmp_path):
 def test_the_plugin_does_not_import_paddle():
     code = "import sys, oarlock_paddle; print({'paddle', 'numpy'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("keys", "advice"),
+    [
+        (job(worker={"replicas": 2, "resources": {"gpu": 2}}), "-n 4 --gpu 1"),
+        (job(worker={"command": "python train.py", "resources": {"gpu": 2}}), "-n 2 --gpu 1"),
+        (job(worker={"replicas": 2, "resources": {"gpu": 1}}), None),
+        (job(worker={"command": LAUNCH, "resources": {"gpu": 2}}), None),
+        (job(worker={"command": "sh launch.sh", "resources": {"gpu": 2}}), None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the client repeats them
+def test_gpus_that_no_rank_would_use(oarlock, keys, advice):
+    [spec] = oarlock.client.validate(keys)
+    warnings = PaddleJob(None, None).submission_warnings(spec)
+    assert [warning.partition("use ")[2] for warning in warnings] == [advice] * bool(advice)
+
+
+@pytest.mark.parametrize(
+    ("command", "warned"),
+    [
+        ("python -c pass", True),
+        ("true", False),
+        ("python -I -c pass", False),
+        ("python -c pass && PYTHONPATH=src python -c pass", False),
+        ("python -c pass && /bin/true", False),
+        ("""python -c 'import os\nos.system("true")'""", False),
+    ],
+)
+def test_only_ranks_that_were_observed_are_warned_of(oarlock, command, warned):
+    submitted = oarlock.client.submit(job(worker={"command": command, "replicas": 2}))
+    info = oarlock.client.wait(submitted.id, 60)
+    assert info.status == "succeeded"
+    assert ["process group" in warning for warning in info.warnings] == [True] * warned

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from oarlock import Job, JobSpec, Peers, Replica, ReplicaState, ReplicatedJob, RetryBudget
-from oarlock_paddle import _barriers, _errors, _validation, _variables
+from oarlock_paddle import _barriers, _errors, _meeting, _validation, _variables
 from oarlock_paddle._options import PaddleOptions
 from oarlock_paddle._roles import LABELS, PSERVER, ROLES, trainer_role
 
@@ -14,12 +14,22 @@ class PaddleJob(ReplicatedJob):
     framework = "paddle"
     roles = ROLES
     job_options_model = PaddleOptions
+    identity_variables = (
+        *("PADDLE_TRAINER*", "PADDLE_CURRENT_ENDPOINT", "PADDLE_MASTER", "PADDLE_NNODES"),
+        *("PADDLE_GLOBAL_*", "PADDLE_LOCAL_*", "PADDLE_RANK*", "PADDLE_WORLD_DEVICE_IDS"),
+        *("PADDLE_JOB_ID", "PADDLE_LOG_DIR", "PADDLE_AUTO_CLUSTER", "PADDLE_DISTRI_BACKEND"),
+        *("PADDLE_PSERVERS_IP_PORT_LIST", "PADDLE_PORT", "PADDLE_ROLE", "TRAINING_ROLE", "POD_IP"),
+        *("PADDLE_WITH_GLOO", "PADDLE_GLOO_*", "COLLECTIVE_MASTER_IP", "FLAGS_selected_*"),
+    )
 
     def configure(self, spec: JobSpec) -> JobSpec:
         options = PaddleOptions.of(spec)
         _validation.check(spec, options)
         table = options.model_dump(exclude_none=True)
         return spec.model_copy(update={"options": {**spec.options, "paddle": table}})
+
+    def submission_warnings(self, spec: JobSpec) -> Sequence[str]:
+        return _validation.doubts(spec)
 
     def environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
         return _variables.required(replica, peers)
@@ -37,6 +47,14 @@ class PaddleJob(ReplicatedJob):
 
     def labels(self, replica: Replica) -> Mapping[str, str]:
         return {LABELS[replica.role]: replica.job.id}  # a name may not be a valid label value
+
+    def python_startup(self, replica: Replica) -> str:
+        return _meeting.startup(replica.job)
+
+    def attempt_warnings(
+        self, job: Job, replicas: Sequence[ReplicaState], reports: Mapping[str, Sequence[str]]
+    ) -> Sequence[str]:
+        return _meeting.warnings(job, replicas, reports)
 
     def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
         unfinished = [replica for replica in replicas if replica.status != "succeeded"]

@@ -47,12 +47,12 @@ def meeting(replica: Replica, trainers: Sequence[Replica]) -> dict[str, str]:
 
 
 def runs_launcher(role: RoleSpec) -> bool:
-    return bool(_LAUNCHER.search(_text(role)))
+    return bool(_LAUNCHER.search(command_text(role)))
 
 
 def launches_pservers(role: RoleSpec) -> bool:
-    return runs_launcher(role) and bool(_SERVERS.search(_text(role)))
+    return runs_launcher(role) and bool(_SERVERS.search(command_text(role)))
 
 
-def _text(role: RoleSpec) -> str:
+def command_text(role: RoleSpec) -> str:
     return role.command if isinstance(role.command, str) else " ".join(role.command or ())

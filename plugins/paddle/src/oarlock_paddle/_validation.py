@@ -2,6 +2,7 @@
 
 from oarlock import InputError, JobSpec
 from oarlock_paddle._launcher import REFUSAL, allows_launcher, launches_pservers, runs_launcher
+from oarlock_paddle._meeting import runs_only_python
 from oarlock_paddle._options import PaddleOptions
 from oarlock_paddle._roles import MASTER, PSERVER, TRAINER, WORKER, trainer_role
 
@@ -15,6 +16,20 @@ def check(spec: JobSpec, options: PaddleOptions) -> None:
         _check_parameter_server(spec, options)
     else:
         _check_collective(spec, options)
+
+
+def doubts(spec: JobSpec) -> list[str]:
+    name = trainer_role(spec)
+    role, gpus = spec.roles[name], spec.roles[name].resources.gpu
+    may_launch = runs_launcher(role) or (allows_launcher(spec) and not runs_only_python(role))
+    if gpus < 2 or may_launch or PSERVER in spec.roles:
+        return []
+    return [
+        (
+            f"each {name} has {gpus} GPUs, and trains on the first; "
+            f"for a rank on each GPU, use -n {gpus * role.replicas} --gpu 1"
+        )
+    ]
 
 
 def _check_trainers(spec: JobSpec) -> None:

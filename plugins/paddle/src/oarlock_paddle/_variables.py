@@ -73,8 +73,30 @@ def defaults(replica: Replica, peers: Peers) -> dict[str, str]:
     if runs_launcher(replica.spec):
         if replica.job.output_dir:  # else it writes log/ among the user's code
             env.setdefault("PADDLE_LOG_DIR", f"{replica.job.output_dir}/log")
-    elif replica.spec.resources.gpu:
+        return env
+    env |= _as_launched(replica, peers)
+    if replica.spec.resources.gpu:
         env["FLAGS_selected_gpus"] = "0"  # a replica sees only its own devices
     elif not peers[PSERVER]:
         env["PADDLE_DISTRI_BACKEND"] = "gloo"
     return env
+
+
+def _as_launched(replica: Replica, peers: Peers) -> dict[str, str]:
+    """The rest of what Paddle's launcher gives a process. PaddleNLP's trainer relies on it."""
+    job, trainers = replica.job, peers[trainer_role(replica.job.spec)]
+    if peers[PSERVER]:
+        role = "PSERVER" if replica.role == PSERVER else "TRAINER"
+        return {} if replica.role == MASTER else {"PADDLE_ROLE": role}
+    env = {}
+    if not allows_launcher(job.spec):  # a launcher would let these outrank its flags
+        env["PADDLE_LOG_DIR"] = f"{job.output_dir}/log" if job.output_dir else "log"
+        env["PADDLE_AUTO_CLUSTER"] = "0"
+    return env | {
+        "PADDLE_GLOBAL_RANK": str(replica.index),
+        "PADDLE_GLOBAL_SIZE": str(len(trainers)),
+        "PADDLE_LOCAL_RANK": "0",
+        "PADDLE_LOCAL_SIZE": "1",
+        "PADDLE_RANK_IN_NODE": "0",
+        "PADDLE_NNODES": str(len(trainers)),
+    }

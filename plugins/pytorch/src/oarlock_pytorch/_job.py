@@ -1,25 +1,25 @@
 """The `pytorch` framework: who starts each replica's processes, and what they are told."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar
 
-from pydantic import Field
-
-from oarlock import InputError, JobSpec, Options, Peers, Replica, ReplicatedJob, Role, RoleSpec
-from oarlock_pytorch import _errors, _torchrun
+from oarlock import (
+    InputError,
+    Job,
+    JobSpec,
+    Peers,
+    Replica,
+    ReplicaState,
+    ReplicatedJob,
+    Role,
+    RoleSpec,
+)
+from oarlock_pytorch import _errors, _launchers, _shell, _startup, _torchrun, _warnings
+from oarlock_pytorch._calls import Call, calls, number
+from oarlock_pytorch._options import PyTorchOptions, launcher
 
 _PORT = "rendezvous"
-_MOST_PROCESSES = 1024  # the job file's own limit
-
-
-class PyTorchOptions(Options):
-    """A job file's `[options.pytorch]`."""
-
-    launcher: Literal["auto", "kubeflow", "torchrun", "none"] = Field(
-        default="auto",
-        description="torchrun: the command calls it, out of sight. none: never add it. "
-        "kubeflow: never add it, and count RANK and WORLD_SIZE as Kubeflow's operator does.",
-    )
 
 
 class PyTorch(ReplicatedJob):
@@ -31,16 +31,27 @@ class PyTorch(ReplicatedJob):
         "master": Role(ports=[_PORT], max_replicas=1, multiprocess=True),
         "worker": Role(ports=[_PORT], multiprocess=True),
     }
+    identity_variables = (
+        *("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+        *("NODE_RANK", "GROUP_RANK", "GROUP_WORLD_SIZE", "ROLE_NAME", "ROLE_RANK"),
+        *("ROLE_WORLD_SIZE", "TORCHELASTIC_*", "PET_MASTER_*", "PET_RDZV_*", "PET_LOCAL_ADDR"),
+        *("PET_NNODES", "PET_NODE_RANK", "PET_NPROC_PER_NODE"),
+        *("PL_TRAINER_NUM_NODES", "PL_TRAINER_DEVICES", "PL_GLOBAL_SEED", "PL_SEED_WORKERS"),
+        *("LT_CLI_USED", "LT_NUM_NODES", "LT_DEVICES", "LT_ACCELERATOR", "LT_STRATEGY"),
+        *("LT_PRECISION", "ACCELERATE_USE_*", "ACCELERATE_MIXED_PRECISION", "ACCELERATE_DYNAMO_*"),
+        *("ACCELERATE_DEEPSPEED_*", "FSDP_*", "PARALLELISM_CONFIG_*", "FORK_LAUNCHED"),
+        *("CROSS_RANK", "CROSS_SIZE", "LOCAL_SIZE"),  # DeepSpeed's
+    )
 
     def configure(self, spec: JobSpec) -> JobSpec:
-        if _launcher(spec) == "kubeflow":
+        if launcher(spec) == "kubeflow":
             return _as_kubeflow(spec)
         roles = {}
         for name, role in spec.roles.items():
-            if _calls_torchrun(spec, role):
-                flags = _torchrun.flags(role.command) or {}
-                _check_flags(spec, name, flags)
-                role = role.model_copy(update={"processes": _processes(name, role, flags)})
+            if own := _own_launchers(spec, role):
+                _launchers.check(spec, name, own[0])
+                processes = _launchers.processes(spec, name, own[0])
+                role = role.model_copy(update={"processes": processes})
             elif role.command is None and _under_torchrun(spec):
                 raise InputError(
                     "is needed to start the role under torchrun; if the image calls torchrun "
@@ -50,11 +61,16 @@ class PyTorch(ReplicatedJob):
             roles[name] = role
         return spec.model_copy(update={"roles": roles})
 
+    def submission_warnings(self, spec: JobSpec) -> Sequence[str]:
+        return _warnings.about_gpus(spec)
+
     def command(self, replica: Replica) -> Sequence[str]:
         spec, role, command = replica.job.spec, replica.spec, super().command(replica)
-        if _under_torchrun(spec) and not _calls_torchrun(spec, role):
-            return _torchrun.wrap(role.command, command)
-        return command
+        if own := _own_launchers(spec, role):
+            port = replica.ports[_PORT]
+            added = [(c.script, _launchers.flags(replica, c, port)) for c in own if c.script]
+            return _shell.insert(role.command, added)
+        return _torchrun.wrap(role.command, command) if _under_torchrun(spec) else command
 
     def environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
         job, first = replica.job, (peers["master"] or peers["worker"])[0]
@@ -73,10 +89,8 @@ class PyTorch(ReplicatedJob):
             "PET_NODE_RANK": replica.rank,
             "PET_NPROC_PER_NODE": replica.spec.processes,
         }
-        kubeflow, processes = _launcher(job.spec) == "kubeflow", replica.spec.processes
-        # Under torchrun the rest is left to it: a step before it must not look like a rank.
-        launched = kubeflow and (processes > 1 or _torchrun.flags(replica.spec.command) is not None)
-        if not (launched or _under_torchrun(job.spec)):
+        kubeflow, processes = launcher(job.spec) == "kubeflow", replica.spec.processes
+        if _is_rank(replica):
             counts = {name: n * job.spec.roles[name].processes for name, n in job.sizes.items()}
             before = counts.get("master", 0) if replica.role == "worker" else 0
             rank, world = before + replica.index * replica.spec.processes, sum(counts.values())
@@ -96,15 +110,40 @@ class PyTorch(ReplicatedJob):
                 "TORCHELASTIC_USE_AGENT_STORE": "False",  # there is no agent; rank 0 serves
             }
         if kubeflow:
+            env.pop("TORCHELASTIC_RUN_ID", None)  # by which libraries recognise torchrun
             env |= {
                 "RANK": replica.rank,
                 "WORLD_SIZE": replicas * processes,
-                "PET_NPROC_PER_NODE": _processes(replica.role, replica.spec, {}),
+                "PET_NPROC_PER_NODE": _launchers.default_processes(replica.spec),
             }
         return {name: str(value) for name, value in env.items()}
 
     def default_environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
-        return {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+        return {
+            "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
+            "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(math.ceil(replica.job.spec.grace_period)),
+            **_lightning_defaults(replica),
+        }
+
+    def python_startup(self, replica: Replica) -> str:
+        job, role, form = replica.job, replica.spec, launcher(replica.job.spec)
+        replicas = sum(job.sizes.values())
+        holds_gpus = form == "none" and role.processes == 1 < role.resources.gpu
+        return _startup.source(
+            attempt=job.attempt,
+            replicas=replicas,
+            processes=role.processes,
+            has_gpus=role.resources.gpu > 0,
+            shares_machine=replicas > 1 and replica.host.startswith("127."),
+            starts_own_ranks=form == "kubeflow" or holds_gpus,
+            given_local_rank=_is_rank(replica),
+            lightning_defaults=_lightning_defaults(replica),
+        )
+
+    def attempt_warnings(
+        self, job: Job, replicas: Sequence[ReplicaState], reports: Mapping[str, Sequence[str]]
+    ) -> Sequence[str]:
+        return _warnings.about_attempt(job, replicas, reports)
 
     def find_error(self, lines: Sequence[str]) -> str | None:
         return _errors.find_cause(lines, super().find_error)
@@ -116,68 +155,62 @@ class PyTorch(ReplicatedJob):
         return _errors.is_echo(error)
 
 
-def _launcher(spec: JobSpec) -> str:
-    return PyTorchOptions.model_validate(spec.options.get("pytorch", {})).launcher
-
-
-def _calls_torchrun(spec: JobSpec, role: RoleSpec) -> bool:
-    launcher = _launcher(spec)
-    if launcher == "auto":
-        return _torchrun.flags(role.command) is not None
-    return launcher == "torchrun"
+def _own_launchers(spec: JobSpec, role: RoleSpec) -> Sequence[Call]:
+    """Those that Oarlock leaves the role's processes to."""
+    form = launcher(spec)
+    if form == "torchrun":
+        return calls(role.command) or [Call("torchrun", {}, None)]
+    return calls(role.command) if form == "auto" else ()
 
 
 def _under_torchrun(spec: JobSpec) -> bool:
     """True for all roles or none: torchrun's agents wait for one another to number the ranks."""
-    return _launcher(spec) in ("auto", "torchrun") and any(
-        role.processes > 1 or _calls_torchrun(spec, role) for role in spec.roles.values()
-    )
+
+    def needs_it(role: RoleSpec) -> bool:
+        own = {call.launcher for call in _own_launchers(spec, role)}
+        return bool(own & {"torchrun", "fabric"}) or (role.processes > 1 and own != {"deepspeed"})
+
+    return launcher(spec) in ("auto", "torchrun") and any(map(needs_it, spec.roles.values()))
+
+
+def _is_rank(replica: Replica) -> bool:
+    """If not, a launcher numbers the ranks, and a step before it must not look like one."""
+    spec, role = replica.job.spec, replica.spec
+    if launcher(spec) == "none":
+        return True
+    # Accelerate starts a single process as it is, and expects it to have been numbered.
+    launched = any(call.launcher != "accelerate" for call in calls(role.command))
+    return not (launched or role.processes > 1 or _under_torchrun(spec))
+
+
+def _lightning_defaults(replica: Replica) -> dict[str, str]:
+    """Lightning takes its size from its arguments or from these, never from WORLD_SIZE."""
+    spec, role = replica.job.spec, replica.spec
+    if any(other.processes != role.processes for other in spec.roles.values()):
+        return {}  # it cannot describe machines of different sizes
+    sizes = {"NUM_NODES": sum(replica.job.sizes.values()), "DEVICES": role.processes}
+    own = calls(role.command)
+    if not all(map(_launchers.count_is_known, own)) or (launcher(spec) == "torchrun" and not own):
+        del sizes["DEVICES"]
+    return {
+        prefix + name: str(size)
+        for prefix in ("PL_TRAINER_", "LT_")
+        for name, size in sizes.items()
+        if size > 1
+    }
 
 
 def _as_kubeflow(spec: JobSpec) -> JobSpec:
     """A command that fixes --nnodes cannot be resized, so its job keeps the starting size."""
-    flags = {name: _torchrun.flags(role.command) or {} for name, role in spec.roles.items()}
-    if any(_torchrun.number(given.get("nnodes", "")) for given in flags.values()):
+    flags = {
+        name: next((c.options for c in calls(role.command) if c.launcher == "torchrun"), {})
+        for name, role in spec.roles.items()
+    }
+    if any(number(given.get("nnodes", "")) for given in flags.values()):
         fixed = {"min_replicas": None, "max_replicas": None}
         roles = {name: role.model_copy(update=fixed) for name, role in spec.roles.items()}
         spec = spec.model_copy(update={"roles": roles})
     for name, given in flags.items():
         backend = (spec.env | spec.roles[name].env).get("PET_RDZV_BACKEND", "static")
-        _check_flags(spec, name, {"rdzv-backend": backend, **given})
+        _launchers.check(spec, name, Call("torchrun", {"rdzv-backend": backend, **given}, None))
     return spec
-
-
-def _processes(name: str, role: RoleSpec, flags: Mapping[str, str]) -> int:
-    """How many processes the role's own torchrun will start."""
-    given = _torchrun.number(flags.get("nproc-per-node", ""))
-    if given is None:
-        return (
-            role.processes if role.processes > 1 else min(role.resources.gpu, _MOST_PROCESSES) or 1
-        )
-    if not 1 <= given <= _MOST_PROCESSES:
-        message = f"--nproc-per-node is {given}; choose 1 to {_MOST_PROCESSES}"
-        raise InputError(message, field=f"roles.{name}.command")
-    if role.processes not in (1, given):
-        message = f"is {role.processes}, but the command has --nproc-per-node {given}; remove one"
-        raise InputError(message, field=f"roles.{name}.processes")
-    return given
-
-
-def _check_flags(spec: JobSpec, name: str, flags: Mapping[str, str]) -> None:
-    """Flags outrank variables, so these would split the gang or leave it waiting."""
-    low, high = (sum(role.bounds[end] for role in spec.roles.values()) for end in (0, 1))
-    nodes = [_torchrun.number(bound) for bound in flags.get("nnodes", "").split(":")]
-    node_rank = _torchrun.number(flags.get("node-rank", ""))
-    # The default rendezvous waits for the top of a range; the others take any size in it.
-    fewest, most = nodes[-1 if flags.get("rdzv-backend", "static") == "static" else 0], nodes[-1]
-    if "standalone" in flags and high > 1:
-        problem = "--standalone would have each replica train alone"
-    elif fewest is not None and most is not None and not fewest <= low <= high <= most:
-        size = f"{low} to {high}" if low < high else low
-        problem = f"--nnodes {flags['nnodes']} is not the job's number of replicas, {size}"
-    elif node_rank is not None and spec.roles[name].bounds[1] > 1:
-        problem = f"--node-rank {node_rank} would give every replica the same rank"
-    else:
-        return
-    message = f"{problem}; remove the flag, as Oarlock tells torchrun its peers"
-    raise InputError(message, field=f"roles.{name}.command")

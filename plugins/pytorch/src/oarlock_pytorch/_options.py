@@ -1,0 +1,21 @@
+"""A job file's `[options.pytorch]`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from oarlock import JobSpec, Options
+
+
+class PyTorchOptions(Options):
+    """A job file's `[options.pytorch]`."""
+
+    launcher: Literal["auto", "kubeflow", "torchrun", "none"] = Field(
+        default="auto",
+        description="torchrun: the command calls it, out of sight. none: never add it. "
+        "kubeflow: never add it, and count RANK and WORLD_SIZE as Kubeflow's operator does.",
+    )
+
+
+def launcher(spec: JobSpec) -> str:
+    return PyTorchOptions.model_validate(spec.options.get("pytorch", {})).launcher

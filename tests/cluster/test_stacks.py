@@ -1,0 +1,30 @@
+"""Unedited scripts for Lightning, Transformers and Accelerate, as pods."""
+
+import pytest
+
+from stacks import assert_trains_as_under_torchrun
+
+
+# A test for each stack, so that its forms share one run under plain torchrun.
+@pytest.mark.parametrize(
+    ("stack", "forms"),
+    [
+        ("lightning", ["-n 2 -- python train.py", "--processes 2 -- torchrun train.py"]),
+        ("fabric", ["-n 2 -- torchrun train.py", "--processes 2 -- python train.py"]),
+        (
+            "transformers",
+            ["-n 2 -- accelerate launch train.py", "--processes 2 -- python train.py"],
+        ),
+        ("accelerate", ["-n 2 -- python train.py", "--processes 2 -- accelerate launch train.py"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_it_trains_as_under_torchrun(oarlock, lab, stack, forms):
+    for form in forms:
+        assert_trains_as_under_torchrun(oarlock, stack, form, "--runtime", "prod")
+
+
+@pytest.mark.parametrize("framework", ["pytorch", "paddle"])
+def test_pods_that_never_meet_are_warned_of(oarlock, lab, framework):
+    flags = ("--runtime", "prod", "-f", framework, "-n", 2)
+    assert "process group" in oarlock("run", *flags, "--", "python", "-c", "pass").stderr

@@ -1,0 +1,116 @@
+"""Whether ranks met, and how long they have to stop, with real torch."""
+
+import json
+
+import pytest
+
+from scratch import eventually
+
+pytestmark = pytest.mark.frameworks
+
+HEAD = """\
+import datetime, os, sys, torch, torch.distributed as dist
+rank, host, port = int(os.environ["RANK"]), os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
+torch.optim.Optimizer([torch.ones(1)], {})
+"""
+
+
+def run(oarlock, code, status=0, command="python script.py", keys=None, **role):
+    oarlock.write("script.py", HEAD + code)
+    roles = {"worker": {"command": command, **(role or {"replicas": 2})}}
+    job = {"name": "job", "framework": "pytorch", "roles": roles, **(keys or {})}
+    oarlock("run", oarlock.write("job.json", json.dumps(job)), status=status)
+    return oarlock.client.status("job").warnings
+
+
+MEETINGS = {
+    "a file, then an abrupt exit": """
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+dist.barrier(); dist.destroy_process_group(); os._exit(0)
+""",
+    "a device mesh": 'dist.init_device_mesh("cpu", (2,)); dist.barrier()',
+    "RPC": """
+import torch.distributed.rpc as rpc
+options = rpc.TensorPipeRpcBackendOptions(_transports=["uv"], _channels=["basic"])
+rpc.init_rpc(f"w{rank}", rank=rank, world_size=2, rpc_backend_options=options); rpc.shutdown()
+""",
+    "a bare store": "dist.TCPStore(host, int(port), 2, rank == 0)",
+    "child processes": """
+def child(_):
+    dist.init_process_group("gloo"); dist.barrier()
+torch.multiprocessing.start_processes(child, start_method="fork")
+""",
+}
+
+
+@pytest.mark.parametrize("way", MEETINGS)
+def test_ranks_that_met_are_not_warned_of(oarlock, way):
+    assert run(oarlock, MEETINGS[way]) == ()
+
+
+def test_a_meeting_in_an_earlier_attempt_counts(oarlock):
+    code = 'if os.environ["OARLOCK_ATTEMPT"] == "1": dist.init_process_group("gloo"); sys.exit(1)'
+    assert run(oarlock, code, keys={"max_restarts": 1, "restart_backoff": 0}) == ()
+
+
+@pytest.mark.parametrize(
+    ("code", "how", "cause"),
+    [
+        ("", {"processes": 2}, "never called torch.distributed.init_process_group"),
+        ("", {"command": "sh start.sh"}, "never called torch.distributed.init_process_group"),
+        (
+            'dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)',
+            {},
+            "each formed a group of one",
+        ),
+        ('dist.init_process_group("gloo")', {"command": "sh alone.sh"}, "--standalone"),
+        (
+            'if rank == 0: dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=8))',
+            {"status": 1},
+            "worker-1 ended without calling init_process_group, where worker-0 waited",
+        ),
+    ],
+    ids=["under torchrun", "in a shell script", "groups of one", "standalone", "left waiting"],
+)
+def test_ranks_that_stayed_apart(oarlock, code, how, cause):
+    oarlock.write("start.sh", "python script.py")
+    oarlock.write("alone.sh", "torchrun --standalone --nnodes 1 script.py")
+    [warning] = run(oarlock, code, **how)
+    assert "process group" in warning
+    assert cause in warning
+
+
+def test_ranks_have_the_whole_grace_period(oarlock):
+    # By itself, torchrun kills them after 30 seconds.
+    script = """
+        import os, signal, time
+        def save(*_):
+            time.sleep(33)
+            os.write(1, b"saved\\n")
+            os._exit(0)
+        signal.signal(signal.SIGTERM, save)
+        os.write(1, b"ready\\n")
+        signal.pause()
+    """
+    flags = ("-f", "pytorch", "--processes", 2, "--grace-period", "2m")
+    job = oarlock.submit(*flags, "--", "python", oarlock.write("save.py", script))
+    eventually(lambda: oarlock.log(job).count("ready") == 2, 200)
+    oarlock("stop", job)
+    oarlock.client.wait(job, 200)
+    assert oarlock.log(job).count("saved") == 2
+
+
+def test_an_older_torchrun_gets_the_grace_period_too(oarlock):
+    # Its agent closes the ranks with a signal and no timeout; after a failure, with neither.
+    script = """
+        import signal, types
+        from torch.distributed.elastic.multiprocessing.api import PContext
+        class Ranks:
+            _close = staticmethod(lambda death_sig, timeout: print("waits", timeout))
+            __getattr__ = lambda self, name: ()
+        PContext.close(Ranks(), signal.SIGTERM)
+        PContext.close(Ranks())
+    """
+    oarlock.write("old.py", script)
+    log = oarlock("run", "-f", "pytorch", "--grace-period", "2m", "--", "python", "old.py").stdout
+    assert log.split() == ["waits", "120", "waits", "30"]
