@@ -80,7 +80,9 @@ def test_a_replica_gets_what_the_launcher_would_give_it(oarlock):
     oarlock("run", "-f", "paddle", "--name", "plain", "-n", 2, "--", "python", "show.py")
     plain = json.loads(oarlock.log("plain", replica="worker-1"))
 
-    given = {name for name in real if name.startswith("PADDLE_")} - {"PADDLE_IPS"}
+    # One is Oarlock's setting for the launcher, and one a file for variables too long to pass.
+    left_out = {"PADDLE_IPS", "PADDLE_BACKUP_ENV_PATH"}
+    given = {name for name in real if name.startswith("PADDLE_")} - left_out
     assert "PADDLE_RANK_IN_NODE" in given
     assert given <= plain.keys()
     same = ["PADDLE_GLOBAL_RANK", "PADDLE_GLOBAL_SIZE", "PADDLE_AUTO_CLUSTER"]

@@ -201,6 +201,7 @@ def test_gpus_that_no_rank_would_use(oarlock, keys, advice):
     ("command", "warned"),
     [
         ("python -c pass", True),
+        (["python", "-c", "import os, pickle; pickle.dumps(os.system)"], True),
         ("true", False),
         ("python -I -c pass", False),
         ("python -c pass && PYTHONPATH=src python -c pass", False),

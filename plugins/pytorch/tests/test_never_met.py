@@ -68,6 +68,12 @@ def test_an_early_crash_is_not_blamed_on_the_group(oarlock):
     assert warnings(oarlock, "python -c 'import absent'", status="failed") == ()
 
 
+def test_watched_functions_can_still_be_sent_to_a_pool(oarlock):
+    code = "import multiprocessing, os; print(multiprocessing.Pool(1).map(os.system, ['true']))"
+    log = oarlock("run", "-f", "pytorch", "-n", 2, "--", "python", "-c", code).stdout
+    assert log.count("[0]") == 2
+
+
 def test_many_processes_leave_one_line(oarlock):
     command = 'for n in 1 2 3 4 5; do python -c pass; done; cat "$OARLOCK_REPORT_FILE"'
     log = oarlock("run", "-f", "pytorch", "-n", 2, "--", "sh", "-c", command).stdout

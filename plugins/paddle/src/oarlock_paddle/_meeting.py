@@ -33,6 +33,8 @@ def watch(owner, name, fact):
             if not importing:
                 note(fact)
             return original(*args, **kwargs)
+        if owner is os:
+            watched.__module__ = "os"  # where pickle will find it
         setattr(owner, name, watched)
 
 def watch_paddle(paddle):
@@ -110,7 +112,7 @@ def warnings(
     return [
         (
             "the ranks never formed one process group: the script called neither "
-            "paddle.distributed.init_parallel_env nor fleet.init, so each rank ran as a separate copy"
+            "paddle.distributed.init_parallel_env nor fleet.init, so each rank ran alone"
         )
     ]
 

@@ -52,7 +52,7 @@ def call_in(words: Sequence[Word]) -> Call | None:
     """The launcher that one simple command runs, also after a prefix such as `uv run`."""
     texts = [word.text for word in words]
     for at, text in enumerate(texts):
-        if found := _launcher_at(texts[at:]):
+        if found := _launcher_at(texts[at : at + 4]):
             call = _read(found[0], words[at + found[1] :])
             if _launches(call, texts[at - 1] if at else ""):
                 return call

@@ -4,9 +4,9 @@ import os
 import sys
 from typing import Any
 
-from oarlock_pytorch._startup.hooks import argument, count, on_import, settings, watch
+from oarlock_pytorch._startup.hooks import argument, count, note, on_import, settings, watch
 from oarlock_pytorch._startup.lightning import once_per_machine
-from oarlock_pytorch._startup.meetings import note_rank
+from oarlock_pytorch._startup.meetings import held_meetings, note_rank
 
 _USE_CPU = "ACCELERATE_USE_CPU"
 _execve = getattr(os.execve, "__wrapped__", os.execve)  # what it starts here is observed too
@@ -23,8 +23,12 @@ def _watch_state(module: Any) -> None:
             return None
 
         def started(returned: bool, result: Any) -> None:
+            # Without a device for it, it forms a group and then trains as if there were none.
+            met = held_meetings.pop()
             if returned and state.num_processes == 1:
                 note_rank("alone Accelerate")
+            elif met:
+                note("met")
 
         # Only the process can tell that it has no GPU: a pod may get one that the job never names.
         if (
@@ -38,6 +42,7 @@ def _watch_state(module: Any) -> None:
             os.environ[_USE_CPU] = "true"
             del args[1:2]
             kwargs["cpu"] = True
+        held_meetings.append([])
         return started
 
     watch(module.PartialState, "__init__", starts)
@@ -62,6 +67,8 @@ def _launches_one(args: list[Any], kwargs: dict[str, Any]) -> Any:
     options = args[0]
     asked = (options.num_processes or 1) // options.num_machines
     is_rank = "LOCAL_RANK" in os.environ and (count("WORLD_SIZE") > 1 or asked <= 1)
+    if count("LOCAL_WORLD_SIZE") > 1 and "TORCHELASTIC_ERROR_FILE" not in os.environ:
+        is_rank = False  # launcher = "none": the variables describe the first of several
     if "num_processes" not in getattr(options, "nondefault", ()):
         asked = max(asked, count("PET_NPROC_PER_NODE"))
     elif options.num_processes == 1 and not is_rank:

@@ -80,6 +80,8 @@ def watch(owner: Any, name: str, before: Callable[[list[Any], dict[str, Any]], A
             if after:
                 quietly(after, returned, result)
 
+    if owner is os:  # or pickle would look for it in `posix`, and find the original
+        watched.__module__ = "os"
     setattr(owner, name, watched)
 
 

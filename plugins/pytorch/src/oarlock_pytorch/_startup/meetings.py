@@ -9,6 +9,8 @@ from oarlock_pytorch._startup.hooks import argument, count, note, on_import, set
 _OTHER_TRANSPORTS = ("horovod", "jax", "mpi4py.MPI", "paddle", "ray", "xgboost", "zmq")
 _launcher_pids: list[int] = []
 _joining: list[bool] = []
+# While a library may still decide to ignore the group that it forms, a meeting goes in here.
+held_meetings: list[list[bool]] = []
 _in_gang = "RANK" in os.environ and max(settings.replicas, count("WORLD_SIZE")) > 1
 # Its torchrun knows nothing of the other replicas.
 _standalone = settings.replicas > 1 and count("GROUP_WORLD_SIZE") == 1
@@ -19,9 +21,11 @@ def note_rank(fact: str) -> None:
         note(fact)
 
 
-def _met(*_: Any) -> None:
+def _met() -> None:
     """Launchers meet each other whatever their ranks do."""
-    if os.getpid() not in _launcher_pids:
+    if held_meetings:
+        held_meetings[-1].append(True)
+    elif os.getpid() not in _launcher_pids:
         note("met")
 
 
