@@ -427,6 +427,23 @@ def test_queues_and_nodes_show_what_is_in_use(host, tab):
     expect(page.locator(".cells .free")).to_have_count(5)
 
 
+def test_a_queue_that_limits_its_jobs_says_so(host, tab):
+    assert host.client.queues.create("pair", max={"jobs": 2}).max_jobs == 2
+    jobs = [host.submit("sleep 600", queue="pair") for _ in range(3)]
+    queue = tab.open(host, "queues").get_by_role("article", name="pair")
+    expect(queue.locator(".usages")).to_have_text("Jobs 2max 2")
+    expect(queue.get_by_role("meter", name="Jobs")).to_have_attribute("aria-valuenow", "2")
+    assert host.client.status(jobs[2]).status == "queued"
+
+    host.client.queues.update("pair", max={"jobs": 4})
+    expect(queue.locator(".usages")).to_have_text("Jobs 3max 4")
+    metrics = host.http.get("/metrics").text
+    for kind, number in {"used": 3, "max": 4}.items():
+        assert f'_{kind}{{queue="pair",resource="jobs",runtime="local"}} {number}.0' in metrics
+    host.client.queues.update("pair", max={"jobs": None})
+    expect(queue.locator(".usages")).to_contain_text("No limits")
+
+
 def test_a_default_queue_links_to_the_jobs_of_its_own_runtime(oarlock, server, tab):
     oarlock.configure('[runtimes.other]\ntype = "local"')
     server.start()

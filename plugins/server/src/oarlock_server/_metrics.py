@@ -84,10 +84,15 @@ class Metrics(Collector):
         yield from (jobs, longest)
         for kind in ("used", "min", "max"):
             family = GaugeMetricFamily(
-                f"oarlock_queue_{kind}", "In cores, bytes or devices.", labels=[*_QUEUE, "resource"]
+                f"oarlock_queue_{kind}",
+                "In cores, bytes, devices or jobs.",
+                labels=[*_QUEUE, "resource"],
             )
             for q in queues:
                 amounts = dict.fromkeys([*q.min, *q.max], 0) if kind == "used" else {}
+                if q.max_jobs and kind != "min":
+                    jobs_amount = q.running if kind == "used" else q.max_jobs
+                    family.add_metric([q.runtime, q.name, "jobs"], jobs_amount)
                 for name, amount in {**amounts, **getattr(q, kind)}.items():
                     family.add_metric([q.runtime, q.name, name], float(amount))
             yield family

@@ -39,7 +39,8 @@ function card(queue) {
     h(
       "div.usages",
       names.map((name) => usage(queue, name)),
-      !names.length && h("p.muted", "No limits, and no resources in use."),
+      queue.max_jobs && jobLimit(queue),
+      !names.length && !queue.max_jobs && h("p.muted", "No limits, and no resources in use."),
     ),
     h(
       "footer",
@@ -48,6 +49,9 @@ function card(queue) {
     ),
   );
 }
+
+const jobLimit = ({ running, max_jobs }) =>
+  usage({ used: { Jobs: running }, min: {}, max: { Jobs: max_jobs } }, "Jobs");
 
 function usage(queue, name) {
   const [used, min, max] = [queue.used, queue.min, queue.max].map((table) => quantity(table[name]));
