@@ -227,6 +227,7 @@ def test_list_pages_newest_first(sim):
             137,
             "code 137 (SIGKILL); its last output was: 1 | 2 | 3 | 4",
         ),
+        (f"{'#' * 80}\n  1%\x1b[A{CRASH.format('KeyError')}", 1, "code 1: KeyError"),
         ("\x1b[31mred\x1b[0m\n 10%\r 20%", 2, "exited with code 2; its last output was: red | 20%"),
     ],
 )

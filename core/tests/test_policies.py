@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from oarlock import InputError, Options, Policy, Refusal, hookimpl
+from oarlock._builtin.no_gang import NoGang
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import json
 import random
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -145,7 +146,8 @@ def test_the_import_path_follows_the_snapshot(oarlock, how):
 def test_code_that_a_snapshot_cannot_freeze_is_warned_of(oarlock):
     git("init", "-q")
     oarlock.write("env/pyvenv.cfg", "")
-    oarlock.write("env/bin/python", "").chmod(0o755)
+    (oarlock.folder / "env/bin").mkdir()
+    (oarlock.folder / "env/bin/python").symlink_to(sys.executable)
     site = "env/lib/python3.11/site-packages"
 
     def said(*command, **env):

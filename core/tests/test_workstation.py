@@ -150,15 +150,14 @@ def test_deleting_a_running_jobs_files_loses_neither_the_job_nor_its_log(oarlock
 
 @pytest.mark.parametrize("supervisor", ["alive", "killed"])
 def test_a_job_whose_folder_was_deleted_never_runs_twice_and_can_be_stopped(oarlock, supervisor):
-    command = "[ -e pid ] && kill -0 $(cat pid) && touch twice; echo $$ $PPID > $$; mv $$ ids"
-    job = submit(oarlock, f"{command}; cut -d' ' -f1 ids > pid; echo up; exec sleep 600")
+    job = submit(oarlock, "exec 9> held; flock -n 9 || touch twice; echo $$ $PPID; exec sleep 600")
     eventually(lambda: oarlock.log(job))
-    pid, parent = map(int, (oarlock.folder / "ids").read_text().split())
+    pid, parent = map(int, oarlock.log(job).split())
     shutil.rmtree(oarlock.home / "jobs" / job)
     if supervisor == "killed":
         os.kill(parent, 9)
         oarlock.until(job, "running", attempt=2)
-        eventually(lambda: "up" in oarlock.log(job))
+        eventually(lambda: oarlock.log(job))
     oarlock("stop", job)
     assert not alive(pid)
     assert not (oarlock.folder / "twice").exists()

@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import signal
 
 import pytest
 
+from savers import SAVED, SAVER, WRAPPERS
 from scratch import eventually
 
 FOREVER = "echo up; exec sleep 600"
@@ -131,6 +133,25 @@ print("up"); time.sleep(600)"""
     oarlock("stop", job)
     assert (oarlock.log(job), lab.leftovers()) == ("up\nsaved\n", [])
     assert oarlock.client.status(job).replicas[0].status == "terminated"
+
+
+def test_a_rank_gets_term_once_and_its_helpers_only_after_it(oarlock, lab):
+    keys = {"env": {"SAVER": SAVER}, "grace_period": "1h"}
+    jobs = {how: lab.submit(text, **keys) for how, text in WRAPPERS.items()}
+    eventually(lambda: all(map(oarlock.log, jobs.values())), 200)
+    oarlock("stop", "--all")
+    assert {how: oarlock.log(job) for how, job in jobs.items()} == dict.fromkeys(jobs, SAVED)
+
+
+@pytest.mark.parametrize("what", ["", "attempt-1/worker-0/log.0"])
+def test_a_log_that_is_deleted_on_the_host_is_copied_again(oarlock, lab, what):
+    job = lab.submit("echo up; while :; do echo tick; sleep 0.2; done")
+    eventually(lambda: oarlock.log(job), 120)
+    path = oarlock.home / "jobs" / job / what
+    path.unlink() if what else shutil.rmtree(path, ignore_errors=True)
+    eventually(lambda: oarlock.log(job).startswith("up\n"))
+    assert oarlock.client.stop(job).attempt == 1
+    assert (oarlock.log(job).count("up"), lab.leftovers()) == (1, [])
 
 
 def test_force_skips_the_grace_period(oarlock, lab):

@@ -49,20 +49,24 @@ def say_verdict(job: JobInfo) -> None:
 
 def print_stream(printer: LogPrinter, stream: Iterable[LogChunk | Event]) -> None:
     """Logs as results; what the job waits for, and its restarts, as messages."""
-    for item in stream:
-        if isinstance(item, LogChunk):
-            printer.write(item)
-        elif item.type == "warning" and not output.has_warned(item.message):
-            printer.say(f"warning: {item.message}")
-        elif item.type in _ANNOUNCED and item.message:
-            if item.type in ("restarting", "scaling"):
-                printer.finish()
-            printer.say(
-                item.message
-                if item.message.startswith(item.type)
-                else f"{item.type}: {item.message}"
-            )
-    printer.finish()
+    try:
+        for item in stream:
+            if isinstance(item, LogChunk):
+                printer.write(item)
+            else:
+                _announce(printer, item)
+    finally:
+        printer.finish()
+
+
+def _announce(printer: LogPrinter, event: Event) -> None:
+    if event.type == "warning" and not output.has_warned(event.message):
+        printer.say(f"warning: {event.message}")
+    elif event.type in _ANNOUNCED and event.message:
+        if event.type in ("restarting", "scaling"):
+            printer.finish()
+        typed = event.message.startswith(event.type)
+        printer.say(event.message if typed else f"{event.type}: {event.message}")
 
 
 @click.command(

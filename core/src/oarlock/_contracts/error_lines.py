@@ -8,6 +8,7 @@ from oarlock._model.job import ReplicaState
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TRACEBACK = "Traceback (most recent call last):"
+_BAR_AFTER_HEADING = re.compile(rf"(?<={re.escape(_TRACEBACK)}).*")
 _MOST_LINES = 4
 _MOST_CHARACTERS = 600
 # An exception with more than this after it was handled, and the program went on.
@@ -19,7 +20,8 @@ def readable_lines(data: bytes) -> list[str]:
     from oarlock._files.screen import shown_lines
 
     shown = (_ESCAPES.sub("", line).rstrip() for line in shown_lines(data.decode(errors="replace")))
-    return [line for line in shown if line.strip()]
+    # A traceback that begins on top of a progress bar leaves the bar's end beside its heading.
+    return [_BAR_AFTER_HEADING.sub("", line) for line in shown if line.strip()]
 
 
 def last_exception(lines: Sequence[str]) -> str | None:

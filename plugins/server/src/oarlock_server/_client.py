@@ -63,6 +63,9 @@ class HttpClient(RemoteClient):
         self._transport.close()
         super().close()
 
+    def _owner(self) -> str:
+        return self._call(Token, "GET", "/whoami").user
+
     # Submitting
 
     def validate(self, job: _Job, **overrides: Any) -> builtins.list[JobSpec]:

@@ -66,7 +66,8 @@ class Plan:
         job = self._job
         replica = LocalReplica(context.folder, job, pod.role, pod.index)
         env = self.added_env(pod) | {MARKER: replica.marker}
-        own = job.spec.env.keys() | job.spec.roles[pod.role].env.keys()
+        # The id stays, as the sign that a submitter is inside a job.
+        own = {*job.spec.env, *job.spec.roles[pod.role].env, "OARLOCK_JOB_ID"}
         given: dict[str, str | None] = {k: v for k, v in env.items() if k not in own}
         if CUDA in given and self._gpus.amd:
             given[ROCR] = None

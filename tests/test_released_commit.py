@@ -1,0 +1,95 @@
+"""The released commit itself, from git's history, beside today's code."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from scratch import ROOT, eventually
+from serving import Server
+
+RELEASE = "a671ddf460dcdba616c80ed1470952debcccb4fd"
+
+
+@pytest.fixture(scope="session")
+def released_path(tmp_path_factory):
+    """A PYTHONPATH under which `oarlock` is the release, with the dependencies of this Python."""
+    root = tmp_path_factory.mktemp("released")
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
+    subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
+    project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
+    info = root / "core/src/oarlock-0.1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: oarlock\nVersion: 0.1.0\n")
+    entries = (
+        f"{name} = {module}\n" for name, module in project["entry-points"]["oarlock"].items()
+    )
+    (info / "entry_points.txt").write_text(f"[oarlock]\n{''.join(entries)}")
+    return os.pathsep.join(map(str, [root / "core/src", *root.glob("plugins/*/src")]))
+
+
+@pytest.fixture
+def released(oarlock, released_path):
+    def run(*args, env=None, **options):
+        return oarlock(*args, env={**(env or {}), "PYTHONPATH": released_path}, **options)
+
+    assert "--interactive" not in run("run", "--help").stdout
+    return run
+
+
+def test_today_takes_over_the_releases_running_jobs(oarlock, released):
+    done = released("submit", "--", "echo", "done").stdout.strip()
+    running = released("submit", "--", "sh", "-c", "echo up; exec sleep 600").stdout.strip()
+    eventually(lambda: oarlock.log(running))
+    assert "run -i" in oarlock("run", "bash").stderr, "the released driver has given way"
+    assert (oarlock.client.wait(done).status, oarlock.log(done)) == ("succeeded", "done\n")
+    info = oarlock.client.status(running)
+    assert (info.status, info.attempt) == ("running", 1)
+    assert oarlock.client.stop(running).replicas[0].signal == "SIGTERM"
+
+
+def test_the_release_reads_and_runs_what_today_stores(oarlock, released):
+    oarlock("queue", "create", "capped", "--max", "jobs=2")
+    oarlock("run", "--queue", "capped", "-i", "true")
+    oarlock("run", "bash")
+    job = oarlock.submit(oarlock.write("j.toml", 'suspend = true\n[roles.w]\ncommand = "echo hi"'))
+    eventually(lambda: not oarlock.processes())
+    assert len(json.loads(released("list", "--json").stdout)) == 3
+    assert "capped" in released("queue", "list").stdout
+    released("resume", job)
+    released("wait", job)
+    assert oarlock.log(job) == "hi\n"
+
+
+def test_the_releases_command_line_works_against_todays_server(oarlock, released, tmp_path):
+    oarlock.configure("[queues.capped]\nmax = { jobs = 2, cpu = 1 }")
+    server = Server(oarlock).start()
+    try:
+        env = {**server.env, "OARLOCK_HOME": str(tmp_path / "laptop")}
+        oarlock.write("say.sh", "echo shipped")
+        assert released("run", "--", "sh", "say.sh", env=env).stdout == "shipped\n"
+        warned = released("submit", "--", "bash", env=env).stdout.strip()
+        released("wait", warned, env=env)
+        for args in (["status", warned], ["list"], ["events"], ["queue", "list"], ["nodes"]):
+            assert json.loads(released(*args, "--json", env=env).stdout)
+        released("delete", warned, env=env)
+    finally:
+        server.close()
+
+
+@pytest.mark.packaging
+@pytest.mark.parametrize("kind", ["framework", "policy", "gang", "queue", "runtime"])
+def test_plugins_that_the_release_wrote_pass_their_own_tests(oarlock, released, kind):
+    released("plugin", "new", "old", "--kind", kind)
+    folder = oarlock.folder / "oarlock-old"
+    site = oarlock.install("old", "", module="unused")["PYTHONPATH"]
+    oarlock.write(f"{site}/unused-1.0.dist-info/entry_points.txt", "[oarlock]\nold = oarlock_old\n")
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join([site, str(folder / "src")])}
+    command = [sys.executable, "-m", "pytest", "-q"]
+    result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+    assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 3
