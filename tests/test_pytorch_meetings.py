@@ -11,7 +11,13 @@ pytestmark = pytest.mark.frameworks
 HEAD = """\
 import datetime, os, sys, torch, torch.distributed as dist
 rank, host, port = int(os.environ["RANK"]), os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
-torch.optim.Optimizer([torch.ones(1)], {})
+"""
+LEFT_WAITING = """
+if rank == 0:
+    import oarlock, time
+    while oarlock.Client().status("job").replicas[1].status != "succeeded":
+        time.sleep(0.1)
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=1))
 """
 
 
@@ -57,7 +63,11 @@ def test_a_meeting_in_an_earlier_attempt_counts(oarlock):
     ("code", "how", "cause"),
     [
         ("", {"processes": 2}, "never called torch.distributed.init_process_group"),
-        ("", {"command": "sh start.sh"}, "never called torch.distributed.init_process_group"),
+        (
+            "torch.optim.Optimizer([torch.ones(1)], {})",
+            {"command": "sh start.sh"},
+            "never called torch.distributed.init_process_group",
+        ),
         (
             'dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)',
             {},
@@ -65,7 +75,7 @@ def test_a_meeting_in_an_earlier_attempt_counts(oarlock):
         ),
         ('dist.init_process_group("gloo")', {"command": "sh alone.sh"}, "--standalone"),
         (
-            'if rank == 0: dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=8))',
+            LEFT_WAITING,
             {"status": 1},
             "worker-1 ended without calling init_process_group, where worker-0 waited",
         ),

@@ -9,7 +9,7 @@ from stacks import assert_trains_as_under_torchrun
 @pytest.mark.parametrize(
     ("stack", "forms"),
     [
-        ("lightning", ["-n 2 -- python train.py", "--processes 2 -- torchrun train.py"]),
+        ("lightning", ["--processes 2 -- torchrun train.py"]),
         ("fabric", ["-n 2 -- torchrun train.py", "--processes 2 -- python train.py"]),
         (
             "transformers",
@@ -22,6 +22,15 @@ from stacks import assert_trains_as_under_torchrun
 def test_it_trains_as_under_torchrun(oarlock, lab, stack, forms):
     for form in forms:
         assert_trains_as_under_torchrun(oarlock, stack, form, "--runtime", "prod")
+
+
+def test_pods_resume_after_a_restart(oarlock, lab, tmp_path):
+    (tmp_path / "output").mkdir()
+    volume = f'{{ path = "/oarlock/code/output", host_path = "{tmp_path / "output"}" }}'
+    lab.configure(f"[options.kubernetes]\nvolumes = [{volume}]")
+    form = "-n 2 --max-restarts 1 -- python crash_once.py train.py"
+    job = assert_trains_as_under_torchrun(oarlock, "lightning", form, "--runtime", "prod")
+    assert oarlock.log(job.id, attempt=2).count("took 56 steps") == 2
 
 
 @pytest.mark.parametrize("framework", ["pytorch", "paddle"])
