@@ -19,15 +19,20 @@ from stacks import assert_trains_as_under_torchrun
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.timeout(600)
 def test_it_trains_as_under_torchrun(oarlock, lab, stack, forms):
     for form in forms:
         assert_trains_as_under_torchrun(oarlock, stack, form, "--runtime", "prod")
 
 
 def test_pods_resume_after_a_restart(oarlock, lab, tmp_path):
-    (tmp_path / "output").mkdir()
-    volume = f'{{ path = "/oarlock/code/output", host_path = "{tmp_path / "output"}" }}'
-    lab.configure(f"[options.kubernetes]\nvolumes = [{volume}]")
+    shared = {"accessModes": ["ReadWriteMany"], "storageClassName": lab.namespace}
+    size = {"storage": "1Gi"}
+    disk = {"path": str(tmp_path / "outputs"), "type": "DirectoryOrCreate"}
+    volume = {**shared, "capacity": size, "hostPath": disk}
+    lab.create("PersistentVolume", lab.namespace, spec=volume, cluster_wide=True)
+    lab.create("PersistentVolumeClaim", "outputs", spec={**shared, "resources": {"requests": size}})
+    lab.configure('output_claim = "outputs"')
     form = "-n 2 --max-restarts 1 -- python crash_once.py train.py"
     job = assert_trains_as_under_torchrun(oarlock, "lightning", form, "--runtime", "prod")
     assert oarlock.log(job.id, attempt=2).count("took 56 steps") == 2
