@@ -235,3 +235,17 @@ def test_the_installation_and_placement(client):
     two = job("true", {"resources": {"cpu": 2}})
     assert [f["fits"] for f in client.forecast([two, two], listing=listing)] == [True, False]
     assert len(client.history(with_forecasts=True, limit=1)) == 1
+
+
+def test_flags_select_only_the_callers_own_jobs(oarlock, server):
+    oarlock.configure("[runtimes.local]\ncapacity = { gpu = 3 }")
+    server.start()
+    token = server.create_token("ana", grants=["local"])
+    as_ana = {**server.env, "OARLOCK_TOKEN": token}
+    hers = oarlock.submit("--no-snapshot", "--gpu", "all", "sleep", 600, env=as_ana)
+    other = server.submit("sleep 600")
+    assert oarlock.json("status", env=as_ana)["resources"] == {"gpu": 3}
+    assert oarlock.json("status", hers[:-2], env=as_ana)["id"] == hers
+    oarlock("stop", "--all", env=as_ana)
+    assert [server.client.status(job).status.final for job in (hers, other)] == [True, False]
+    assert "not through a server" in oarlock("run", "-i", "true", env=as_ana, status=2).stderr

@@ -64,7 +64,8 @@ class HttpClient(RemoteClient):
         super().close()
 
     def _owner(self) -> str:
-        return self._call(Token, "GET", "/whoami").user
+        me: Token = self._call(Token, "GET", "/whoami")
+        return me.user
 
     # Submitting
 
