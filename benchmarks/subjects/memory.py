@@ -21,5 +21,5 @@ def measure(bench: Bench) -> Iterator[Result]:
             return sum(process.memory_full_info().pss for process in overhead) / 2**20
 
     ours, theirs = bench.medians(lambda: sample(oarlock), lambda: sample(torchrun))
-    what = f"PSS of `run`, driver and keepers, {RANKS} ranks"
+    what = f"PSS of `run`, driver and supervisors, {RANKS} ranks"
     yield Result(what, ours, theirs, "torchrun", at_most=0.6, unit="MiB")
