@@ -110,6 +110,39 @@ def test_ranks_have_the_whole_grace_period(oarlock):
     assert oarlock.log(job).count("saved") == 2
 
 
+LOADER = """
+    import os, signal, time, torch
+    terms = []
+    batches = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1))
+    next(batches)
+    signal.signal(signal.SIGTERM, lambda *_: terms.append(1))
+    os.write(1, b"ready\\n")
+    while not terms:
+        time.sleep(0.01)
+    time.sleep(1)
+    for _ in range(10):
+        next(batches)
+    os.write(1, f"saved after {len(terms)}\\n".encode())
+"""
+
+
+@pytest.mark.parametrize(
+    ("flag", "command"),
+    [
+        ("-n", "exec python save.py"),
+        ("--processes", "exec python save.py"),
+        ("--processes", "python save.py; true"),
+        ("--processes", "trap : TERM; python save.py"),
+    ],
+)
+def test_a_rank_with_a_data_loader_saves_when_it_is_stopped(oarlock, flag, command):
+    oarlock.write("save.py", LOADER)
+    job = oarlock.submit("-f", "pytorch", flag, 2, "--grace-period", "1h", "sh", "-c", command)
+    eventually(lambda: oarlock.log(job).count("ready") == 2, 200)
+    oarlock("stop", job)
+    assert oarlock.log(job).count("saved after 1") == 2, oarlock.log(job)
+
+
 def test_an_older_torchrun_gets_the_grace_period_too(oarlock):
     # Its agent closes the ranks with a signal and no timeout; after a failure, with neither.
     script = """

@@ -173,6 +173,28 @@ def test_a_deleted_log_is_not_taken_for_silence(oarlock):
     assert runtime.last_output_at(attempt) >= before
 
 
+STARTUP = """
+import oarlock
+
+class Toy(oarlock.ReplicatedJob):
+    framework = "toy"
+    def python_startup(self, replica):
+        return f"report('started {replica.job.attempt}')"
+    def attempt_warnings(self, job, replicas, reports):
+        return [str(reports)]
+
+oarlock_jobs = oarlock.hookimpl(lambda: [Toy])
+"""
+
+
+def test_a_frameworks_start_up_code_reports_and_hides_nothing_of_the_users(oarlock):
+    env = oarlock.install("toy", STARTUP)
+    oarlock.write("site/sitecustomize.py", "MINE = 1")
+    code = "import os, sitecustomize as s; exit(int(os.environ['OARLOCK_ATTEMPT']) - 1 - s.MINE)"
+    info = oarlock("run", "--json", "-f", "toy", "--max-restarts", 1, "python", "-c", code, env=env)
+    assert json.loads(info.stdout)["warnings"] == ["{'worker-0': ['started 1', 'started 2']}"]
+
+
 FRAMEWORK = """
 import oarlock
 

@@ -3,11 +3,11 @@
 REPORT_FILE = "OARLOCK_REPORT_FILE"
 
 # For any Python that a job may have, so nothing here is newer than 3.6.
-_MODULE = f"""\
-import os, sys
+_HEAD = f"""\
+import os as _os, sys as _sys
 
 
-def report(text, path=os.environ.get({REPORT_FILE!r})):
+def report(text, path=_os.environ.get({REPORT_FILE!r})):
     try:
         with open(path, "ab", 0) as file:
             file.write(text.replace("\\n", " ").encode("utf-8", "replace") + b"\\n")
@@ -15,23 +15,20 @@ def report(text, path=os.environ.get({REPORT_FILE!r})):
         pass
 
 
-try:
-    exec(compile(SOURCE, "<oarlock start-up>", "exec"), dict(report=report, __name__="_oarlock"))
-except Exception:
-    pass
+def _run_the_hidden_sitecustomize():
+    this = _sys.modules.pop(__name__)
+    _sys.path[:] = [folder for folder in _sys.path if folder != _os.path.dirname(__file__)]
+    try:
+        __import__(__name__)
+    except Exception as error:
+        if not (isinstance(error, ImportError) and getattr(error, "name", __name__) == __name__):
+            _sys.stderr.write("Error in sitecustomize: %r\\n" % error)
+    _sys.modules.setdefault(__name__, this)
 
-# Step aside for the sitecustomize that this one hides.
-here, this = os.path.dirname(__file__), sys.modules.pop(__name__)
-sys.path[:] = [folder for folder in sys.path if folder != here]
-try:
-    import sitecustomize
-except ImportError as error:
-    if getattr(error, "name", __name__) != __name__:
-        raise
-finally:
-    sys.modules.setdefault(__name__, this)
+
+_run_the_hidden_sitecustomize()
 """
 
 
 def as_sitecustomize(source: str) -> str:
-    return f"SOURCE = {source!a}\n{_MODULE}" if source else ""
+    return source and _HEAD + source

@@ -84,7 +84,7 @@ class ReplicatedJob(JobInterface):
         """Source that each Python process of the replica runs as it starts.
 
         It may call `report(text)` to add a line to the replica's report, of which a pod keeps the
-        last 2 KB. It must be quick, print nothing and run on Python 3.6; an exception is ignored.
+        last 2 KB. It must be quick, print and raise nothing, and run on Python 3.6.
         It does not run where PYTHONPATH is replaced or ignored, nor on every runtime.
         """
         return ""

@@ -10,6 +10,8 @@ from typing import Any
 from oarlock._builtin.local.supervisor.settings import own_limits
 from oarlock._contracts.python_startup import REPORT_FILE
 
+# In the runtime's folder: frameworks' start-up code, for replicas' PYTHONPATH.
+STARTUP = "python-startup"
 _SETTINGS = "OARLOCK_PROCESS_SETTINGS"
 _LIMITS = "OARLOCK_PROCESS_LIMITS"
 # In a replica: for each variable that Oarlock set, a checksum of it and what it had been.
@@ -35,13 +37,13 @@ def split_settings(captured: Mapping[str, str]) -> dict[str, Any]:
 def submitting_shell() -> dict[str, str]:
     """This process's variables. In a replica, without what Oarlock gave it, such as its GPUs."""
     env = dict(os.environ)
-    if (report := env.get(REPORT_FILE)) and "PYTHONPATH" in env:
-        own = os.path.join(os.path.dirname(report), "python")
-        if paths := [path for path in env.pop("PYTHONPATH").split(os.pathsep) if path != own]:
+    if REPORT_FILE in env and "PYTHONPATH" in env:
+        given = env.pop("PYTHONPATH").split(os.pathsep)
+        if paths := [path for path in given if not os.path.dirname(path).endswith(STARTUP)]:
             env["PYTHONPATH"] = os.pathsep.join(paths)
     with contextlib.suppress(ValueError, TypeError, AttributeError):  # anyone can set a variable
-        for name, (given, before) in json.loads(env.pop(_REPLACED, "{}")).items():
-            if _checksum(env.get(name)) == given:  # else the replica's own script chose it
+        for name, (checksum, before) in json.loads(env.pop(_REPLACED, "{}")).items():
+            if _checksum(env.get(name)) == checksum:  # else the replica's own script chose it
                 env.pop(name, None)
                 env |= {} if before is None else {name: before}
     return env

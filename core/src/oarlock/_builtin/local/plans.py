@@ -1,6 +1,11 @@
 """What the launcher is told about an attempt: each replica's command, variables and files."""
 
+import contextlib
+import hashlib
 import os
+import shutil
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +18,8 @@ from oarlock._contracts.runtime import RuntimeContext
 from oarlock._model.job import Job
 from oarlock._model.pod import Pod
 from oarlock._model.spec import STDIN
+
+_STARTUP_KEPT_SECONDS = 90 * 86400
 
 
 class Plan:
@@ -77,7 +84,10 @@ class Plan:
 
             env |= into_snapshot({**job.shell_env, **env}, job.spec.working_dir, cwd)
         if pod.sitecustomize:
-            env |= _with_startup(Path(replica.folder), pod, {**job.shell_env, **env})
+            startup = _startup_folder(context.folder / environment.STARTUP, pod.sitecustomize)
+            paths = [startup, {**job.shell_env, **env}.get("PYTHONPATH")]
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            env[REPORT_FILE] = f"{replica.folder}/report"
         first = (pod.role, pod.index) == (next(iter(job.sizes)), 0)
         return {
             "folder": replica.folder,
@@ -100,9 +110,17 @@ class Plan:
         return str(code)
 
 
-def _with_startup(folder: Path, pod: Pod, env: Mapping[str, str]) -> dict[str, str]:
-    (folder / "python").mkdir(parents=True, exist_ok=True)
-    if not (folder / "claim").exists():  # else a Python may be reading it
-        (folder / "python/sitecustomize.py").write_text(pod.sitecustomize, "utf-8")
-    path = os.pathsep.join(filter(None, [str(folder / "python"), env.get("PYTHONPATH")]))
-    return {"PYTHONPATH": path, REPORT_FILE: str(folder / "report")}
+def _startup_folder(parent: Path, source: str) -> str:
+    """Named after its text, so that later replicas and jobs find it compiled."""
+    folder = parent / hashlib.sha256(source.encode()).hexdigest()[:16]
+    if not (folder / "sitecustomize.py").exists():
+        for old in parent.glob("*"):
+            with contextlib.suppress(OSError):
+                if old.stat().st_mtime < time.time() - _STARTUP_KEPT_SECONDS:
+                    shutil.rmtree(old)
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = folder / f"partial-{threading.get_ident()}"
+        partial.write_text(source, "utf-8")
+        partial.rename(folder / "sitecustomize.py")
+    folder.touch()
+    return str(folder)
