@@ -3,12 +3,16 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
+import psutil
 import pytest
 
+import oarlock as api
 from scratch import ROOT, eventually
 from serving import Server
 
@@ -63,6 +67,37 @@ def test_the_release_reads_and_runs_what_today_stores(oarlock, released):
     released("resume", job)
     released("wait", job)
     assert oarlock.log(job) == "hi\n"
+
+
+def test_the_driver_never_moves_to_the_release_but_borrows_its_plugins(oarlock, released_path):
+    oarlock("queue", "create", "one", "--max", "jobs=1")
+    first, second = (oarlock.submit("--queue", "one", "sleep", 600) for _ in range(2))
+    oarlock.until(first, "running")
+    source = """
+        import oarlock
+        toy = type("Toy", (oarlock.ReplicatedJob,), {"framework": "toy"})
+        oarlock_jobs = oarlock.hookimpl(lambda: [toy])
+        """
+    path = os.pathsep.join([released_path, oarlock.install("toy", source)["PYTHONPATH"]])
+    oarlock("run", "-f", "toy", "--", "true", env={"PYTHONPATH": path})
+    assert oarlock.client.status(second).status == "queued"
+
+
+def test_the_releases_driver_survives_an_upgrade_in_place(oarlock, released_path, tmp_path):
+    core, *plugins = released_path.split(os.pathsep)
+    copy = shutil.copytree(core, tmp_path / "site")
+    old = {"PYTHONPATH": os.pathsep.join([str(copy), *plugins])}
+    oarlock.configure("[runtimes.local]\ncapacity = { cpu = 1 }")
+    wait = "until [ -e go ]; do sleep 0.01; done"
+    first = oarlock.submit("--cpu", 1, "--", "sh", "-c", wait, env=old)
+    second = oarlock.submit("--cpu", 1, "--snapshot", "--", "echo", "ran", env=old)
+    oarlock.until(first, "running")
+    shutil.rmtree(copy / "oarlock")
+    shutil.copytree(Path(api.__file__).parent, copy / "oarlock")
+    for launcher in psutil.Process(oarlock.driver()).children():
+        launcher.kill()  # so that the old driver starts today's
+    oarlock.write("go", "")
+    assert (oarlock.client.wait(second).reason, oarlock.log(second)) == ("", "ran\n")
 
 
 def test_the_releases_command_line_works_against_todays_server(oarlock, released, tmp_path):

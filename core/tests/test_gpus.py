@@ -54,6 +54,37 @@ def test_the_tools_error_is_given_and_jobs_without_gpus_still_run(oarlock, tool)
     assert mismatch in oarlock("run", "true").stderr
 
 
+def test_an_integrated_card_does_not_hide_a_broken_driver(oarlock, tool):
+    tool("nvidia-smi", {"--query-gpu": "version mismatch"}, status=18)
+    tool("rocm-smi", rocm_smi(busy=[]))
+    assert "version mismatch" in oarlock("submit", "--gpu", 1, "true", status=2).stderr
+
+
+def test_a_job_that_waits_when_the_tool_breaks_gives_its_error(oarlock, tool):
+    tool("nvidia-smi", nvidia())
+    text = 'suspend = true\n[roles.w]\ncommand = "true"\nresources = { gpu = 1 }'
+    job = oarlock.submit(oarlock.write("j.toml", text))
+    eventually(lambda: not oarlock.processes())
+    tool("nvidia-smi", {"--query-gpu": "version mismatch"}, status=18)
+    oarlock("resume", job)
+    eventually(lambda: "version mismatch" in oarlock.client.status(job).reason)
+
+
+def test_a_driver_without_the_tool_on_its_path_finds_it(oarlock, tool):
+    others = {"PATH": os.environ["PATH"].partition(":")[2]}
+    oarlock.until(oarlock.submit("sleep", 600, env=others), "running")
+    tool("nvidia-smi", nvidia())
+    assert given(oarlock, 1) == "0"
+
+
+def test_a_card_that_was_booked_under_its_uuid_is_not_handed_out_again(oarlock, tool):
+    tool("nvidia-smi", nvidia())
+    oarlock.configure(f'[runtimes.local]\ngpus = ["{UUIDS[0]}"]')
+    oarlock.until(oarlock.submit("--gpu", 1, "sleep", 600), "running")
+    oarlock.configure("# detected")
+    assert given(oarlock, 1) == "1"
+
+
 def test_a_machine_with_the_tool_and_no_card_has_no_problem(oarlock, tool):
     tool("nvidia-smi", {"--query-gpu": "No devices were found"}, status=6)
     assert "warning" not in oarlock("run", "true").stderr

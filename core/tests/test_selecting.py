@@ -72,6 +72,7 @@ def test_flags_select_jobs(oarlock):
     assert statuses(oarlock)[ours] == "terminated" != statuses(oarlock)[other]
     oarlock("delete", "--status", "failed", "--status", "terminated")
     oarlock("delete", "--older-than", "30d")
+    assert "write 0d" in oarlock("delete", "--older-than", 0, status=2).stderr
     assert statuses(oarlock).keys() == {good, other}
     oarlock("delete", "--older-than", "0s")
     assert statuses(oarlock).keys() == {other}

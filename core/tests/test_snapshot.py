@@ -107,6 +107,7 @@ def test_links_that_will_dangle_are_warned_of(oarlock, tmp_path):
         ("cat ./data/train.csv", "add !data to .oarlockignore"),
         ("python -c 'import local_settings'", "left out local_settings.py"),
         ("cat latest/train.csv", "the snapshot left out data;"),
+        ("python local_settings.py", "left out local_settings.py"),
         ("cat ../beside.txt", "outside the working directory"),
         ("python -c \"open('data/never.csv')\"", None),
     ],
@@ -155,6 +156,9 @@ def test_code_that_a_snapshot_cannot_freeze_is_warned_of(oarlock):
 
     assert said("env/bin/python", "t.py") == ""
     assert "write t.py" in said("python", oarlock.folder / "t.py")
+    assert said(oarlock.folder / "env/bin/python", "t.py", "--data", oarlock.folder / "data") == ""
+    for script in (f"cd {oarlock.folder} && true", f"PYTHONPATH=/x:{oarlock.folder}/src true"):
+        assert "is a full path" in said("sh", "-c", script)
     assert "will not find it" in said("true", PYTHONPATH="../lib")
     oarlock.write(f"{site}/mine.pth", f"{oarlock.folder}/src\n")
     assert "src is installed in editable mode" in said("env/bin/python", "t.py")

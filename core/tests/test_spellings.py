@@ -33,6 +33,7 @@ def test_all_that_follows_a_script_or_program_is_its_own(oarlock, program):
         ("go.sh", '#!/bin/sh\necho "got $1"', 0o755),
         ("go.sh", '#!/usr/bin/env bash\n[[ $1 ]] && echo "got $1"', 0o644),
         ("go.sh", 'echo "got $1"', 0o755),
+        ("go", 'echo "got $1"', 0o755),
         ("go", '#!/bin/sh\n# note: this looks like YAML\necho "got $1"', 0o755),
     ],
 )
@@ -72,6 +73,11 @@ def test_a_slurm_script_is_never_taken_for_a_plain_command(oarlock, name, runner
         (["--gpu", "0,1", "true"], "ask for 2, and choose them by submitting with CUDA_VISIBLE"),
         (["--gpus", '"device=3"', "true"], "CUDA_VISIBLE_DEVICES=3"),
         (["--gpu", "all", "true"], "there are none"),
+        (["--gpu", "2-3", "true"], "CUDA_VISIBLE_DEVICES=2,3"),
+        (["--gpus", "a100:2", "true"], "so write 2"),
+        (["--ntasks", "4", "true"], "--processes"),
+        (["A=1", "true"], "write -e A=1"),
+        (["python train.py"], "leave out the quotes"),
         (["--nnodes", "x", "true"], "--nnodes"),
         (["-f", "command", "--processes", "2", "true"], "such as pytorch"),
         (["-e", f"BIG={'x' * 100_000}", "--name"], "--name needs a value"),
@@ -113,14 +119,22 @@ def test_processes_mean_pytorch_unless_a_framework_is_named(oarlock):
 
 def test_a_bare_variable_is_the_shells(oarlock):
     args = ["run", "--dry-run", "--json", "-e", "HF_TOKEN", "-e", "UNSET_ONE", "true"]
-    result = oarlock(*args, env={"HF_TOKEN": "a=b c"})
-    assert json.loads(result.stdout)[0]["env"]["HF_TOKEN"] == "a=b c"
+    result = oarlock(*args, env={"HF_TOKEN": "a=$SECRET c"})
+    assert "SECRET" not in result.stderr
+    assert json.loads(result.stdout)[0]["env"]["HF_TOKEN"] == "a=$SECRET c"
     assert "UNSET_ONE: this shell has no such variable" in result.stderr
 
 
 @pytest.mark.parametrize(
     "command",
-    [["python", "a.py"], "python a.py", "cd . && python a.py\n", ["bash", "-c", "python a.py"]],
+    [
+        ["python", "a.py"],
+        "python a.py",
+        "cd . && python a.py\n",
+        ["bash", "-c", "python a.py"],
+        ["env", "A=1", "bash", "-euo", "pipefail", "-c", "python a.py"],
+        ["sh", "-c", 'python a.py "$@"', "sh"],
+    ],
 )
 def test_arguments_are_appended_as_data(oarlock, command):
     oarlock.write("a.py", ARGUMENTS)
@@ -136,12 +150,20 @@ def test_arguments_are_appended_as_data(oarlock, command):
         {"w": {"command": "python a.py | tee log"}},
         {"w": {"command": "python a.py # the usual"}},
         {"w": {"command": "python a.py &"}},
+        {"w": {"command": "python a.py; echo finished"}},
+        {"w": {"command": "bash -c 'python a.py'"}},
+        {"w": {"command": ["sh", "-c", "python a.py", "sh"]}},
         {"w": {"command": "for n in 1 2; do python a.py; done"}},
     ],
 )
 def test_arguments_that_could_go_astray_are_refused(sim, roles):
     with pytest.raises(InputError, match="arguments after --"):
         sim.client.submit({"roles": roles}, arguments=["--lr", "1"])
+
+
+def test_among_several_programs_the_one_that_gets_the_arguments_is_named(sim):
+    sim.client.submit(role(command="python prep.py && python t.py"), arguments=["--lr", "1"])
+    assert sim.warnings[0].endswith("go to the last: python t.py")
 
 
 def test_expand_fills_in_the_output_folder_with_no_shell(oarlock):
@@ -168,6 +190,8 @@ def role(**keys):
         (role(command=["python", "t.py", "&&", "ls"]), "&& is only an argument"),
         (role(command=["python", "t.py", "--rank=$RANK"]), "$RANK arrives as it is written"),
         (role(command=["x", "$(OARLOCK_INDEX)"]), "--expand"),
+        (role(command=["python", "t.py", "-c", "c.yaml", "$OARLOCK_OUTPUT_DIR"]), "--expand"),
+        (role(resources={"memory": 1.5}), "1.5Gi or 1500Mi"),
     ],
 )
 def test_what_cannot_be_meant_is_warned_of(simulate, job, said):
@@ -267,4 +291,5 @@ def test_other_tools_commands_work_or_name_ours(oarlock):
     oarlock("kill", second)
     oarlock("rm", first)
     assert [(job["id"], job["status"]) for job in oarlock.json("ls")] == [(second, "terminated")]
+    assert "--force" in oarlock("kill", "-9", second, status=2).stderr
     assert "oarlock submit" in oarlock("apply", "-f", os.devnull, status=2).stderr

@@ -58,6 +58,17 @@ def test_a_job_has_its_submitters_limits_soft_and_hard(oarlock):
     assert (info.status, info.attempt) == ("running", 1)
 
 
+def test_a_nicer_shell_does_not_take_the_driver_from_earlier_jobs(oarlock):
+    oarlock.configure("[queues.default]\nmax = { jobs = 1 }")
+    wait = "sh -c 'until [ -e go ]; do sleep 0.01; done'"
+    unprivileged(f"ulimit -n 200; oarlock submit {wait}; oarlock submit nice")
+    unprivileged("ulimit -n 900; nice -n 5 oarlock submit true")
+    oarlock.write("go", "")
+    oarlock("wait", "--all")
+    assert oarlock.log("nice") == f"{os.nice(0)}\n"
+    assert "the limit NOFILE is 200" in oarlock.log("true")
+
+
 def test_a_job_that_a_replica_submits_has_none_of_its_identity(oarlock):
     child = oarlock.write("child.toml", f'[roles.child]\ncommand = ["python", "-c", "{PRINT_ENV}"]')
     shell = {"FROM_THE_SHELL": "1", "PYTHONPATH": "/own"}
@@ -76,6 +87,21 @@ def test_piped_input_reaches_the_first_replica_alone(oarlock):
     printed = oarlock("run", "-i", "-n", 2, "wc", "-l", input=text).stdout
     assert sorted(printed.splitlines()) == ["[worker-0] 100000", "[worker-1] 0"]
     assert oarlock("run", "-i", "true", input=text).stdout == ""
+
+
+def test_each_attempt_gets_all_of_the_input(oarlock):
+    command = ["sh", "-c", "wc -l; [ $OARLOCK_ATTEMPT = 2 ]"]
+    result = oarlock("run", "-i", "--max-restarts", 1, *command, input="line\n" * 50_000)
+    assert (result.stdout, "warning" in result.stderr) == ("50000\n50000\n", False)
+
+
+def test_input_that_was_cut_short_is_not_a_plain_success(oarlock):
+    with subprocess.Popen(["oarlock", "run", "-i", "cat"], stdin=subprocess.PIPE) as run:
+        os.write(run.stdin.fileno(), b"half\n")
+        eventually(lambda: oarlock.client.list() and oarlock.log("cat"))
+        run.kill()
+    [warning] = oarlock.client.wait("cat").warnings
+    assert "only a part" in warning
 
 
 def test_a_debugger_can_be_driven_through_a_pipe(oarlock):

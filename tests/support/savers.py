@@ -20,5 +20,6 @@ WRAPPERS = {
     "in a pipeline": f"{_RUN} | cat",
     "under a trap": f"trap : TERM; {_RUN}",
     "forwarded by a trap": f"trap 'kill $p; wait $p' TERM; {_RUN} & p=$!; wait $p",
+    "behind a trap that keeps it": f"trap : TERM; {_RUN} & wait; wait",
     "in the background": f"{_RUN} & wait",
 }

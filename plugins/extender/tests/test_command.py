@@ -41,7 +41,7 @@ def invoke(oarlock):
 
 @pytest.mark.parametrize(
     ("flag", "problem"),
-    [("--timeout=x", "not a duration"), ("--timeout=0", "more than 0"), ("--max-body=1MB", "1Mi")],
+    [("--timeout=x", "not a duration"), ("--timeout=0", "more than 0"), ("--max-body=1g", "1Gi")],
 )
 def test_bad_flags_are_refused(invoke, flag, problem):
     result = invoke(flag)

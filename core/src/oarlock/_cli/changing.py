@@ -1,5 +1,6 @@
 """`stop`, `delete`, `update`, `scale`, `suspend` and `resume`."""
 
+import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,13 @@ from oarlock._cli.reading import verdict
 from oarlock._cli.selecting import LIVE, in_stopping_order, select, selection_options
 from oarlock._client.client import Client
 from oarlock._model.errors import OarlockError
+
+
+def _age(context: object, parameter: click.Parameter, value: str | None) -> float | None:
+    """Elsewhere a bare number is seconds, but here people mean days."""
+    if value is not None and re.fullmatch(r"\s*[0-9.]+\s*", value):
+        raise click.BadParameter(f"{value} has no unit; for days, write {value.strip()}d")
+    return duration(context, parameter, value)
 
 
 @click.command(epilog=examples("stop mnist", "stop --force mnist", "stop --label sweep=lr"))
@@ -42,7 +50,7 @@ def stop(client: Client, /, force: bool, abandon: bool, **selection: Any) -> Non
 )
 @selection_options
 @click.option(
-    "--older-than", metavar="TIME", callback=duration, help="Only jobs that ended this long ago."
+    "--older-than", metavar="TIME", callback=_age, help="Only jobs that ended this long ago."
 )
 @click.option("-y", "--yes", is_flag=True, help="Remove output folders without asking.")
 @click.option("--keep-output", is_flag=True, help="Leave output folders where they are.")

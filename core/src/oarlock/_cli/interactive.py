@@ -14,11 +14,14 @@ from typing import Any, TextIO
 from oarlock._builtin.local.replica import LocalReplica
 from oarlock._builtin.local.supervisor.files import send, write_record
 from oarlock._cli.log_printer import LogPrinter
+from oarlock._cli.output import say
 from oarlock._client.client import Client
 from oarlock._client.logs import LogChunk
 from oarlock._model.errors import OarlockError
 
 _PAUSE_SECONDS = 0.05
+_BLOCK = 1 << 16
+_MAX_REPLAYED = 64 << 20
 
 
 def stdin_kind(stream: TextIO) -> str:
@@ -81,6 +84,8 @@ class _Feeder:
         self._job_id = job_id
         self._terminal = terminal
         self._replica: LocalReplica | None = None
+        self._spool = io.BytesIO()
+        self._replayable = True
         self.done = threading.Event()
 
     def run(self) -> None:
@@ -89,6 +94,10 @@ class _Feeder:
             with contextlib.suppress(OarlockError, OSError):  # it has not started, or has ended
                 host = self._client._connection.host
                 job = host.store.find(self._job_id)
+                if job.attempt > fed and not self._replayable:
+                    say("stopping the job: it has read over 64 MiB, which cannot be given again")
+                    self._client.stop(job.id, wait=False)
+                    return
                 if job.attempt > fed and job.open:
                     attempt = host.attempt(job)
                     folder = host.home.runtime_folder(job.runtime)
@@ -98,7 +107,7 @@ class _Feeder:
                     try:
                         with _raw_mode() if self._terminal else contextlib.nullcontext():
                             self.resize(b"A")
-                            self._copy(keys)
+                            self._copy(keys, self._replica.folder)
                     finally:
                         os.close(keys)
 
@@ -110,19 +119,27 @@ class _Feeder:
                     write_record(f"{replica.folder}/size", rows, columns)
             send(replica.control, request)
 
-    def _copy(self, keys: int) -> None:
-        """Until the input ends, or the replica does."""
+    def _copy(self, keys: int, folder: str) -> None:
+        """Until the input ends, or the replica does. Piped input is given again to each attempt."""
         unread = b""
+        self._spool.seek(0)
         while not self.done.is_set():
+            unread = unread or self._spool.read(_BLOCK)
             # A FIFO's writing end counts as readable once its reader has gone.
             watched = ([keys], [keys]) if unread else ([0, keys], [])
             readable, writable, _ = select.select(*watched, [], _PAUSE_SECONDS)
             if keys in readable:
                 return
             if writable:
-                unread = unread[os.write(keys, unread[: select.PIPE_BUF]) :]
-            elif readable and not (unread := os.read(0, 1 << 16)):
-                return
+                with contextlib.suppress(BlockingIOError):
+                    unread = unread[os.write(keys, unread) :]
+            elif readable:
+                if not (unread := os.read(0, _BLOCK)):
+                    write_record(f"{folder}/input-ended")
+                    return
+                if not self._terminal:
+                    self._replayable &= self._spool.tell() + len(unread) <= _MAX_REPLAYED
+                    self._spool.write(unread * self._replayable)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Splits the arguments of `run` and `submit` into flags, job files and a command."""
 
 import os
+import re
 import shlex
 import shutil
 from collections import deque
@@ -94,6 +95,15 @@ def _program(ctx: click.Context, word: str) -> list[str]:
             return [word]
         if os.path.exists(path):
             return []
+        if re.match(r"\w+_VISIBLE_DEVICES=", word):
+            raise InputError(
+                "is not a program; put it before oarlock, and add --gpu N", source=word
+            )
+        if re.match(r"\w+=", word):
+            raise InputError(f"is not a program; write -e {shlex.quote(word)}", source=word)
+        if re.search(r"\s", word) and shutil.which(word.split()[0]):
+            message = f"is one word; leave out the quotes, or write: sh -c {shlex.quote(word)}"
+            raise InputError(message, source=word)
         if "/" in word or path.suffix in _SCRIPT_TYPES:
             raise InputError("cannot be read: No such file or directory", source=word)
         raise InputError(
@@ -108,7 +118,7 @@ def _program(ctx: click.Context, word: str) -> list[str]:
     runnable = [word if "/" in word else f"./{word}"]
     if first.startswith(_BINARIES):
         return runnable
-    if not (first.startswith(b"#!") or path.suffix in _SCRIPT_TYPES):
+    if not (first.startswith(b"#!") or path.suffix in _SCRIPT_TYPES or os.access(path, os.X_OK)):
         return []
     if is_job_file(ctx.ensure_object(Client)._connection, word):
         return []

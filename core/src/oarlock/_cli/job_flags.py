@@ -19,6 +19,7 @@ from oarlock._model.spec import JobSpec
 
 # --processes and --nnodes are torchrun's flags, so they mean its framework.
 _TORCHRUNS_FRAMEWORK = "pytorch"
+_FRAMEWORK_KEYS = {"framework", "default_framework"}
 _RESOURCES = ("cpu", "memory", "gpu")
 
 
@@ -100,6 +101,10 @@ def jobs_and_overrides(
     if not (files or command):
         raise click.UsageError("give a job file, a script or a command")
     if not files:
+        if (flags["processes"] or flags["nnodes"]) and not {*overrides} & _FRAMEWORK_KEYS:
+            output.say(
+                f"one process runs as a plain command; -f {_TORCHRUNS_FRAMEWORK} gives it a RANK"
+            )
         return [{"name": _name_of(command), "roles": {"worker": {"command": command}}}], overrides
     return [*files], overrides | ({"arguments": command} if command else {})
 

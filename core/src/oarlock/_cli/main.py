@@ -85,6 +85,10 @@ def _run(client: Client) -> int:
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and error.ctx:
+            key = (error.ctx.command.name or "", error.option_name)
+            if hint := spellings.OTHER_FLAG_HINTS.get(key):
+                error = click.UsageError(f"no such option {error.option_name}: {hint}", error.ctx)
         error.show()
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):

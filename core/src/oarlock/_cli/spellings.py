@@ -55,7 +55,7 @@ FLAGS_WITH_VALUES: dict[str, Callable[[str], list[str]]] = {
     **dict.fromkeys(("--gpus", "--gpus-per-node", "--gpus-per-task"), _renamed("--gpu")),
     **dict.fromkeys(("--cpus", "--cpus-per-task"), _renamed("--cpu")),
     **dict.fromkeys(("--job-name", "-J"), _renamed("--name")),
-    **dict.fromkeys(("--nodes", "-N", "--ntasks"), _renamed("--replicas")),
+    **dict.fromkeys(("--nodes", "-N"), _renamed("--replicas")),
     **dict.fromkeys(("--nproc", "--nprocs"), _renamed("--processes")),
     "--stop-timeout": _renamed("--grace-period"),
     "--gres": _gres,
@@ -82,10 +82,21 @@ _FLAG_HINTS = {
     "--module": "write python -m MODULE",
     "--no-python": "put the program after --",
     "-c": "write --cpu",
-    "--ntasks-per-node": "write --processes",
+    **dict.fromkeys(("--ntasks", "--ntasks-per-node"), "write -n MACHINES and --processes EACH"),
     "--restart": "write --max-restarts N",
     "--rm": "leave it out; ttl in a job file, or `oarlock delete`, removes a finished job",
     "--shm-size": "leave it out; shared memory is limited only by the replica's memory",
+}
+
+
+# By command and flag.
+OTHER_FLAG_HINTS = {
+    **dict.fromkeys([("stop", "-9"), ("stop", "-f"), ("stop", "-s")], "--force kills at once"),
+    **dict.fromkeys([("stop", "-t"), ("stop", "--time")], "the job has its own --grace-period"),
+    **dict.fromkeys([("delete", "-f"), ("delete", "--force")], "it stops live jobs anyway"),
+    **dict.fromkeys([("list", "-o"), ("status", "-o")], "--json prints JSON"),
+    ("logs", "-n"): "write --tail N",
+    ("logs", "-p"): "write --attempt N for an earlier attempt",
 }
 
 

@@ -121,7 +121,10 @@ class Connection:
     def seize_driver(self) -> int | None:
         """Its lock, if it could not give a job this process's limits, and so has been ended."""
         # A driver that a replica starts would end with that replica.
-        if "OARLOCK_JOB_ID" in os.environ or not ceilings.above_the_drivers(self.home):
+        if "OARLOCK_JOB_ID" in os.environ:
+            return None
+        # Earlier jobs must not lose what they were promised.
+        if not ceilings.above_the_drivers(self.home, in_all=self.host.store.any_active()):
             return None
         self._spawned_at = time.monotonic()
         return process.seize(self.home)

@@ -80,12 +80,19 @@ def is_job_file(connection: Connection, script: str) -> bool:
 
     try:
         source = Source.read(script)
-        if _SBATCH.search(source.text) or script.endswith(".py"):
-            return bool(_SBATCH.search(source.text))
-        jobs = _read(Loader().discover(connection.disabled_plugins()), source, lambda _: None)
-    except OarlockError:
+    except InputError:
         return False
+    if _SBATCH.search(source.text) or script.endswith(".py"):
+        return bool(_SBATCH.search(source.text))
+    try:
+        jobs = _read(Loader().discover(connection.disabled_plugins()), source, lambda _: None)
+    except OarlockError:  # a job file with a mistake must not be handed to a shell
+        return not (source.text.startswith("#!") or script.endswith(".sh")) and _has_roles(source)
     return all(isinstance(job, Mapping) and job.keys() & {"roles", "kind"} for job in jobs)
+
+
+def _has_roles(source: Source) -> bool:
+    return bool(re.search(r"(?m)^\W*(roles|kind)\b", source.text))
 
 
 def _count_gpus(host: Host, spec: JobSpec) -> int:
@@ -118,7 +125,7 @@ def _read(registry: Registry, source: Source, warn: Callable[[str], None]) -> Se
             continue
         if jobs is not None:
             return jobs
-    if _SBATCH.search(source.text) and not re.search(r"(?m)^\W*(roles|kind)\b", source.text):
+    if _SBATCH.search(source.text) and not _has_roles(source):
         plainly = shlex.join(["python" if source.name.endswith(".py") else "bash", source.name])
         raise InputError(
             "is a Slurm script, which no installed plugin reads; to run it and ignore its #SBATCH "

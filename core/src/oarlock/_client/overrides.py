@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from oarlock._contracts.commands import is_shell
+from oarlock._contracts.commands import inline_code_at, is_shell, words_of
 from oarlock._host.host import Host
 from oarlock._model.errors import InputError
 from oarlock._model.options import parse_options
@@ -17,6 +17,11 @@ _MAIN_ROLE_KEYS = ("replicas", "min_replicas", "max_replicas", "processes")
 ROLE_KEYS = (*_MAIN_ROLE_KEYS, "resources")
 ALL_GPUS = "all"
 ONE_PER_GPU = ("gpu", "auto")
+# Steps around the program that a job is about, which its arguments cannot be meant for.
+_CHORES = re.compile(
+    r"(\w+=\S*\s*)*((\.|cd|conda|cp|date|echo|export|ls|mkdir|module|mv|pip|rm|set|sleep|source"
+    r"|touch|true|ulimit|unset)(\s.*)?)?"
+)
 
 
 def override(
@@ -59,7 +64,7 @@ def override(
             role |= {key: overrides[key] for key in _MAIN_ROLE_KEYS if key in overrides}
             role |= {"processes": role["resources"]["gpu"]} if per_gpu else {}
     if arguments := overrides.get("arguments"):
-        _append(keys["roles"], arguments)
+        _append(keys["roles"], arguments, warn)
     return parse_options(JobSpec, keys)
 
 
@@ -91,7 +96,9 @@ def _main_role(spec: JobSpec, overrides: Mapping[str, Any]) -> str | None:
     return "worker"
 
 
-def _append(roles: dict[str, dict[str, Any]], arguments: Sequence[str]) -> None:
+def _append(
+    roles: dict[str, dict[str, Any]], arguments: Sequence[str], warn: Callable[[str], None]
+) -> None:
     if len(roles) > 1:
         message = "has several, so the arguments after -- could be for any; put them in the file"
         raise InputError(message, field="roles")
@@ -100,19 +107,45 @@ def _append(roles: dict[str, dict[str, Any]], arguments: Sequence[str]) -> None:
     if command is None:
         raise InputError("is left to the image, so nothing can be added to it", field=where)
     if isinstance(command, str):
-        role["command"] = _extended(command, arguments, where)
-    elif len(command) == 3 and is_shell(command[0]) and re.fullmatch(r"-\w*c", command[1]):
-        role["command"] = (*command[:2], _extended(command[2], arguments, where))
-    else:
+        role["command"] = _extended(command, arguments, where, warn)
+    elif not _loses_arguments(command):
         role["command"] = (*command, *arguments)
+    elif inline_code_at(command) == len(command) - 1:
+        role["command"] = (*command[:-1], _extended(command[-1], arguments, where, warn))
+    else:
+        raise _unclear(where)
 
 
-def _extended(script: str, arguments: Sequence[str], where: str) -> str:
-    """Refused where they would go to another program than the one that is meant, or to none."""
+def _loses_arguments(words: Sequence[str]) -> bool:
+    """What follows a shell's script only becomes $0, $1 and so on."""
+    at = inline_code_at(words)
+    if at is None or not any(map(is_shell, words[:at])):
+        return False
+    return not (re.search(r"\$\{?[@*]", words[at]) and at < len(words) - 1)
+
+
+def _extended(
+    script: str, arguments: Sequence[str], where: str, warn: Callable[[str], None]
+) -> str:
     script = script.rstrip()
-    unquoted = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^()]*\)""", "x", script, flags=re.S)
-    last = re.split(r"&&|[;\n]", unquoted)[-1].strip()
-    if re.search(r"\||<<|(^|\s)#|[&)}]$|^$|^(done|fi|esac|wait|exit)\b", last) or "<<" in unquoted:
-        message = "does not end in a plain command, so it is unclear where the arguments after --"
-        raise InputError(f"{message} belong; put them in the file", field=where)
+    # With quoted text blanked out, so that only the shell's own operators remain.
+    quoted = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^()]*\)"""
+    blanked = re.sub(quoted, lambda match: "x" * len(match[0]), script, flags=re.DOTALL)
+    *earlier, last = re.split(r"&&|[;\n]", blanked)
+    last, written = last.strip(), script[len(script) - len(last) :].strip()
+    others = [step for step in earlier if not _CHORES.fullmatch(re.sub("#.*", "", step).strip())]
+    if (
+        re.search(r"\||(^|\s)#|[&)}]$|^$|^(done|fi|esac|wait|exit)\b", last)
+        or "<<" in blanked
+        or _loses_arguments(words_of(written))
+        or (others and _CHORES.fullmatch(last))
+    ):
+        raise _unclear(where)
+    if others:
+        warn(f"{where}: has several steps, and the arguments go to the last: {written}")
     return f"{script} {shlex.join(arguments)}"
+
+
+def _unclear(where: str) -> InputError:
+    message = "does not end in the program that the arguments after -- are for"
+    return InputError(f"{message}; put them in the file", field=where)

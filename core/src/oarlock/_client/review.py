@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 
-from oarlock._contracts.commands import is_shell, words_of
+from oarlock._contracts.commands import inline_code_at, is_shell, words_of
 from oarlock._model.errors import InputError, quote
 from oarlock._model.spec import JobSpec, RoleSpec
 
@@ -15,7 +15,7 @@ from oarlock._model.spec import JobSpec, RoleSpec
 _MAX_STRING = 128 << 10
 _MAX_TOTAL = 2 << 20
 _SMALLEST_MEMORY = 1 << 20
-_SHELL_VARIABLE = re.compile(r"(?<!\$)\$(?:\{([A-Z][A-Z0-9_]+)\}|([A-Z][A-Z0-9_]+)\b)")
+_SHELL_VARIABLE = re.compile(r"(?<!\$)\$(?:\{([A-Z][A-Z0-9_]+)(?::?-[^}]*)?\}|([A-Z][A-Z0-9_]+)\b)")
 _OWN_REFERENCE = re.compile(r"(?<!\$)\$\((OARLOCK_\w+)\)")
 _OPERATORS = ("&&", "||", "|", ">", ">>", "2>&1")
 
@@ -61,8 +61,9 @@ def _check_sizes(spec: JobSpec, role: RoleSpec, where: str) -> None:
 
 def _env_doubts(spec: JobSpec, where: str, env: Mapping[str, str]) -> Iterator[str]:
     for name, value in env.items():
-        if "\n" in value:
-            continue  # a script or a template, which something else will expand
+        # A script or a template; or the shell's own value, which may be a secret.
+        if "\n" in value or os.environ.get(name) == value:
+            continue
         if found := _SHELL_VARIABLE.search(value):
             used = found[1] or found[2]
             fix = f'to use its value, start the command with export {name}="..." &&'
@@ -85,7 +86,7 @@ def _command_doubts(spec: JobSpec, role: RoleSpec, where: str) -> Iterator[str]:
             "or the whole command as one string in a job file"
         )
     # A shell or an interpreter that is given its code reads the variables itself.
-    if any(word in ("-c", "-lc", "-ec", "-e") for word in words) or "ssh" in words:
+    if inline_code_at(words) is not None or "ssh" in words:
         return
     if operator := next((word for word in words if word in _OPERATORS), None):
         yield f"{where}: no shell runs it, so {operator} is only an argument; use sh -c '...'"
@@ -128,9 +129,10 @@ def _resource_doubts(role: RoleSpec, where: str) -> Iterator[str]:
     for name in ("memory", "ephemeral-storage"):
         amount = role.resources.get(name, Fraction(0))
         if 0 < amount < _SMALLEST_MEMORY:
-            if amount.denominator != 1:
-                size = f"m means thousandths, so this is {float(amount):g} bytes"
-                yield f"{where}.{name}: {size}; you may have meant {amount * 1000}Mi"
-            else:
-                meant = f"{amount}Gi or {amount}Mi" if amount <= 512 else f"{amount}Mi"
-                yield f"{where}.{name}: this is {amount} bytes; you may have meant {meant}"
+            # 512m and 0.512 are the same amount, and so are 1500m and 1.5.
+            size, meant = f"{float(amount):.12g}", f"{amount * 1000}Mi"
+            if amount.denominator == 1:
+                meant = f"{size}Gi or {size}Mi" if amount <= 512 else f"{size}Mi"
+            elif (amount * 4).denominator == 1:
+                meant = f"{size}Gi or {meant}"
+            yield f"{where}.{name}: this is {size} bytes; you may have meant {meant}"

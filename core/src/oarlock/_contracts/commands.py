@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from posixpath import basename
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
-_INTERPRETERS = re.compile(r"i?python[0-9.]*|julia|node|R")
+_INTERPRETERS = re.compile(r"i?python[0-9.]*|julia|node|perl|ruby|R")
 
 
 def words_of(command: str | Sequence[str] | None) -> list[str]:
@@ -19,6 +19,19 @@ def words_of(command: str | Sequence[str] | None) -> list[str]:
 
 def is_shell(program: str) -> bool:
     return basename(program) in _SHELLS
+
+
+def inline_code_at(words: Sequence[str]) -> int | None:
+    """Which word is the code that a shell or an interpreter is given, as after `bash -lc`."""
+    for start, program in enumerate(words):
+        if is_shell(program) or _INTERPRETERS.fullmatch(basename(program)):
+            flag = r"-[a-zA-Z]*c" if is_shell(program) else r"-[a-zA-Z]*[ce]"
+            for at in range(start + 1, len(words) - 1):
+                if re.fullmatch(flag, words[at]):
+                    return at + 1
+                if not (words[at].startswith("-") or re.fullmatch(r"[-+]\w*o", words[at - 1])):
+                    break
+    return None
 
 
 def only_reads_input(command: str | Sequence[str] | None) -> bool:

@@ -349,6 +349,9 @@ class ReplicatedJob(JobInterface):
         commands = [role.command for role in job.spec.roles.values()]
         if STDIN not in job.spec.annotations and any(map(only_reads_input, commands)):
             return (f"the command had nothing to run: {NO_INPUT}",)
+        stdin, first = job.spec.annotations.get(STDIN), replicas[0].name
+        if stdin and "input cut short" in self.runtime.read_report(job, first).splitlines():
+            return ("`run -i` ended before its input did, so the job may have read only a part",)
         if type(self).attempt_warnings is ReplicatedJob.attempt_warnings:
             return ()
         attempts = [replace(job, attempt=number) for number in range(1, job.attempt + 1)]

@@ -65,7 +65,7 @@ def _tail(handler: "ReplicatedJob", job: Job, replica: ReplicaState) -> list[str
 def _cause(job: Job, error: str | None, lines: Sequence[str]) -> str:
     """A program's last words need not be an error, so they are marked as only its output."""
     said = error or last_lines(lines)
-    if error or (len(lines) == 1 and said.startswith("oarlock: cannot ")):
+    if error or (len(lines) == 1 and said.startswith(("oarlock: cannot ", "cannot run "))):
         return f": {said}{_advice(job, said)}"
     return f"; its last output was: {said}{_advice(job, said)}" if said else ""
 

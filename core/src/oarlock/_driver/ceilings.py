@@ -19,12 +19,15 @@ def record(home: Home) -> None:
         home.driver_ceilings.write_text(json.dumps(_own()))
 
 
-def above_the_drivers(home: Home) -> bool:
+def above_the_drivers(home: Home, *, in_all: bool) -> bool:
+    """Whether one of this process's is higher; and with `in_all`, none lower."""
     try:
         drivers = json.loads(home.driver_ceilings.read_bytes())
     except (OSError, ValueError):
         return False
-    return any(exceeds(own, drivers.get(name, own)) for name, own in _own().items())
+    pairs = [(own, drivers.get(name, own)) for name, own in _own().items()]
+    lower = any(exceeds(theirs, own) for own, theirs in pairs)
+    return any(exceeds(own, theirs) for own, theirs in pairs) and not (in_all and lower)
 
 
 def allow_more_files() -> None:

@@ -295,7 +295,9 @@ class Driver:
         own = installations.own_installation(self._controllers.host)["plugins"]
         if not request or set(request["plugins"]) <= set(own):
             return False
-        if not self._resident:
+        if "sites" not in request:
+            installations.remember_older(self._store, request)
+        if not (self._resident or installations.is_older(request)):
             move_to(self._home, request, once=False)
         return True
 

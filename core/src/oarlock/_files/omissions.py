@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-_QUOTED = re.compile(r"""'([^']+)'|"([^"]+)\"""")
+_QUOTED = re.compile(r"""(?<!\w)'([^']+)'|"([^"]+)\"""")
 _BARE = re.compile(r"[\w./-]*\w[\w./-]*")
 _MODULE = re.compile(r"No module named '([\w.]+)'")
 

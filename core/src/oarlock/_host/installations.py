@@ -4,8 +4,10 @@ A driver that lacks some of their plugins moves to an environment that has them 
 one. Otherwise it also imports from the others.
 """
 
+import contextlib
 import os
 import site
+import subprocess
 import sys
 import zlib
 from typing import TypedDict
@@ -50,6 +52,21 @@ def remember(store: Store, installation: Installation) -> None:
         known = {name: known[name] for name in store.live_installations() & known.keys()}
     store.set_meta("installations", known | {key: installation})
     store.set_meta("launch", installation)
+
+
+def is_older(installation: Installation) -> bool:
+    """Whether its driver would not understand all that this release stores."""
+    return not set(_FEATURES) <= set(installation["plugins"])
+
+
+def remember_older(store: Store, request: Installation) -> None:
+    """The first release says less of itself, and its jobs name no installation."""
+    ask = "import site; print(*site.getsitepackages(), sep='\\n')"
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        listed = subprocess.check_output([request["python"], "-I", "-c", ask], timeout=30)
+        sites = [*request["python_path"].split(os.pathsep), *os.fsdecode(listed).splitlines()]
+        known = store.get_meta("installations") or {}
+        store.set_meta("installations", known | {"": {**request, "sites": sites}})
 
 
 def with_more_plugins(host: Host) -> list[Installation]:

@@ -112,7 +112,7 @@ class Store(Database):
                     self.query("DELETE FROM meta WHERE key = ?", key)
 
     def live_installations(self) -> set[str]:
-        sql = """SELECT DISTINCT json_extract(record, '$.installation') FROM jobs
+        sql = """SELECT DISTINCT ifnull(json_extract(record, '$.installation'), '') FROM jobs
             INDEXED BY jobs_live WHERE live"""
         return {row[0] for row in self.query(sql)}
 

@@ -139,6 +139,10 @@ def _refuse_choice_of_gpus(value: str | Sequence[object]) -> None:
     text = value.strip(" \"'") if isinstance(value, str) else f"device={','.join(map(str, value))}"
     if text.lower() == "all":
         raise InputError("is a count; on the command line, --gpu all asks for all of a machine's")
+    if typed := re.fullmatch(r"(?!cuda:)[A-Za-z]\w*:([0-9]{1,4})", text):
+        raise InputError(f"is only a count, so write {typed[1]}; a model cannot be chosen here")
+    if ends := re.fullmatch(r"([0-9]{1,2})-([0-9]{1,2})", text):
+        text = f"device={','.join(map(str, range(int(ends[1]), int(ends[2]) + 1)))}"
     if re.fullmatch(r"(device=|cuda:|GPU-|MIG-|[0-9]+,)[\w:, -]{1,400}", text):
         cards = re.sub(r"device=|cuda:| ", "", text)
         raise InputError(

@@ -38,7 +38,7 @@ done
 # each process gets TERM once, when its parent has ended. A shell's foreground command gets it with
 # the shell, the `tee` of a pipeline after its writer, and what had left the tree before last.
 # `&` makes a command ignore INT and QUIT. Where `env` can undo that, an ignored QUIT marks the
-# commands that a script itself put in the background.
+# commands that a script itself put in the background; those are left to its trap for 3 seconds.
 SUPERVISOR = """\
 if [ -d /oarlock/python ]; then
   export PYTHONPATH=/oarlock/python${PYTHONPATH:+:$PYTHONPATH}
@@ -52,6 +52,7 @@ children() {
   done
 }
 has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
+background() { grep -q '^SigIgn:.*[4-7c-f]$' /proc/$1/status; }
 visit() {
   for pid; do
     for other; do
@@ -60,9 +61,9 @@ visit() {
     has "$sent $piped $spared" $pid && continue
     next=
     case $(readlink /proc/$pid/exe) in */sh | */[bd]ash | */[akz]sh | */busybox)
-      children $pid
+      shells="$shells $pid"; children $pid
       for other in $found; do
-        [ "$marked" ] && grep -q '^SigIgn:.*[4-7c-f]$' /proc/$other/status || next="$next $other"
+        [ "$marked" ] && background $other || next="$next $other"
       done ;;
     esac
     sent="$sent $pid"; kill -s TERM $pid
@@ -71,10 +72,18 @@ visit() {
 }
 stop() {
   trap : TERM
-  children $$; detached=$found; sent= piped= roots=$child
+  children $$; detached=$found; sent= piped= shells= round=0 roots=$child
   while [ "$roots" ]; do
     spared=$piped piped=
     visit $roots
+    round=$((round + 1))
+    [ $round = 30 ] && for shell in $shells; do
+      children $shell
+      for pid in $found; do has "$sent" $pid && continue 2; done
+      left=
+      for pid in $found; do background $pid && left="$left $pid"; done
+      visit $left
+    done
     sleep 0.1
     children $$; roots=
     for pid in $found; do [ $pid != $child ] && has "$detached" $pid || roots="$roots $pid"; done

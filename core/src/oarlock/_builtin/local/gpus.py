@@ -1,17 +1,21 @@
 """The GPUs that a local runtime hands out. Each has one name, however a shell spells it."""
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from oarlock._builtin.local.gpu_tools import Gpu, Process, Tool, installed_tools
+from oarlock._builtin.local.supervisor.files import write_record
 from oarlock._model.errors import UnavailableError
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"
 ROCR = "ROCR_VISIBLE_DEVICES"
 _RETRY_SECONDS = 15.0
+_LOOK_AGAIN_SECONDS = 1.0
 
 
 class _Found(NamedTuple):
@@ -21,9 +25,13 @@ class _Found(NamedTuple):
 
 
 class Gpus:
-    """A GPU's name is its index, or a MIG instance's UUID. `configured` ones replace detection."""
+    """A GPU's name is its index, or a MIG instance's UUID. `configured` ones replace detection.
 
-    def __init__(self, configured: Sequence[str] | None) -> None:
+    The file `memo` keeps where a shell found the vendor's tool, for a driver with another PATH.
+    """
+
+    def __init__(self, configured: Sequence[str] | None, memo: Path) -> None:
+        self._memo = memo
         self._configured = configured
         self._detected: _Found | None = None
         self._retry_at = 0.0
@@ -44,7 +52,7 @@ class Gpus:
 
     @property
     def amd(self) -> bool:
-        tool = self._found.tool if self._configured is None else next(iter(installed_tools()), None)
+        tool = self._found.tool if self._configured is None else next(iter(self._tools()), None)
         return bool(tool and tool.amd)
 
     @property
@@ -78,6 +86,15 @@ class Gpus:
             names = [uuids.get(name) or name for name in names]
         return {CUDA: ",".join(names)}
 
+    def spelt(self, word: str) -> Sequence[str]:
+        """The names of the GPUs that an index or a UUID stands for."""
+        return [name for name in self.names if name == word or self._overlap(name, word)]
+
+    def _overlap(self, name: str, word: str) -> bool:
+        if name.isdigit() and word.isdigit():
+            return False
+        return not set(self._matching(name)).isdisjoint(self._matching(word))
+
     def users(self) -> dict[str, str]:
         """Who is computing on each GPU now, by its name. Empty if the tool cannot say."""
         tool, found = self._found.tool if self.names else None, dict[str, list[str]]()
@@ -92,23 +109,40 @@ class Gpus:
 
     @property
     def _found(self) -> _Found:
-        """A failure is not remembered for long: the driver may be reloaded."""
-        if self._detected is None or (self._detected.problem and time.monotonic() > self._retry_at):
-            self._detected, self._retry_at = _detect(), time.monotonic() + _RETRY_SECONDS
+        """Only a success is remembered for good: the driver may be repaired, or installed."""
+        if self._detected is None or (
+            not self._detected.gpus and time.monotonic() > self._retry_at
+        ):
+            tools = self._tools()
+            self._detected = _detect(tools)
+            self._retry_at = time.monotonic() + (_RETRY_SECONDS if tools else _LOOK_AGAIN_SECONDS)
+            if tool := self._detected.tool:
+                with contextlib.suppress(OSError):
+                    self._memo.parent.mkdir(parents=True, exist_ok=True)
+                    write_record(str(self._memo), os.path.dirname(tool.program))
         return self._detected
+
+    def _tools(self) -> list[Tool]:
+        folders = os.get_exec_path()
+        with contextlib.suppress(OSError):
+            folders.append(self._memo.read_text("utf-8"))
+        return installed_tools(os.pathsep.join(folders))
 
     def _matching(self, word: str) -> Sequence[Gpu]:
         return _narrowed(self._found.gpus, word)
 
 
-def _detect() -> _Found:
+def _detect(tools: Sequence[Tool]) -> _Found:
     problem = ""
-    for tool in installed_tools():
+    for tool in tools:
         try:
             if gpus := tool.gpus():
                 return _Found(tool, gpus)
         except UnavailableError as error:
             problem = problem or str(error)
+            # With a driver, there are NVIDIA cards, and an integrated AMD one is no substitute.
+            if not tool.amd and "communicate with the NVIDIA driver" not in problem:
+                break
     return _Found(problem=problem)
 
 

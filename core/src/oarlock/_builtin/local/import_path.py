@@ -10,6 +10,11 @@ from urllib.parse import unquote, urlparse
 
 from oarlock._model.spec import JobSpec
 
+# Full paths to code: the program, a script, a folder to change to, or folders to import from.
+_CODE_PATHS = re.compile(
+    r"""(?:^|\bcd +|\bPYTHONPATH=)["']?([^\s;&|"']+)|(?<![\w./-])(/[^\s;&|"']+\.(?:py|sh))\b"""
+)
+
 
 def into_snapshot(env: Mapping[str, str], original: str, copy: str) -> dict[str, str]:
     """The search paths of `env` that lead into the `original` folder, leading into its `copy`."""
@@ -39,10 +44,13 @@ def live_code(spec: JobSpec, shell: Mapping[str, str]) -> Iterator[str]:
             elif _inside(entry, project) is not None:
                 yield f"PYTHONPATH: {entry} is outside the working directory, {edited}"
         words = role.command.split() if isinstance(role.command, str) else role.command or ()
-        for word in words:
-            is_script = word.endswith((".py", ".sh")) and os.path.isabs(word)
-            if is_script and (inner := _inside(word, folder)):
-                yield f"roles.{name}.command: {word} is a full path, {edited}; write {inner}"
+        named = ":".join(map("".join, _CODE_PATHS.findall(" ".join(words))))
+        for path in filter(os.path.isabs, named.split(":")):
+            inner = _inside(path, folder)
+            if inner is not None and not any(
+                (p / "pyvenv.cfg").exists() for p in Path(path).parents
+            ):
+                yield f"roles.{name}.command: {path} is a full path, {edited}; write {inner}"
         python = next((w for w in words if re.search(r"(^|/)python[0-9.]*$", w)), "python3")
         found = shutil.which(folder / python if "/" in python else python, path=env.get("PATH"))
         ahead = {os.path.realpath(folder / entry) for entry in entries}

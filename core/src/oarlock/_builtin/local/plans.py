@@ -15,6 +15,7 @@ from oarlock._builtin.local.gpus import CUDA, ROCR, Gpus
 from oarlock._builtin.local.replica import MARKER, LocalReplica
 from oarlock._contracts.python_startup import REPORT_FILE
 from oarlock._contracts.runtime import RuntimeContext
+from oarlock._model.errors import OarlockError
 from oarlock._model.job import Job
 from oarlock._model.pod import Pod
 from oarlock._model.spec import STDIN
@@ -106,6 +107,8 @@ class Plan:
         if not code.exists():
             from oarlock._files.unpacking import unpack
 
+            if not job.snapshot.exists():
+                raise OarlockError(f"its snapshot, {job.snapshot}, has been deleted")
             unpack(job.snapshot, code)
         return str(code)
 

@@ -35,6 +35,8 @@ from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 from oarlock._plugins.hookspecs import hookimpl
 
+_MAX_GPUS = 1024
+
 
 class LocalOptions(Options):
     capacity: Resources = Field(default_factory=Resources, description="Overrides detection.")
@@ -48,8 +50,8 @@ class LocalOptions(Options):
     def _check_gpus(self) -> Self:
         if self.gpus is not None and len(set(self.gpus)) < max(len(self.gpus), self.capacity.gpu):
             raise InputError("list each device once, and at least capacity.gpu", field="gpus")
-        if self.capacity.gpu > 1024:
-            raise InputError("the limit is 1024", field="capacity.gpu")
+        if self.capacity.gpu > _MAX_GPUS:
+            raise InputError(f"the limit is {_MAX_GPUS}", field="capacity.gpu")
         return self
 
 
@@ -75,7 +77,7 @@ class LocalRuntime(RuntimeClient):
         self._launcher = Launcher()
         named, capacity = self.options.gpus, self.options.capacity
         counted = [str(index) for index in range(capacity.gpu)] if "gpu" in capacity else None
-        self._gpus = Gpus(counted if named is None else named)
+        self._gpus = Gpus(counted if named is None else named, context.folder / "gpu-tool")
         self._events = str(context.folder / "events")
 
     def cluster_name(self) -> str:
@@ -108,8 +110,12 @@ class LocalRuntime(RuntimeClient):
 
     def _busy_gpus(self) -> dict[str, str]:
         """Who is computing on those that this runtime has not handed out."""
-        users, own = self._gpus.users(), self._allotments.held_gpus()
+        users, own = self._gpus.users(), self._held_gpus()
         return {name: user for name, user in users.items() if name not in own}
+
+    def _held_gpus(self) -> set[str]:
+        """A card may have been booked under its UUID, by an earlier release or configuration."""
+        return {name for word in self._allotments.held_gpus() for name in self._gpus.spelt(word)}
 
     def diagnose(self) -> Sequence[Check]:
         if self._gpus.problem:
@@ -119,6 +125,8 @@ class LocalRuntime(RuntimeClient):
         return [*super().diagnose(), *[found] * bool(self._gpus.names)]
 
     def capacity(self) -> Resources:
+        if self._gpus.problem:  # jobs are admitted, and then wait with the tool's own error
+            return self._total + Resources(gpu=_MAX_GPUS)
         return self._total
 
     def list_node_quota(self) -> QuotaSummary:
@@ -253,14 +261,15 @@ class LocalRuntime(RuntimeClient):
         return {name: Address("127.0.0.1", held["ports"]) for name, held in allotted.items()}
 
     def _take(self, job: Job, ports: Mapping[str, Sequence[str]]) -> Mapping[str, Allotment]:
-        busy = {}
+        busy, held = {}, set()
         if _needs_gpus(job):
             if allotted := self._allotments.get(job):
                 return allotted
             if self._gpus.problem:
                 raise UnavailableError(self._gpu_problem())
-            busy = self._busy_gpus()
-        usable, share = self._gpus.usable(job.shell_env), self.options.busy_gpus == "share"
+            busy, held = self._busy_gpus(), self._held_gpus() - self._allotments.held_gpus()
+        usable = [name for name in self._gpus.usable(job.shell_env) if name not in held]
+        share = self.options.busy_gpus == "share"
         return self._allotments.take(job, ports, usable, busy, share=share)
 
     def _plan(self, job: Job, allotted: Mapping[str, Allotment]) -> Plan:

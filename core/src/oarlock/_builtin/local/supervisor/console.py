@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import sys
 import termios
 
@@ -26,6 +27,18 @@ class Console:
         else:
             fcntl.ioctl(self.device, termios.TIOCSCTTY, 0)
             os.dup2(self.device, 0)
+
+    def report_if_cut_short(self, *, attached: bool) -> None:
+        """A `run` that is killed closes the FIFO too, but does not write `input-ended` first."""
+        hung_up = select.poll()
+        hung_up.register(self.keys, 0)
+        gone = hung_up.poll(0) or not attached
+        if self.device < 0 and gone and not os.path.exists(f"{self._folder}/input-ended"):
+            try:
+                with open(f"{self._folder}/report", "ab") as report:
+                    report.write(b"input cut short\n")
+            except OSError:
+                pass
 
     def resize(self) -> None:
         try:

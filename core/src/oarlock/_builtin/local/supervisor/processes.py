@@ -15,6 +15,7 @@ else:
 
 _PR_SET_CHILD_SUBREAPER = 36
 _DRAIN_SECONDS = 1.0
+_TRAP_SECONDS = 3.0
 _SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "ash", "busybox")
 
 
@@ -22,10 +23,13 @@ class Termination:
     """Gives each process TERM once, and only when the one that started it has ended.
 
     A rank that saves on TERM needs its helpers, such as a DataLoader's workers, until it is done.
-    Helpers that left the tree before the stop began come last.
+    Helpers that left the tree before the stop began come last. What a script put in the
+    background is left to its trap at first, but gets TERM a little later if the script stays.
     """
 
-    def __init__(self, command: int) -> None:
+    def __init__(self, command: int, grace_period: float) -> None:
+        self._shells: set[int] = set()
+        self._background_at = time.monotonic() + min(_TRAP_SECONDS, grace_period / 2)
         self._command = command
         self._signalled: set[int] = set()
         self._spared: dict[int, float] = {}
@@ -40,6 +44,11 @@ class Termination:
         children = _children_lookup()
         roots = children(os.getpid())
         self._visit([pid for pid in roots if pid not in self._detached] or roots, children)
+        if time.monotonic() >= self._background_at:
+            for shell in [*self._shells]:
+                if self._signalled.isdisjoint(left := children(shell)):
+                    self._shells.remove(shell)
+                    self._visit([child for child in left if _in_background(child)], children)
 
     def _visit(self, siblings: list[int], children: Callable[[int], list[int]]) -> None:
         pipes = {link for pid in siblings if (link := _link(f"{pid}/fd/1")).startswith("pipe:")}
@@ -54,6 +63,7 @@ class Termination:
             foreground = [
                 child for child in children(pid) if is_shell and not _in_background(child)
             ]
+            self._shells |= {pid} if is_shell else set()
             self._terminate(pid)
             self._visit(foreground, children)
 
@@ -76,7 +86,7 @@ def _link(name: str) -> str:
 
 
 def _in_background(pid: int) -> bool:
-    """A script's `&` makes a command ignore QUIT. Stopping such a one is left to the script."""
+    """A script's `&` makes a command ignore QUIT."""
     ignored = _read_proc(f"{pid}/status").partition(b"SigIgn:")[2].split()[:1]
     return bool(ignored and int(ignored[0], 16) >> (signal.SIGQUIT - 1) & 1)
 

@@ -14,7 +14,8 @@ def apply_settings(umask: int, niceness: int, *cpus: int) -> None:
     try:
         os.setpriority(os.PRIO_PROCESS, 0, niceness)
     except OSError:
-        pass  # only root can be less nice than the driver
+        # Only root can be less nice than the driver.
+        os.write(2, f"oarlock: the niceness is {os.nice(0)}, not the submitting shell's\n".encode())
 
 
 def apply_limits(limits: dict[str, list[int]]) -> None:

@@ -70,6 +70,8 @@ class Supervisor:
                     self._termination.advance(command_ended=self._status is not None)
                 self._wait(0.2 if self._kill_at else 3600.0)
         self._restore()
+        if self._console:
+            self._console.report_if_cut_short(attached=self._attached)
         insist_on_record(*self._exit_record(gone=True))
 
     def close(self) -> None:
@@ -115,9 +117,7 @@ class Supervisor:
         os.close(write_end)
         os.set_blocking(self._output, False)
         self._sources.append(self._output)
-        if console and not on_terminal:
-            os.close(console.keys)
-        elif console and console.read_keys():
+        if console and on_terminal and console.read_keys():
             self._sources.append(console.keys)
         if self._plan["time_left"] is not None:
             self._deadline = time.monotonic() + self._plan["time_left"] + _DEADLINE_MARGIN
@@ -227,7 +227,7 @@ class Supervisor:
                 self._cause = cause
             self._kill_at = time.monotonic() + self._plan["grace_period"]
             if self._pid:
-                self._termination = processes.Termination(self._pid)
+                self._termination = processes.Termination(self._pid, self._plan["grace_period"])
                 self._termination.advance(command_ended=self._status is not None)
 
     def _reap(self) -> bool:
