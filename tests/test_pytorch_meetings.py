@@ -75,12 +75,24 @@ def test_a_meeting_in_an_earlier_attempt_counts(oarlock):
         ),
         ('dist.init_process_group("gloo")', {"command": "sh alone.sh"}, "--standalone"),
         (
+            'assert sys.path[1].endswith("/my src")',
+            {"command": "export PYTHONPATH=lib; PYTHONPATH='my src' python script.py"},
+            "never called torch.distributed.init_process_group",
+        ),
+        (
             LEFT_WAITING,
             {"status": 1},
             "worker-1 ended without calling init_process_group, where worker-0 waited",
         ),
     ],
-    ids=["under torchrun", "in a shell script", "groups of one", "standalone", "left waiting"],
+    ids=[
+        "under torchrun",
+        "in a shell script",
+        "groups of one",
+        "standalone",
+        "own path",
+        "left waiting",
+    ],
 )
 def test_ranks_that_stayed_apart(oarlock, code, how, cause):
     oarlock.write("start.sh", "python script.py")

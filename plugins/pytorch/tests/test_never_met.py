@@ -32,6 +32,8 @@ def test_run_warns_and_keeps_its_exit_status(oarlock):
     [
         "cd . && A=1 python -u -c pass 2>&1 | tee /dev/null",
         "python -c pass; PYTHONPATH=src:$PYTHONPATH python -c pass",
+        "python -c pass && PYTHONPATH=src python -c pass",
+        "python -c pass; export PYTHONPATH=src; python -c pass",
     ],
 )
 def test_pythons_that_never_join(oarlock, command):
@@ -45,8 +47,8 @@ def test_pythons_that_never_join(oarlock, command):
         "true",
         "python -I -c pass",
         "python -c pass && python -uE -c pass",
-        "python -c pass && PYTHONPATH=src python -c pass",
-        "python -c pass; export PYTHONPATH=src; python -c pass",
+        "python -c pass && PYTHONPATH= python -c pass",
+        "python -c pass; unset PYTHONPATH; python -c pass",
         "python -c pass && /bin/date",
         "sh hidden.sh",
         """python -c 'import subprocess; subprocess.run("true")'""",

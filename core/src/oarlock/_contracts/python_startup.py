@@ -1,6 +1,7 @@
 """Wraps a framework's start-up code as a `sitecustomize` module, which every Python imports."""
 
 REPORT_FILE = "OARLOCK_REPORT_FILE"
+STARTUP_DIR = "OARLOCK_STARTUP_DIR"
 
 # For any Python that a job may have, so nothing here is newer than 3.6.
 _HEAD = f"""\

@@ -13,8 +13,8 @@ _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 # Linux starts no program with a longer argument or variable, and references can nest.
 _LONGEST = 128 << 10
 _IDENTITY = (
-    "OARLOCK_(JOB_ID|ATTEMPT|OUTPUT_DIR|REPORT_FILE|ROLE|INDEX|RANK|GANG_SIZE|REPLICA_ID"
-    "|(PEERS|REPLICAS|HOSTS?|PORT)(_.*)?)"
+    "OARLOCK_(JOB_ID|ATTEMPT|OUTPUT_DIR|REPORT_FILE|STARTUP_DIR|ROLE|INDEX|RANK|GANG_SIZE"
+    "|REPLICA_ID|(PEERS|REPLICAS|HOSTS?|PORT)(_.*)?)"
 )
 
 

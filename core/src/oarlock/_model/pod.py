@@ -61,7 +61,8 @@ class Pod:
     In a job with `expand`, `written_command` and `written_env` are the command and the job's own
     variables before $(NAME) was replaced, for a runtime that has further variables to fill in.
     `sitecustomize` is a module of that name, for the front of the replica's PYTHONPATH. A runtime
-    that provides it also sets OARLOCK_REPORT_FILE, and returns that file from `read_report`.
+    that provides it sets OARLOCK_STARTUP_DIR to its folder, and OARLOCK_REPORT_FILE to the file
+    that `read_report` returns.
     """
 
     role: str

@@ -42,7 +42,7 @@ done
 SUPERVISOR = """\
 if [ -d /oarlock/python ]; then
   export PYTHONPATH=/oarlock/python${PYTHONPATH:+:$PYTHONPATH}
-  export OARLOCK_REPORT_FILE=/dev/termination-log
+  export OARLOCK_STARTUP_DIR=/oarlock/python OARLOCK_REPORT_FILE=/dev/termination-log
 fi
 children() {
   found=

@@ -65,11 +65,15 @@ class PyTorch(ReplicatedJob):
         return _warnings.about_gpus(spec)
 
     def command(self, replica: Replica) -> Sequence[str]:
-        spec, role, command = replica.job.spec, replica.spec, super().command(replica)
+        spec, role, command = (
+            replica.job.spec,
+            replica.spec,
+            _shell.keeping_startup(replica.spec.command),
+        )
         if own := _own_launchers(spec, role):
             port = replica.ports[_PORT]
             added = [(c.script, _launchers.flags(replica, c, port)) for c in own if c.script]
-            return _shell.insert(role.command, added)
+            return _shell.keeping_startup(_shell.insert(role.command, added))
         return _torchrun.wrap(role.command, command) if _under_torchrun(spec) else command
 
     def environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:

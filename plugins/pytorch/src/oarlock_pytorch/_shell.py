@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from posixpath import basename
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +12,8 @@ Command: TypeAlias = str | tuple[str, ...] | None
 PYTHON = re.compile(r"python[0-9.]*t?")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_SETTERS = ("env", "exec", "export")
+_STARTUP_FIRST = '"${OARLOCK_STARTUP_DIR:+$OARLOCK_STARTUP_DIR:}"'
 _CONTINUATION = "\\\n"
 # A word keeps its quotes, and an operator or a newline ends a command.
 _TOKEN = re.compile(
@@ -72,11 +75,33 @@ def insert(command: Command, additions: Sequence[tuple[Word, Sequence[str]]]) ->
     return tuple(arguments)
 
 
+def keeping_startup(command: Command) -> tuple[str, ...]:
+    """Where its shell code replaces PYTHONPATH, with the start-up code's folder put back."""
+    arguments = as_arguments(command)
+    if len(arguments) < 3 or not (
+        basename(arguments[0]) in _SHELLS and _is_code_flag(arguments[1])
+    ):
+        return arguments
+    script = arguments[2]
+    for words in reversed([*_split(Word(script, 2))]):
+        leading = takewhile(lambda w: w.text in _SETTERS or _ASSIGNMENT.match(w.text), words)
+        for word in reversed([*leading]):
+            name, _, value = word.written.partition("=")
+            if name == "PYTHONPATH" and word.text != "PYTHONPATH=" and "PYTHONPATH" not in value:
+                at = (word.offset or 0) + len("PYTHONPATH=")
+                script = script[:at] + _STARTUP_FIRST + script[at:]
+    return (*arguments[:2], script, *arguments[3:])
+
+
+def _is_code_flag(word: str) -> bool:
+    return bool(re.match(r"-\w*c$", word))
+
+
 def _unwrapped(words: list[Word]) -> Iterator[list[Word]]:
     for at, word in enumerate(words):
         if basename(word.text) in _SHELLS:
             for flag, script in zip(words[at + 1 :], words[at + 2 :], strict=False):
-                if re.match(r"-\w*c$", flag.text):
+                if _is_code_flag(flag.text):
                     if at:
                         yield words[: at + 1]
                     for inner in _split(script):

@@ -11,7 +11,7 @@ from oarlock import Job, JobSpec, ReplicaState
 from oarlock_pytorch import _launchers
 from oarlock_pytorch._calls import call_in, calls
 from oarlock_pytorch._options import launcher
-from oarlock_pytorch._shell import PYTHON, Command, program, simple_commands
+from oarlock_pytorch._shell import PYTHON, Command, keeping_startup, program, simple_commands
 
 # Facts that show the ranks training apart, with what to do. The first that applies is given.
 _CAUSES = {
@@ -28,7 +28,7 @@ _CAUSES = {
 }
 _ONCE_PER_MACHINE = ("prepare_data", "main_process_first", "rank_zero_first")
 _UNOBSERVED = re.compile(
-    r"PYTHONPATH=(?!.*\$\{?PYTHONPATH)|(unset|-u) PYTHONPATH|\benv -(i\b| )"
+    r"PYTHONPATH=(?!.*\$\{?(PYTHONPATH|OARLOCK_STARTUP_DIR))|(unset|-u) PYTHONPATH|\benv -(i\b| )"
     r"|python[0-9.t]*( -[A-Za-z]+)* -[bBOqsuv]*[IES]"
 )
 _PREFIXES = re.compile(r"env|time|nohup|nice|timeout|[0-9]+[smhd]?|\w+=.*")
@@ -131,7 +131,7 @@ def _hides_python(command: Command) -> bool:
     """Whether it runs a Python that skips the start-up code."""
     return any(
         _UNOBSERVED.search(" ".join(word.text for word in words))
-        for words in simple_commands(command)
+        for words in simple_commands(keeping_startup(command))
     )
 
 

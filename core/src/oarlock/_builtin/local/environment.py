@@ -8,10 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from oarlock._builtin.local.supervisor.settings import own_limits
-from oarlock._contracts.python_startup import REPORT_FILE
+from oarlock._contracts.python_startup import STARTUP_DIR
 
-# In the runtime's folder: frameworks' start-up code, for replicas' PYTHONPATH.
-STARTUP = "python-startup"
 _SETTINGS = "OARLOCK_PROCESS_SETTINGS"
 _LIMITS = "OARLOCK_PROCESS_LIMITS"
 # In a replica: for each variable that Oarlock set, a checksum of it and what it had been.
@@ -37,9 +35,9 @@ def split_settings(captured: Mapping[str, str]) -> dict[str, Any]:
 def submitting_shell() -> dict[str, str]:
     """This process's variables. In a replica, without what Oarlock gave it, such as its GPUs."""
     env = dict(os.environ)
-    if REPORT_FILE in env and "PYTHONPATH" in env:
+    if STARTUP_DIR in env and "PYTHONPATH" in env:
         given = env.pop("PYTHONPATH").split(os.pathsep)
-        if paths := [path for path in given if not os.path.dirname(path).endswith(STARTUP)]:
+        if paths := [path for path in given if path != env[STARTUP_DIR]]:
             env["PYTHONPATH"] = os.pathsep.join(paths)
     with contextlib.suppress(ValueError, TypeError, AttributeError):  # anyone can set a variable
         for name, (checksum, before) in json.loads(env.pop(_REPLACED, "{}")).items():

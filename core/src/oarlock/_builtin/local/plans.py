@@ -13,7 +13,7 @@ from typing import Any
 from oarlock._builtin.local import environment
 from oarlock._builtin.local.gpus import CUDA, ROCR, Gpus
 from oarlock._builtin.local.replica import MARKER, LocalReplica
-from oarlock._contracts.python_startup import REPORT_FILE
+from oarlock._contracts.python_startup import REPORT_FILE, STARTUP_DIR
 from oarlock._contracts.runtime import RuntimeContext
 from oarlock._model.errors import OarlockError
 from oarlock._model.job import Job
@@ -85,10 +85,10 @@ class Plan:
 
             env |= into_snapshot({**job.shell_env, **env}, job.spec.working_dir, cwd)
         if pod.sitecustomize:
-            startup = _startup_folder(context.folder / environment.STARTUP, pod.sitecustomize)
+            startup = _startup_folder(context.folder / "python-startup", pod.sitecustomize)
             paths = [startup, {**job.shell_env, **env}.get("PYTHONPATH")]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-            env[REPORT_FILE] = f"{replica.folder}/report"
+            env |= {STARTUP_DIR: startup, REPORT_FILE: f"{replica.folder}/report"}
         first = (pod.role, pod.index) == (next(iter(job.sizes)), 0)
         return {
             "folder": replica.folder,
