@@ -100,10 +100,11 @@ OPTIMIZER = "paddle.optimizer.SGD(parameters=paddle.nn.Linear(1, 1).parameters()
     [
         ("python train.py", "pass", True),
         ("sh start.sh", OPTIMIZER, True),
+        ("sh start.sh", OPTIMIZER.replace("SGD", "AdamW"), True),
         ("python train.py", f"dist.fleet.init(is_collective=True); {OPTIMIZER}", False),
         ("python train.py", "dist.init_parallel_env(); dist.barrier(); os._exit(0)", False),
     ],
-    ids=["imports", "trains", "fleet", "abrupt exit"],
+    ids=["imports", "trains", "AdamW", "fleet", "abrupt exit"],
 )
 def test_ranks_that_never_meet_are_warned_of(oarlock, command, code, warned):
     oarlock.write("train.py", f"import os, paddle, paddle.distributed as dist\n{code}")

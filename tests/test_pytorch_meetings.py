@@ -12,6 +12,12 @@ HEAD = """\
 import datetime, os, sys, torch, torch.distributed as dist
 rank, host, port = int(os.environ["RANK"]), os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
 """
+OWN_RANKS = """
+def child(n):
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store-{rank}", rank=n, world_size=2)
+    dist.barrier()
+torch.multiprocessing.start_processes(child, nprocs=2, start_method="fork")
+"""
 LEFT_WAITING = """
 if rank == 0:
     import oarlock, time
@@ -75,10 +81,11 @@ def test_a_meeting_in_an_earlier_attempt_counts(oarlock):
         ),
         ('dist.init_process_group("gloo")', {"command": "sh alone.sh"}, "--standalone"),
         (
-            'assert sys.path[1].endswith("/my src")',
-            {"command": "export PYTHONPATH=lib; PYTHONPATH='my src' python script.py"},
+            'assert sys.path[1] == os.path.expanduser("~/my src")',
+            {"command": "export PYTHONPATH=lib; PYTHONPATH=~/'my src' python script.py"},
             "never called torch.distributed.init_process_group",
         ),
+        (OWN_RANKS, {}, "formed a group of their own"),
         (
             LEFT_WAITING,
             {"status": 1},
@@ -91,6 +98,7 @@ def test_a_meeting_in_an_earlier_attempt_counts(oarlock):
         "groups of one",
         "standalone",
         "own path",
+        "own ranks",
         "left waiting",
     ],
 )
@@ -153,6 +161,21 @@ def test_a_rank_with_a_data_loader_saves_when_it_is_stopped(oarlock, flag, comma
     eventually(lambda: oarlock.log(job).count("ready") == 2, 200)
     oarlock("stop", job)
     assert oarlock.log(job).count("saved after 1") == 2, oarlock.log(job)
+
+
+def test_torchruns_own_restarts_end_a_rank_whole(oarlock):
+    # Rank 1 can take the lock again only once all of its last round has gone.
+    script = """
+        round=$TORCHELASTIC_RESTART_COUNT
+        if [ $RANK = 1 ]; then
+          flock -w 60 lock sh -c "touch held-$round; [ $round = 2 ] || sleep 600" || touch left
+        else
+          until [ -e held-$round ] || [ -e left ]; do sleep 0.01; done; [ $round = 2 ]
+        fi
+    """
+    command = "torchrun --nproc-per-node 2 --max-restarts 2 --no-python bash"
+    oarlock("run", "-f", "pytorch", *command.split(), oarlock.write("rank.sh", script))
+    assert not (oarlock.folder / "left").exists()
 
 
 def test_an_older_torchrun_gets_the_grace_period_too(oarlock):

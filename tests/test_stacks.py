@@ -160,6 +160,28 @@ def test_a_trainer_that_is_told_to_run_alone_is_named(oarlock):
     assert re.search("process group: Lightning's Trainer .* devices=2, num_nodes=1", warning)
 
 
+def test_a_trainer_with_one_device_predicts_the_whole_of_the_scripts_own_shard(oarlock):
+    script = """
+        import os, lightning, torch
+        class Model(lightning.LightningModule):
+            def predict_step(self, batch):
+                return batch
+        shard = torch.utils.data.DataLoader(range(8)[int(os.environ["RANK"]) :: 2])
+        trainer = lightning.Trainer(devices=1, logger=False, enable_progress_bar=False)
+        print("got", torch.cat(trainer.predict(Model(), shard)).tolist())
+    """
+    log = run(oarlock, script, "-n", 2)[1]
+    assert sorted(re.findall(r"got (.*)", log)) == ["[0, 2, 4, 6]", "[1, 3, 5, 7]"]
+
+
+def test_a_replica_of_one_process_uses_one_of_its_devices(oarlock):
+    # A stand-in for a replica that sees two GPUs.
+    script = FIT.format(arguments="", hook="on_fit_end")
+    two = "lightning.pytorch.accelerators.CPUAccelerator.auto_device_count = lambda *_: 2"
+    log = run(oarlock, script.replace("    trainer =", f"    {two}\n    trainer ="), "-n", 2)[1]
+    assert sorted(re.findall(r"rank (\d) met 2", log)) == ["0", "1"]
+
+
 def test_in_a_pytorchjob_lightning_starts_a_process_for_each_device(oarlock):
     script = FIT.format(arguments="devices=2, num_nodes=2", hook="on_fit_end")
     script = oarlock.write("script.py", f"    import os; os.environ['LOCAL_RANK']{script}")

@@ -51,6 +51,21 @@ def received(oarlock, keys):
             f"launch --cpu {ONE_MACHINE} --num_processes 4 {ADDRESS} s.py --num_processes 9",
             4,
         ),
+        (
+            job("accelerate launch --config_file c s.py", gpu=4),
+            f"launch --config_file c {ONE_MACHINE} {ADDRESS} s.py",
+            1,
+        ),
+        (
+            job("accelerate launch --config_file c s.py", processes=2),
+            f"launch --config_file c {ONE_MACHINE} --num_processes 2 {ADDRESS} s.py",
+            2,
+        ),
+        (
+            job("fabric run --node-rank $RANK --num-nodes $WORLD_SIZE s.py", replicas=2, gpu=3),
+            "run --node-rank 1 --num-nodes 2 --devices 3 s.py",
+            3,
+        ),
         (job("accelerate launch -m s"), f"launch -m {ONE_MACHINE} {ADDRESS} s", 1),
         (
             job("cd . && accelerate launch \\\n --num_processes=4 s.py", replicas=2),

@@ -35,6 +35,8 @@ def watch(owner, name, fact):
             return original(*args, **kwargs)
         if owner is os:
             watched.__module__ = "os"  # where pickle will find it
+            if original in os.supports_fd:
+                os.supports_fd.add(watched)
         setattr(owner, name, watched)
 
 def watch_paddle(paddle):
@@ -44,6 +46,7 @@ def watch_paddle(paddle):
     watch(paddle.distributed.parallel_helper, "_set_parallel_ctx", "met")
     watch(type(paddle.distributed.fleet.fleet), "distributed_optimizer", "met")
     watch(paddle.optimizer.Optimizer, "__init__", "trained")
+    watch(paddle.optimizer.AdamW, "__init__", "trained")  # it skips its base's
 
 WATCHERS = {
     "paddle": watch_paddle,

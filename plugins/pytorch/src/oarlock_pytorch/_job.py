@@ -1,6 +1,7 @@
 """The `pytorch` framework: who starts each replica's processes, and what they are told."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
@@ -113,6 +114,8 @@ class PyTorch(ReplicatedJob):
                 "TORCHELASTIC_MAX_RESTARTS": job.spec.max_restarts,
                 "TORCHELASTIC_USE_AGENT_STORE": "False",  # there is no agent; rank 0 serves
             }
+        elif _numbers_machines_by_rank(replica.spec):
+            env |= {"RANK": replica.rank, "WORLD_SIZE": replicas}
         if kubeflow:
             env.pop("TORCHELASTIC_RUN_ID", None)  # by which libraries recognise torchrun
             env |= {
@@ -185,6 +188,17 @@ def _is_rank(replica: Replica) -> bool:
     # Accelerate starts a single process as it is, and expects it to have been numbered.
     launched = any(call.launcher != "accelerate" for call in calls(role.command))
     return not (launched or role.processes > 1 or _under_torchrun(spec))
+
+
+def _numbers_machines_by_rank(role: RoleSpec) -> bool:
+    """As in `accelerate launch --machine_rank $RANK`. The launcher sets both anew for its ranks."""
+    used = (
+        value
+        for c in calls(role.command)
+        if c.launcher != "torchrun"
+        for value in c.options.values()
+    )
+    return any(re.search(r"\$[{(]?(RANK|WORLD_SIZE)\b", value) for value in used)
 
 
 def _lightning_defaults(replica: Replica) -> dict[str, str]:

@@ -28,8 +28,10 @@ def count_flag(call: Call) -> str:
 
 
 def count_is_known(call: Call) -> bool:
-    """False where a variable or the machine decides how many processes it starts."""
+    """False where a variable, a file or the machine decides how many processes it starts."""
     if call.launcher == "deepspeed" and call.options.keys() & {"include", "exclude"}:
+        return False
+    if _counts_in_a_file(call):
         return False
     return _COUNT[call.launcher] not in call.options or _given(call) is not None
 
@@ -38,7 +40,7 @@ def processes(spec: JobSpec, name: str, call: Call) -> int:
     """How many processes the call will start in each replica of the role."""
     role, given = spec.roles[name], _given(call)
     if given is None:
-        return default_processes(role)
+        return role.processes if _counts_in_a_file(call) else default_processes(role)
     flag = f"{count_flag(call)} {call.options[_COUNT[call.launcher]]}"
     if call.launcher == "accelerate":
         given = _per_machine(spec, name, call, given)
@@ -94,6 +96,11 @@ def flags(replica: Replica, call: Call, port: int) -> list[str]:
     return [word for flag, value in added.items() for word in (flag, str(value))]
 
 
+def _counts_in_a_file(call: Call) -> bool:
+    in_file = call.launcher == "accelerate" and "config-file" in call.options
+    return in_file and "num-processes" not in call.options
+
+
 def _given(call: Call) -> int | None:
     text = call.options.get(_COUNT[call.launcher], "")
     if call.launcher == "fabric" and "," in text and "$" not in text:
@@ -114,13 +121,16 @@ def _per_machine(spec: JobSpec, name: str, call: Call, given: int) -> int:
 
 def _accelerate(replica: Replica, call: Call, port: int) -> Mapping[str, object]:
     machines, role = sum(replica.job.sizes.values()), replica.spec
+    # The job's `processes` outrank a configuration file; a count of its GPUs does not.
+    outranks = role.processes > 1 and _counts_in_a_file(call)
     added: dict[str, object] = {"--num_machines": machines, "--machine_rank": replica.rank}
     if machines == 1:
         # If the job says nothing, its configuration file or the machine decides.
-        if "num-processes" not in call.options and (role.processes > 1 or role.resources.gpu):
+        said = count_is_known(call) and (role.processes > 1 or role.resources.gpu)
+        if outranks or (said and "num-processes" not in call.options):
             added["--num_processes"] = role.processes
         return added | {"--main_process_ip": replica.host, "--main_process_port": port}
-    if count_is_known(call):
+    if outranks or count_is_known(call):
         added["--num_processes"] = machines * role.processes
     if "deepspeed-multinode-launcher" not in call.options:
         added["--deepspeed_multinode_launcher"] = "standard"  # the default needs ssh

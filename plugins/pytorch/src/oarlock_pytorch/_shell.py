@@ -14,6 +14,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SETTERS = ("env", "exec", "export")
 _STARTUP_FIRST = '"${OARLOCK_STARTUP_DIR:+$OARLOCK_STARTUP_DIR:}"'
+_BEFORE_TILDE = '"${OARLOCK_STARTUP_DIR:-/dev/null}":'  # ~ expands only after a bare colon
 _CONTINUATION = "\\\n"
 # A word keeps its quotes, and an operator or a newline ends a command.
 _TOKEN = re.compile(
@@ -89,7 +90,8 @@ def keeping_startup(command: Command) -> tuple[str, ...]:
             name, _, value = word.written.partition("=")
             if name == "PYTHONPATH" and word.text != "PYTHONPATH=" and "PYTHONPATH" not in value:
                 at = (word.offset or 0) + len("PYTHONPATH=")
-                script = script[:at] + _STARTUP_FIRST + script[at:]
+                first = _BEFORE_TILDE if value.startswith("~") else _STARTUP_FIRST
+                script = script[:at] + first + script[at:]
     return (*arguments[:2], script, *arguments[3:])
 
 

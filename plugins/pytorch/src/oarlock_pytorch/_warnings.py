@@ -17,6 +17,8 @@ from oarlock_pytorch._shell import PYTHON, Command, keeping_startup, program, si
 _CAUSES = {
     "standalone": "each replica's launcher formed a group of its own; "
     "remove its --standalone or --nnodes flag",
+    "leads": "each replica's processes formed a group of their own; a script that starts its own "
+    "ranks needs one replica, or must use the job's MASTER_ADDR, MASTER_PORT and NODE_RANK",
     "alone Trainer": "Lightning's Trainer ran alone in each; "
     "leave out its devices and num_nodes, or pass devices={processes}, num_nodes={replicas}",
     "alone Fabric": "Lightning's Fabric ran alone in each; "
@@ -74,7 +76,9 @@ def about_attempt(
         for replica in workers
     }
     warnings = []
-    met = any(line.partition(" ")[2] == "met" for lines in reports.values() for line in lines)
+    ever = {line.partition(" ")[2] for lines in reports.values() for line in lines}
+    split = all("leads" in own for own in facts.values())
+    met = "met" in ever or ("met elsewhere" in ever and not split)
     if not met and (cause := _why_apart(job, workers, facts)):
         warnings.append(f"the ranks never formed one process group: {cause}")
     ranks = sum(job.spec.roles[replica.role].processes for replica in replicas)

@@ -82,6 +82,8 @@ def watch(owner: Any, name: str, before: Callable[[list[Any], dict[str, Any]], A
 
     if owner is os:  # or pickle would look for it in `posix`, and find the original
         watched.__module__ = "os"
+        if original in os.supports_fd:
+            os.supports_fd.add(watched)
     setattr(owner, name, watched)
 
 

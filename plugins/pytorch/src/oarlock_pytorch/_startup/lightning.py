@@ -9,11 +9,14 @@ import sys
 from typing import Any
 
 from oarlock_pytorch._startup.hooks import argument, count, note, on_import, settings, watch
-from oarlock_pytorch._startup.meetings import note_rank
+from oarlock_pytorch._startup.meetings import note_rank, own_groups
 
 # The (devices, num_nodes) with which the script has spanned the gang, and whether we added to them.
 _spanning: dict[tuple[Any, Any], bool] = {}
 _launches: list[bool] = []
+# By id: trainers that we joined up and that have not trained, with these of their arguments.
+_alone: dict[int, dict[str, Any]] = {}
+_SETUP = ("accelerator", "precision", "plugins", "benchmark", "deterministic")
 
 
 def once_per_machine(step: str) -> None:
@@ -50,7 +53,9 @@ def _missing(devices: Any, nodes: Any) -> dict[str, int]:
     missing = {}
     if nodes is None and machines > 1 and fits:
         missing["num_nodes"] = machines
-    if devices is None and local > 1 and (nodes is None or int(nodes) == machines):
+    # Left open, `devices` would count all the GPUs that a single process sees.
+    several = local > 1 or (missing and not _starts_own_ranks())
+    if devices is None and several and (nodes is None or int(nodes) == machines):
         missing["devices"] = local
     return missing
 
@@ -65,6 +70,8 @@ def _size(owner: Any, prefix: str) -> None:
             os.environ.update(hidden)
             if returned and args[0].world_size > 1:
                 _spanning[asked] = bool(missing)
+                if missing and kwargs.get("strategy", "auto") == "auto":
+                    _remember_if_alone(args[0], devices, kwargs)
             elif returned:
                 note_rank("alone " + owner.__name__)
 
@@ -89,6 +96,40 @@ def _size(owner: Any, prefix: str) -> None:
         return after
 
     watch(owner, "__init__", before)
+
+
+def _remember_if_alone(trainer: Any, devices: Any, kwargs: dict[str, Any]) -> None:
+    """Under torchrun it would have run alone, and the script may count on that."""
+    on_cpus = type(trainer.accelerator).__name__ == "CPUAccelerator"
+    if (on_cpus and own_groups) if devices is None else _device_count(devices) == 1:
+        _alone[id(trainer)] = {name: kwargs[name] for name in _SETUP if name in kwargs}
+
+
+def _evaluates(args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Only training needs the group. Joined up, a script's own shards would be split again."""
+    trainer = args[0]
+    if id(trainer) not in _alone:
+        return None
+    plain = next(cls for cls in type(trainer).__mro__[::-1] if cls.__name__ == "Trainer")
+    single = plain(devices=1, num_nodes=1, logger=False, **_alone[id(trainer)])
+    joined, trainer._accelerator_connector = (
+        trainer._accelerator_connector,
+        single._accelerator_connector,
+    )
+    return lambda *_: setattr(trainer, "_accelerator_connector", joined)
+
+
+def _forgets(args: list[Any], kwargs: dict[str, Any]) -> None:
+    _alone.pop(id(args[0]), None)
+
+
+def _watch_trainer(module: Any) -> None:
+    _size(module.Trainer, "PL_TRAINER_")
+    # An id can be used again, by a later trainer.
+    for name in ("__init__", "fit"):
+        watch(module.Trainer, name, _forgets)
+    for name in ("predict", "test", "validate"):
+        watch(module.Trainer, name, _evaluates)
 
 
 def _launches_ranks(args: list[Any], kwargs: dict[str, Any]) -> None:
@@ -118,7 +159,7 @@ def _watch_fabric(module: Any) -> None:
 
 
 for _name in ("lightning.pytorch", "pytorch_lightning"):
-    on_import(_name + ".trainer.trainer", lambda module: _size(module.Trainer, "PL_TRAINER_"))
+    on_import(_name + ".trainer.trainer", _watch_trainer)
     on_import(
         _name + ".trainer.connectors.data_connector",
         lambda module: watch(module._DataConnector, "prepare_data", _prepares_data),

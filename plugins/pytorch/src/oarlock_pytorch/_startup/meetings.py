@@ -9,6 +9,7 @@ from oarlock_pytorch._startup.hooks import argument, count, note, on_import, set
 _OTHER_TRANSPORTS = ("horovod", "jax", "mpi4py.MPI", "paddle", "ray", "xgboost", "zmq")
 _launcher_pids: list[int] = []
 _joining: list[bool] = []
+own_groups: list[bool] = []
 # While a library may still decide to ignore the group that it forms, a meeting goes in here.
 held_meetings: list[list[bool]] = []
 _in_gang = "RANK" in os.environ and max(settings.replicas, count("WORLD_SIZE")) > 1
@@ -38,20 +39,33 @@ def _may_meet(*_: Any) -> None:
     note_rank("may have met")
 
 
+def _ports() -> list[str]:
+    peers = [value for name, value in os.environ.items() if name.startswith("OARLOCK_PEERS_")]
+    return [address.rpartition(":")[2] for address in ",".join(peers).split(",")]
+
+
 def _watch_groups(c10d: Any) -> None:
     def joins(args: list[Any], kwargs: dict[str, Any]) -> Any:
         _joining.append(True)
+        own_groups.append(True)
         note_rank("joining")
-        return joined
+        method = argument(args, kwargs, 1, "init_method", None) or "env://"
+        port = os.environ.get("MASTER_PORT") if method == "env://" else method.rpartition(":")[2]
+        return lambda returned, _: joined(returned, port in _ports())
 
-    def joined(returned: bool, result: Any) -> None:
+    def joined(returned: bool, on_our_port: bool) -> None:
         _joining.pop()
         if not returned:
             return
         if _standalone and c10d.get_world_size() <= count("WORLD_SIZE"):
             note_rank("standalone")
-        elif c10d.get_world_size() > 1:
+        elif c10d.get_world_size() > 1 and (on_our_port or settings.replicas == 1 or held_meetings):
             _met()
+        elif c10d.get_world_size() > 1:
+            # If every replica has a rank 0, then each has met only its own processes.
+            note("met elsewhere")
+            if c10d.get_rank() == 0:
+                note("leads")
         else:
             note_rank("group of one")
 
@@ -79,9 +93,7 @@ def _watch_groups(c10d: Any) -> None:
 
 def _watch_sockets(module: Any) -> None:
     def connects(args: list[Any], kwargs: dict[str, Any]) -> None:
-        peers = [value for name, value in os.environ.items() if name.startswith("OARLOCK_PEERS_")]
-        ports = [address.rpartition(":")[2] for address in ",".join(peers).split(",")]
-        if isinstance(args[1], tuple) and str(args[1][1]) in [*ports, os.environ["MASTER_PORT"]]:
+        if isinstance(args[1], tuple) and str(args[1][1]) in [*_ports(), os.environ["MASTER_PORT"]]:
             _met()
         _reaches_out()
 

@@ -5,6 +5,7 @@ rank. An older one also kills the ranks after 30 seconds, and has no variable to
 """
 
 import os
+import sys
 from typing import Any
 
 from oarlock_pytorch._startup.hooks import argument, count, on_import, quietly, watch
@@ -20,7 +21,9 @@ def _closes(args: list[Any], kwargs: dict[str, Any]) -> None:
     grace = count("TORCH_ELASTIC_SHUTDOWN_TIMEOUT")
     if grace and argument(args, kwargs, 2, "timeout", None) is None:
         kwargs["timeout"] = grace
-    if number == _SIGTERM and not hasattr(os.killpg, "__wrapped__"):
+    # It also closes its ranks with TERM for a restart of its own, and then must end them whole.
+    signalled = type(sys.exc_info()[1]).__name__ == "SignalException"
+    if signalled and not hasattr(os.killpg, "__wrapped__"):
         watch(os, "killpg", _signals_the_rank_alone)
 
 
