@@ -38,23 +38,13 @@ def simulate(tmp_path):
         yield make
 
 
-def switch_off(oarlock):
-    """All at once, so that none of them sees another go."""
-    processes = oarlock.processes()
-    for action in (psutil.Process.suspend, psutil.Process.kill):
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                action(process)
-    eventually(lambda: not oarlock.processes())
-
-
 def test_after_a_reboot_strangers_with_the_old_pids_are_spared_and_jobs_go_on(oarlock):
     oarlock.configure("[runtimes.local]\ncapacity = { gpu = 3 }")
     command = "[ $OARLOCK_ATTEMPT = 2 ] || { echo up; exec sleep 600; }"
     jobs = [job(command, 1)] * 3 + [job("true", 3)]
     *running, queued = (info.id for info in oarlock.client.submit_all(jobs))
     eventually(lambda: all(oarlock.log(one) for one in running))
-    switch_off(oarlock)
+    oarlock.switch_off()
     reused, zeroed, cut = (oarlock.home / "jobs" / one / "attempt-1/w-0" for one in running)
     with subprocess.Popen(["sleep", "600"], env={}, start_new_session=True) as stranger:
         try:
@@ -94,7 +84,7 @@ def test_a_working_directory_deleted_mid_job_is_named_unless_there_is_a_snapshot
 def test_a_shell_whose_directory_was_deleted_is_told_so_and_can_still_manage_jobs(oarlock):
     sleeper = oarlock.client.submit(job("sleep 600")).id
     oarlock.until(sleeper, "running")
-    switch_off(oarlock)
+    oarlock.switch_off()
     oarlock.folder.rmdir()
     assert "the current directory" in oarlock("submit", "--", "true", status=2).stderr
     oarlock("stop", sleeper)

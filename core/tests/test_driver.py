@@ -90,10 +90,7 @@ def test_killing_the_driver_at_random_starts_nothing_twice(oarlock):
 def test_after_a_reboot_the_job_restarts_at_no_cost_in_max_restarts(oarlock):
     job = oarlock.submit("--", "sh", "-c", "[ $OARLOCK_ATTEMPT = 2 ] || exec sleep 600")
     oarlock.until(job, "running")
-    processes = oarlock.processes()
-    for action in (psutil.Process.suspend, psutil.Process.kill):
-        for process in processes:
-            action(process)
+    oarlock.switch_off()
     assert oarlock.json("wait", job)[0]["attempt"] == 2
 
 

@@ -34,6 +34,18 @@ def alive(pid):
         return False
 
 
+def _each(processes, action):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            action(process)
+
+
+def _children(processes):
+    found = []
+    _each(processes, lambda process: found.extend(process.children()))
+    return found
+
+
 class Scratch:
     """Call it with a command's arguments. `folder` is the current directory."""
 
@@ -119,6 +131,16 @@ class Scratch:
                 if ours and process.pid != os.getpid() and alive(process.pid):
                     found.append(process)
         return found
+
+    def switch_off(self):
+        """Kill every process as a power cut would, so that none of them sees another go."""
+        frozen = set()
+        # A process may fork as it is listed, and has no environment to know it by during exec.
+        while new := {*self.processes(), *_children(frozen)} - frozen:
+            _each(new, psutil.Process.suspend)
+            frozen |= new
+        _each(frozen, psutil.Process.kill)
+        eventually(lambda: not self.processes())
 
     def close(self):
         for process in self._started:
