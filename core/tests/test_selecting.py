@@ -1,7 +1,9 @@
 """Telling jobs apart, and choosing which ones a command is about."""
 
+import os
 import subprocess
 
+import pexpect
 import pytest
 
 from oarlock import Hosting, InputError, NotFoundError
@@ -30,6 +32,15 @@ def test_a_job_shows_what_it_ran(oarlock):
     assert [row.partition("python train.py ")[2].split()[:3] for row in rows[::-1]] == [
         ["...", "--lr", f"0.{n}"] for n in range(1, 13)
     ]
+
+
+@pytest.mark.parametrize("columns", [80, 200])
+def test_a_narrow_terminal_breaks_no_word_of_the_list(oarlock, columns):
+    command = "echo a fairly long reason for this; exit 3"
+    oarlock.client.run(job(command, name="transformers"))
+    env = {**os.environ, "TERM": "xterm", "NO_COLOR": "1", "COLUMNS": str(columns)}
+    shown = pexpect.run("oarlock list", env=env, encoding="utf-8", dimensions=(24, columns))
+    assert all(part in shown for part in (" transformers ", "failed", command, "with code 3"))
 
 
 def test_the_start_of_an_id_is_enough_once_it_reaches_the_random_part(sim, monkeypatch):

@@ -90,9 +90,12 @@ CAUSES = {
     ),
     "crashed": (
         ["Fatal Python error: Segmentation fault", *report({3: -11}, stopped=[2])],
-        "rank 3 was killed by SIGSEGV: Fatal Python error: Segmentation fault",
+        "rank 3 was killed by SIGSEGV; its last output was: Fatal Python error: Segmentation fault",
     ),
-    "exited": (["no data", *report({3: 7}, stopped=[2])], "rank 3 exited with code 7: no data"),
+    "exited": (
+        ["no data", *report({3: 7}, stopped=[2])],
+        "rank 3 exited with code 7; its last output was: no data",
+    ),
     "exited silently": (report({3: 7}), "rank 3 exited with code 7"),
     "a port in use": (
         traceback("torch.distributed.DistNetworkError: EADDRINUSE, address already in use"),

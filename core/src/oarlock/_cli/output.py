@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -73,6 +74,31 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_wide_table(headings: Sequence[str], rows: Sequence[Sequence[object]], long: int) -> None:
+    """On a terminal that is too narrow, the last `long` columns go on lines below their row."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(headings, *cells, strict=True)]
+    room = shutil.get_terminal_size().columns + 2
+    beside = len(headings)
+    while is_terminal(sys.stdout) and sum(widths[:beside]) > room and beside > len(headings) - long:
+        beside -= 1
+    if beside == len(headings):
+        print_table(headings, rows)
+        return
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.text import Text
+
+    console = Console(highlight=False)
+    console.print(Text("".join(map(str.ljust, headings[:beside], widths)).rstrip(), "bold"))
+    for row in cells:
+        padded = zip(row[:beside], widths, strict=False)
+        console.print(Text.assemble(*((c.ljust(n), _STYLES.get(c, "")) for c, n in padded)))
+        for cell in row[beside:]:
+            if cell != "-":
+                console.print(Padding(Text(cell, "dim"), (0, 0, 0, 4), expand=False))
 
 
 def _cell(value: object) -> str:

@@ -124,9 +124,8 @@ def list_jobs(
             )
             for j, command in zip(jobs, summaries(jobs), strict=True)
         ]
-        output.print_table(
-            ("ID", "NAME", "STATUS", "QUEUE", "SIZE", "AGE", "COMMAND", "REASON"), rows
-        )
+        headings = ("ID", "NAME", "STATUS", "QUEUE", "SIZE", "AGE", "COMMAND", "REASON")
+        output.print_wide_table(headings, rows, long=2)
 
 
 def _short(text: str) -> str:

@@ -65,7 +65,7 @@ def find_cause(lines: Sequence[str], last_exception: LastException) -> str | Non
     if code == -signal.SIGKILL:  # it had no last words
         return ending
     words = " | ".join(line.strip()[-_MOST_CHARACTERS:] for line in unlabelled[-_MOST_LINES:])
-    return f"{ending}: {words}" if words else ending
+    return f"{ending}; its last output was: {words}" if words else ending
 
 
 def exit_codes(lines: Sequence[str]) -> set[int]:
