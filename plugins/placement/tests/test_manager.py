@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from oarlock import GuardedPolicy, Job, JobSpec, OarlockError, Policy, Resources
-from oarlock_placement import _forecast, _history
+from oarlock_placement import _forecast, _history, _manager
 from oarlock_placement._cache import CandidateCache
 from oarlock_placement._explanation import Explanation
 from oarlock_placement._ledger import Ledger
@@ -16,6 +16,7 @@ from oarlock_placement._manager import Manager, hold_name
 from oarlock_placement._objects import GUESTS, PODS, Node, Occupant
 from oarlock_placement._options import PlacementOptions
 from oarlock_placement._request import Request, Shape
+from scratch import eventually
 
 GPU = {"gpu": 1000, PODS: 1000, GUESTS: 1000}
 
@@ -70,6 +71,19 @@ def cluster(tmp_path):
     cluster = Cluster(tmp_path)
     yield cluster
     cluster.ledger.close()
+
+
+def test_a_job_that_fits_under_a_new_configuration_keeps_its_turn(cluster, monkeypatch):
+    assert cluster.ask("first", 9).state == "waiting"
+    monkeypatch.setattr(_manager, "_CATCH_UP_SECONDS", 600)
+    cluster.restart()
+    job, request = cluster.jobs["first"]
+    shapes = (Shape(role="worker", count=8, usage=GPU),)
+    cluster.jobs["first"] = job, replace(request, shapes=shapes)
+    with ThreadPoolExecutor(1) as pool:
+        late = pool.submit(cluster.ask, "late", 8)
+        eventually(lambda: late.done() or "late" in cluster.manager._heard)
+        assert (cluster.ask("first").state, late.result().state) == ("success", "waiting")
 
 
 def test_a_hold_outlasts_the_driver_and_passes_to_each_pod_that_is_seen(cluster):

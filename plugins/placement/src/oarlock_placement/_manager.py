@@ -8,6 +8,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from oarlock import GuardedPolicy, Job, QuotaSummary, RuntimeClient, UnavailableError
 from oarlock_placement._advisor import node_quota
@@ -23,6 +24,8 @@ from oarlock_placement._request import Request
 _ASK_AGAIN_SECONDS = 2.0
 # Jobs that were admitted together ask at nearly the same time, but in any order.
 _GATHER_SECONDS = 0.05
+# After a new configuration, how long a job waits for those ahead to say what they now ask for.
+_CATCH_UP_SECONDS = 2.0
 _FORGOTTEN_SECONDS = 300.0
 _SECONDS_TO_BIND_ONE = 0.1
 # A gang that was withdrawn may only have been slow, as when its volumes are being made.
@@ -58,6 +61,9 @@ class Manager:
         self._changed = False
         # By waiting job: when its request was made. A new configuration gets a new manager.
         self._read_at: dict[str, float] = {}
+        self._heard: set[str] = set()
+        self._hearing = threading.Condition()
+        self._catch_up_until = time.monotonic() + _CATCH_UP_SECONDS
         self._first_waiting: str | None = None
         self._silent: dict[str, float] = {}
         self._policies = policies
@@ -82,11 +88,24 @@ class Manager:
         else:
             self._update(task, job, request)
         if task is None or task.state != "success":
+            self._await_those_ahead(job.id)
             with self._turn, self._ledger.exclusive(self._line):
                 self._serve()
         if task := self.task(job):
             return task
         raise UnavailableError("its placement task was killed")
+
+    def _await_those_ahead(self, job_id: str) -> None:
+        """A request from before the configuration changed may not fit, and would lose its turn."""
+        left = self._catch_up_until - time.monotonic()
+        if left <= 0:
+            return
+        line = (task.job for task in self._ledger.waiting(self._line))
+        ahead = set(takewhile(lambda other: other != job_id, line))
+        with self._hearing:
+            self._heard.add(job_id)
+            self._hearing.notify_all()
+            self._hearing.wait_for(lambda: ahead <= self._heard, left)
 
     def _add(self, job: Job, request: Request) -> None:
         self._read_at[job.id] = now = self._clock()
