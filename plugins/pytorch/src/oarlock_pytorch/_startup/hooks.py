@@ -62,13 +62,10 @@ def watch(owner: Any, name: str, before: Callable[[list[Any], dict[str, Any]], A
 
     It may return a function, which is then called with whether the call returned, and with what.
     """
-    import functools
-
     original = getattr(owner, name, None)
     if original is None:
         return
 
-    @functools.wraps(original)
     def watched(*given: Any, **kwargs: Any) -> Any:
         args, returned, result = list(given), False, None
         after = quietly(before, args, kwargs)
@@ -80,6 +77,11 @@ def watch(owner: Any, name: str, before: Callable[[list[Any], dict[str, Any]], A
             if after:
                 quietly(after, returned, result)
 
+    # As functools.wraps, whose import would cost every Python more than all of this code.
+    for key in ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__"):
+        if hasattr(original, key):
+            setattr(watched, key, getattr(original, key))
+    vars(watched).update(getattr(original, "__dict__", {}), __wrapped__=original)
     if owner is os:  # or pickle would look for it in `posix`, and find the original
         watched.__module__ = "os"
         if original in os.supports_fd:
