@@ -219,8 +219,9 @@ def test_the_timeout_holds_without_a_driver(oarlock):
     job = submit(oarlock, "sleep 600", timeout="2s")
     oarlock.until(job, "running")
     os.kill(oarlock.driver(), signal.SIGKILL)
-    eventually(lambda: not oarlock.processes())
-    assert oarlock.client.status(job).reason.startswith("timed out")
+    store = oarlock.client._connection.host.store  # a command would start a driver
+    eventually(lambda: store.get(job).status.final)
+    assert store.get(job).reason.startswith("timed out")
 
 
 def test_workers_start_only_once_the_service_listens(oarlock):

@@ -124,6 +124,10 @@ class Scratch:
 
     def processes(self):
         """Every process that a command in this home has started."""
+        # One look misses a process that is in the middle of an exec, as it has no environment.
+        return self._scan() or self._scan()
+
+    def _scan(self):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):

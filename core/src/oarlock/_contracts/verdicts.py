@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 NO_INPUT = "a job has no standard input unless it is started with `oarlock run -i`"
 _TAIL_BYTES = 1 << 16
+_ADVISED_LINES = 4
+_MAX_PATH_LINE = 5000
 _WANTED_INPUT = re.compile(r"BdbQuit|EOFError: EOF when reading a line|\(Pdb\)|ipdb>")
 _MISSING = re.compile(
     r"(?i)no such file|not ?found|not exist|no module named|can(no|')t (open|find)"
@@ -67,7 +69,8 @@ def _cause(job: Job, error: str | None, lines: Sequence[str]) -> str:
     said = error or last_lines(lines)
     if error or (len(lines) == 1 and said.startswith(("oarlock: cannot ", "cannot run "))):
         return f": {said}{_advice(job, said)}"
-    return f"; its last output was: {said}{_advice(job, said)}" if said else ""
+    whole = " ".join(line[-_MAX_PATH_LINE:] for line in lines[-_ADVISED_LINES:])  # `said` is cut
+    return f"; its last output was: {said}{_advice(job, whole)}" if said else ""
 
 
 def _advice(job: Job, error: str) -> str:
