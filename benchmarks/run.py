@@ -80,7 +80,7 @@ def summary(path: Path) -> str:
 
 
 def unwind_on_term() -> None:
-    """As on Ctrl-C, or detached drivers and jobs would be left running."""
+    """As on Ctrl-C, or detached controllers and jobs would be left running."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 

@@ -4,10 +4,10 @@ from chaos import Round
 from chaos_checks import Audit
 
 
-def test_the_guarantees_hold_while_commands_drivers_and_keepers_are_killed(oarlock):
+def test_the_guarantees_hold_while_commands_controllers_and_supervisors_are_killed(oarlock):
     chaos = Round(oarlock, seed=1)
     assert chaos.run(kills=25) == []
-    assert chaos.kills.keys() == {"command", "driver", "keeper"}
+    assert chaos.kills.keys() == {"command", "driver", "supervisor"}
     assert chaos.audit.shortfalls
     assert chaos.audit.refusals
 

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from oarlock import InputError, ReplicatedJob, UnavailableError, hookimpl
-from oarlock._builtin.no_gang import NoGang
-from oarlock._driver import driver
-from oarlock._host import gang_defaults
+from oarlock._contracts.gang import NoGang
+from oarlock._controller import controller
+from oarlock._host.attempt import gang_defaults
 from oarlock.testing import Simulation
 from scratch import alive, eventually
 
@@ -116,10 +116,10 @@ def test_a_hung_plugin_stalls_no_other_job_and_its_own_can_be_abandoned(
 
     toy = type("Toy", (ReplicatedJob,), {"framework": "toy", where: hang})
     sim = simulate(oarlock_jobs=lambda: [toy])
-    monkeypatch.setattr(driver, "_HUNG_SECONDS", 0)
+    monkeypatch.setattr(controller, "_HUNG_SECONDS", 0)
     stuck = sim.client.submit(job(framework="toy")).id
     host = sim.client._connection.host
-    running = driver.Driver(host.home, host.store, host.registry, resident=True)
+    running = controller.Controller(host.home, host.store, host.registry, resident=True)
     thread = threading.Thread(target=running.run, args=(stop,))
     thread.start()
     try:

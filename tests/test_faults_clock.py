@@ -39,13 +39,13 @@ def submit(sim, gpu=0, **keys):
 
 
 @pytest.mark.parametrize("driver", ["running", "absent"])
-def test_deadlines_come_neither_early_nor_late(sim, driver):
+def test_deadlines_come_neither_early_nor_late(sim, controller):
     timed, waiting = submit(sim, 1, timeout=100), submit(sim, 1, pending_timeout=99.5)
     restarting, brief = submit(sim, max_restarts=1, restart_backoff=100), submit(sim, ttl=100)
     sim.cluster.exit(restarting, code=1)
     sim.cluster.exit(brief)
     sim.advance(50)
-    if driver == "absent":
+    if controller == "absent":
         sim.restart()
     sim.set_clock()
 
@@ -88,7 +88,7 @@ def test_a_failure_just_before_a_step_is_not_called_a_timeout(sim):
     assert sim.client.status(job).reason == "w-0 exited with code 9"
 
 
-def test_a_real_driver_follows_a_step(oarlock, step):
+def test_a_real_controller_follows_a_step(oarlock, step):
     shift = oarlock.write("shift", "0")
     site = oarlock.write("site/sitecustomize.py", SHIFTED.format(str(shift))).parent
     env = {"PYTHONPATH": str(site)}

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from oarlock import Client, OarlockError, UnavailableError
-from oarlock._host import database
+from oarlock._host.store import database
 from oarlock.testing import Simulation
 from scratch import eventually
 

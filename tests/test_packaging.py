@@ -30,7 +30,7 @@ class Site(Installation):
         code = f"import os; print('rank', os.environ['{RANK_VARIABLE[framework]}'])"
         result = self.oarlock("run", "-f", framework, "-n", "2", "--", self.python, "-c", code)
         assert sorted(re.findall(r"rank (\d+)", result.stdout)) == ["0", "1"]
-        # A lingering driver must not run the next job with what pip has since removed.
+        # A lingering controller must not run the next job with what pip has since removed.
         eventually(lambda: not self._scratch.processes())
 
     def check_refuses(self, framework, installed):

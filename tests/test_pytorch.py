@@ -66,7 +66,7 @@ def test_every_rank_ends_with_the_same_weights(oarlock, roles, world):
 
 
 def test_a_script_that_calls_torchrun_inside(oarlock):
-    # The replicas meet only if the allotted port outranks the flag, which is no port at all.
+    # The replicas meet only if the allocated port outranks the flag, which is no port at all.
     oarlock.write("launch.sh", f"torchrun --master-port 99999 {QUOTED}")
     roles = {"worker": {"command": "sh launch.sh", "replicas": 2}}
     job = run(oarlock, roles, options={"pytorch": {"launcher": "torchrun"}})

@@ -49,7 +49,7 @@ def test_today_takes_over_the_releases_running_jobs(oarlock, released):
     done = released("submit", "--", "echo", "done").stdout.strip()
     running = released("submit", "--", "sh", "-c", "echo up; exec sleep 600").stdout.strip()
     eventually(lambda: oarlock.log(running))
-    assert "run -i" in oarlock("run", "bash").stderr, "the released driver has given way"
+    assert "run -i" in oarlock("run", "bash").stderr, "the released controller has given way"
     assert (oarlock.client.wait(done).status, oarlock.log(done)) == ("succeeded", "done\n")
     info = oarlock.client.status(running)
     assert (info.status, info.attempt) == ("running", 1)
@@ -69,7 +69,7 @@ def test_the_release_reads_and_runs_what_today_stores(oarlock, released):
     assert oarlock.log(job) == "hi\n"
 
 
-def test_the_driver_never_moves_to_the_release_but_borrows_its_plugins(oarlock, released_path):
+def test_the_controller_never_moves_to_the_release_but_borrows_its_plugins(oarlock, released_path):
     oarlock("queue", "create", "one", "--max", "jobs=1")
     first, second = (oarlock.submit("--queue", "one", "sleep", 600) for _ in range(2))
     oarlock.until(first, "running")
@@ -83,7 +83,7 @@ def test_the_driver_never_moves_to_the_release_but_borrows_its_plugins(oarlock, 
     assert oarlock.client.status(second).status == "queued"
 
 
-def test_the_releases_driver_survives_an_upgrade_in_place(oarlock, released_path, tmp_path):
+def test_the_releases_controller_survives_an_upgrade_in_place(oarlock, released_path, tmp_path):
     core, *plugins = released_path.split(os.pathsep)
     copy = shutil.copytree(core, tmp_path / "site")
     old = {"PYTHONPATH": os.pathsep.join([str(copy), *plugins])}
@@ -94,8 +94,8 @@ def test_the_releases_driver_survives_an_upgrade_in_place(oarlock, released_path
     oarlock.until(first, "running")
     shutil.rmtree(copy / "oarlock")
     shutil.copytree(Path(api.__file__).parent, copy / "oarlock")
-    for launcher in psutil.Process(oarlock.driver()).children():
-        launcher.kill()  # so that the old driver starts today's
+    for launcher in psutil.Process(oarlock.controller()).children():
+        launcher.kill()  # so that the old controller starts today's
     oarlock.write("go", "")
     assert (oarlock.client.wait(second).reason, oarlock.log(second)) == ("", "ran\n")
 

@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from oarlock._host.database import MIGRATIONS
+from oarlock._host.store.database import MIGRATIONS
 from readings import read_home
 from scratch import ROOT
 from serving import Server
 
 ARCHIVES = sorted((ROOT / "tests/released").glob("home-*.tar.gz"))
-# What moves on as soon as a driver sees a live job again.
+# What moves on as soon as a controller sees a live job again.
 PROGRESS = {"status", "reason", "attempt", "replicas", "place", "started_at", "finished_at"}
 USAGE = {"used", "running", "waiting", "reason"}
 

@@ -1,7 +1,7 @@
 """An admission pass over 10,000 queued jobs, against one over 1,000.
 
 The jobs are a seeded mix of sizes and priorities in four queues, on a machine that holds a few
-dozen of them. No driver runs, so no admitted job starts.
+dozen of them. No controller runs, so no admitted job starts.
 """
 
 import contextlib
@@ -13,14 +13,14 @@ from dataclasses import replace
 
 from harness import Bench, Result, Stopwatch, require
 
-from oarlock._client.job_files import check_jobs
+from oarlock._host.admission.admitter import Admitter, _claim
 from oarlock._host.admission.planner import plan
-from oarlock._host.admitter import Admitter, _claim
 from oarlock._host.home import Home
 from oarlock._host.host import Host
 from oarlock._host.opening import open_host
-from oarlock._host.record import JobRecord
-from oarlock._host.store import Store
+from oarlock._host.store.record import JobRecord
+from oarlock._host.store.store import Store
+from oarlock._host.submission.job_files import check_jobs
 
 _CONFIG = """
 runtimes.local.capacity = { cpu = 256, memory = "1Ti", gpu = 32 }
@@ -36,7 +36,7 @@ def measure(bench: Bench) -> Iterator[Result]:
     large, small = Backlog(bench, 10_000), Backlog(bench, 1_000)
     for what, ours, theirs in (
         ("planning alone", large.planning, small.planning),
-        ("a new driver's first pass", large.first_pass, small.first_pass),
+        ("a new controller's first pass", large.first_pass, small.first_pass),
         ("a later pass, with the store", large.later_pass, small.later_pass),
     ):
         medians = [1000 * seconds for seconds in bench.medians(ours, theirs)]
@@ -59,7 +59,10 @@ class Backlog:
 
     def planning(self) -> float:
         host = self._host
-        capacity, queues = host.runtime("local").capacity().milli, host.queues.settings("local")
+        capacity, queues = (
+            host.plugins.runtime("local").capacity().milli,
+            host.queues.settings("local"),
+        )
         backfill = host.config.scheduling.backfill
         gc.collect()
         with Stopwatch() as watch:
@@ -71,7 +74,9 @@ class Backlog:
         """It has to parse every record."""
         root = shutil.copytree(self._untouched, self._untouched.with_name("copy"))
         with opened(Home(root)) as host:
-            host.runtime("local").capacity()  # loading plugins is a fixed cost that would flatter
+            host.plugins.runtime(
+                "local"
+            ).capacity()  # loading plugins is a fixed cost that would flatter
             seconds, _ = timed_pass(Admitter(host, "local", watch=lambda _: None))
         shutil.rmtree(root)
         return seconds
@@ -88,7 +93,7 @@ class Backlog:
 
 @contextlib.contextmanager
 def opened(home: Home) -> Iterator[Host]:
-    """As the driver opens it."""
+    """As the controller opens it."""
     with contextlib.closing(Store(home.database, durable=False)) as store:
         host, _ = open_host(home, store)
         with contextlib.closing(host):

@@ -1,4 +1,4 @@
-"""Broken guarantees among processes, after 500 kills of commands, drivers and keepers.
+"""Broken guarantees among processes, after 500 kills of commands, controllers and supervisors.
 
 It is the round of tests/support/chaos.py, and takes minutes. Set CHAOS_SEED for another round.
 """
@@ -27,7 +27,7 @@ def measure(bench: Bench) -> Iterator[Result]:
 
 
 def enter_home(bench: Bench) -> Scratch:
-    """The round's own client starts drivers, so this process takes the home's environment."""
+    """The round's own client starts controllers, so this process takes the home's environment."""
     warnings.simplefilter("ignore")
     home = bench.scratch()
     os.environ.clear()

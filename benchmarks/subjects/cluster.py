@@ -1,8 +1,8 @@
-"""Creating gangs of 256 and 1,000 pods, and the requests of a driver whose jobs do not change.
+"""Creating gangs of 256 and 1,000 pods, and the requests of a controller whose jobs do not change.
 
 No scheduler picks the pods up. Each way of creating them gets the same manifests, and Oarlock
-is timed as its driver works: with its watch running, and with the owner and Service to make.
-The 1,000-pod gang goes through a real driver, from `submit` until it reports on the last pod.
+is timed as its controller works: with its watch running, and with the owner and Service to make.
+The 1,000-pod gang goes through a real controller, from `submit` until it reports on the last pod.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from harness import Bench, Result, Scratch, Stopwatch, require, until
 from subjects.admission import Home, opened
 
 from oarlock import Client
-from oarlock._client.job_files import check_jobs
+from oarlock._host.submission.job_files import check_jobs
 
 _KUBECONFIG = "LAB_KUBECONFIG"
 _PODS = 256
@@ -54,7 +54,9 @@ def measure(bench: Bench) -> Iterator[Result]:
     yield Result("Requests a minute, 100 unchanged jobs", many, one, "1 job", 1.5, "")
     large, usual = (whole_gang(bench.scratch(config), pods) for pods in (1000, 100))
     yield Result("A 1,000-pod gang: time", large[0], usual[0], "100 pods", 12)
-    yield Result("A 1,000-pod gang: the driver's memory", large[1], usual[1], "100 pods", 12, "MiB")
+    yield Result(
+        "A 1,000-pod gang: the controller's memory", large[1], usual[1], "100 pods", 12, "MiB"
+    )
 
 
 def kubectl(*args: str, text: str | None = None) -> str:
@@ -75,7 +77,7 @@ class Gang:
         (submission,) = check_jobs(host, job, {}, print, offline=False)
         self._job = replace(submission.job, sizes={"worker": _PODS})
         self._pods = [manifest for manifest in submission.rendered if manifest["kind"] == "Pod"]
-        self._handler = host.handler(self._job)
+        self._handler = host.plugins.handler(self._job)
         self.stop = threading.Event()
         self._handler.runtime.start_listener("task", self.stop)
 

@@ -12,7 +12,7 @@ from functools import partial
 from harness import BIN, Bench, Result, Scratch, Stopwatch, require
 
 from oarlock._host.home import Home
-from oarlock._host.store import Store
+from oarlock._host.store.store import Store
 
 _FINISHED = 100_000
 _PEAK = """
@@ -56,7 +56,7 @@ def add_history(home: Home) -> None:
     with contextlib.closing(Store(home.database)) as store, store.transaction():
         store.query("PRAGMA cache_size = -1000000")  # so the one transaction stays in memory
         job = store.find("probe")
-        attempt, events = store.attempt(job.id, 1), store.events(job=job.id)
+        attempt, events = store.attempt(job.id, 1), store.events.read(job=job.id)
         require(attempt and events, "the probe left no attempt or no events")
         for number in range(1, _FINISHED + 1):
             name = f"old-{number}"
@@ -64,6 +64,6 @@ def add_history(home: Home) -> None:
             copy = store.insert(replace(job, id=f"{name}-id", spec=spec), {})
             store.add_attempt(copy.id, attempt)
             for event in events:
-                store.add_event(replace(event, job=copy.id))
+                store.events.add(replace(event, job=copy.id))
             home.job_folder(copy.id).mkdir()
         store.query("DELETE FROM environments")  # finished jobs have none

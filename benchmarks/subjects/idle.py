@@ -1,4 +1,4 @@
-"""The CPU time of a driver whose jobs all sleep, against one core."""
+"""The CPU time of a controller whose jobs all sleep, against one core."""
 
 import time
 from collections.abc import Iterator
@@ -13,20 +13,23 @@ _JOB = '[roles.worker]\ncommand = ["sleep", "900"]\n'
 
 def measure(bench: Bench) -> Iterator[Result]:
     homes = {count: bench.scratch() for count in (1, 100)}
-    drivers = {count: start(scratch, count) for count, scratch in homes.items()}
+    controllers = {count: start(scratch, count) for count, scratch in homes.items()}
     with Stopwatch() as watch:
-        before = {count: cpu_seconds(driver) for count, driver in drivers.items()}
+        before = {count: cpu_seconds(controller) for count, controller in controllers.items()}
         time.sleep(_WINDOW_SECONDS)
-        used = {count: cpu_seconds(driver) - before[count] for count, driver in drivers.items()}
+        used = {
+            count: cpu_seconds(controller) - before[count]
+            for count, controller in controllers.items()
+        }
     for count, scratch in homes.items():
-        require(drivers[count].status() != psutil.STATUS_ZOMBIE, "the driver died")
+        require(controllers[count].status() != psutil.STATUS_ZOMBIE, "the controller died")
         require(running(scratch) == count, "a job ended")
-        what = f"Driver's CPU time, {count} sleeping job{'s' * (count > 1)}"
+        what = f"Controller's CPU time, {count} sleeping job{'s' * (count > 1)}"
         yield Result(what, used[count], watch.seconds, "one core", at_most=0.01)
 
 
 def start(scratch: Scratch, count: int) -> psutil.Process:
-    """The driver, once `count` jobs run."""
+    """The controller, once `count` jobs run."""
     (scratch.folder / "sleep.toml").write_text(_JOB)
     scratch.oarlock("submit", *["sleep.toml"] * count)
     until(lambda: running(scratch) == count, f"{count} jobs to run")

@@ -12,7 +12,7 @@ def measure(bench: Bench) -> Iterator[Result]:
 
     def sample(launcher: Launcher) -> float:
         with waiting_ranks(scratch, launcher) as (command, ranks):
-            time.sleep(3)  # past start-up, and past the driver's first resync
+            time.sleep(3)  # past start-up, and past the controller's first resync
             overhead = [process for process in scratch.processes() if process not in ranks]
             expected = {command.process.pid, *(rank.ppid() for rank in ranks)}
             if launcher is oarlock:
@@ -21,5 +21,5 @@ def measure(bench: Bench) -> Iterator[Result]:
             return sum(process.memory_full_info().pss for process in overhead) / 2**20
 
     ours, theirs = bench.medians(lambda: sample(oarlock), lambda: sample(torchrun))
-    what = f"PSS of `run`, driver and supervisors, {RANKS} ranks"
+    what = f"PSS of `run`, controller and supervisors, {RANKS} ranks"
     yield Result(what, ours, theirs, "torchrun", at_most=0.6, unit="MiB")

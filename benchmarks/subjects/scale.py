@@ -1,7 +1,7 @@
 """Time and memory at ten times the usual size, against the usual size. Linear growth is 10.
 
 Replicas sleep. Time runs from the command until all run, and then from `stop` until all are gone.
-Memory is the PSS of the driver, the keepers and the replicas while they run. One round each.
+Memory is the PSS of the controller, supervisors and replicas while they run. One round each.
 """
 
 import contextlib

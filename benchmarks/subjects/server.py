@@ -18,7 +18,7 @@ from harness import TIMEOUT, Bench, Result, Stopwatch, require, until
 from subjects._server import Server
 
 from oarlock._host.home import Home
-from oarlock._host.store import Store
+from oarlock._host.store.store import Store
 
 _STORED = 10_000
 _REQUESTS = 2000

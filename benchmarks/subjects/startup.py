@@ -1,4 +1,4 @@
-"""8 no-op ranks from command to exit, with no driver running, against torchrun."""
+"""8 no-op ranks from command to exit, with no controller running, against torchrun."""
 
 from collections.abc import Iterator
 

@@ -204,7 +204,7 @@ def test_the_least_fulfilled_job_grows_first(sim):
     assert (sim.size(ahead), sim.size(behind), sim[ahead].attempt) == (2, 2, 1)
 
 
-def test_scale_sets_a_target_that_outlasts_the_driver(sim):
+def test_scale_sets_a_target_that_outlasts_the_controller(sim):
     other, job = sim.submit(gpu=1), sim.submit(gpu=1, replicas=2, low=1, high=8)
     sim.client.scale(job, 4)
     sim.restart()

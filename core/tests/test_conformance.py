@@ -4,8 +4,8 @@ import pytest
 
 from oarlock._builtin.command import Command
 from oarlock._builtin.local.runtime import LocalRuntime
-from oarlock._builtin.no_gang import NoGang
 from oarlock._builtin.stored_queue import StoredQueue
+from oarlock._contracts.gang import NoGang
 from oarlock.testing import GangConformance, JobConformance, QueueConformance, RuntimeConformance
 from oarlock.testing._memory import _Memory
 

@@ -14,7 +14,7 @@ import pytest
 
 from oarlock import FrameworkVersion, Gang, GangScheduler, OarlockError, Resources, hookimpl
 from oarlock._host import lifecycle
-from oarlock._host.database import Database
+from oarlock._host.store.database import Database
 from oarlock._plugins.loader import Loader
 from oarlock.testing import Simulation
 

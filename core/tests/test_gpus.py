@@ -70,7 +70,7 @@ def test_a_job_that_waits_when_the_tool_breaks_gives_its_error(oarlock, tool):
     eventually(lambda: "version mismatch" in oarlock.client.status(job).reason)
 
 
-def test_a_driver_without_the_tool_on_its_path_finds_it(oarlock, tool):
+def test_a_controller_without_the_tool_on_its_path_finds_it(oarlock, tool):
     others = {"PATH": os.environ["PATH"].partition(":")[2]}
     oarlock.until(oarlock.submit("sleep", 600, env=others), "running")
     tool("nvidia-smi", nvidia())

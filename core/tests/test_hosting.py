@@ -3,7 +3,7 @@
 import pytest
 
 import oarlock as api
-from oarlock._host.store import Store
+from oarlock._host.store.store import Store
 from scratch import eventually
 
 
@@ -42,7 +42,7 @@ def test_a_served_home_keeps_its_configuration(oarlock, hosting):
 def test_a_finished_job_outlasts_its_time_to_live_for_remote_followers(hosting):
     first = submit(hosting, "true", ttl=0)
     eventually(lambda: hosting.status(first).status.final)
-    hosting._resident._driver._expire()
+    hosting._resident._controller._expire()
     assert hosting.client().status(first).status == "succeeded"
 
 
@@ -50,7 +50,7 @@ def test_only_old_idempotency_keys_are_forgotten(tmp_path):
     store = Store(tmp_path / "store.db")
     for key, time in (("old", 999.0), ("new", 1.8e9)):
         store.add_request(key, "digest", [key], time)
-    store.forget_requests(1e9)
+    store.facts.forget_keyed(1e9)
     assert (store.request("old"), store.request("new")) == (None, ("digest", ["new"]))
     assert store.query("SELECT key FROM meta WHERE key LIKE '%old'") == []
     store.close()

@@ -80,7 +80,7 @@ def test_the_timeout_counts_running_time_over_attempts_and_is_not_retried(sim):
     assert "timeout of 1m40s" in sim[job].reason
 
 
-def test_a_late_driver_does_not_call_a_failure_a_timeout(sim):
+def test_a_late_controller_does_not_call_a_failure_a_timeout(sim):
     job = sim.submit(timeout="1h")
     sim.cluster.exit(job, code=9)
     sim.cluster.clock.now += 7200

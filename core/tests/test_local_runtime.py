@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from oarlock._builtin.local.allotments import port_range
-from oarlock._builtin.local.supervisor import processes
+from oarlock._builtin.local.allocations import port_range
+from oarlock._supervisor.standalone import processes
 from scratch import alive, eventually
 
 PRINT_ENV = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
@@ -99,7 +99,7 @@ def test_gpus_are_detected_and_never_shared(oarlock, monkeypatch, visible, devic
         assert environments(oarlock, submit(oarlock, PRINT_ENV))[0]["CUDA_VISIBLE_DEVICES"] == ""
 
 
-def test_a_job_has_its_own_shells_settings_and_not_the_drivers(oarlock):
+def test_a_job_has_its_own_shells_settings_and_not_the_controllers(oarlock):
     subprocess.run("umask 077; taskset -c 0 oarlock submit -- sleep 600", shell=True, check=True)
     show = "oarlock run -- sh -c 'umask; nice; env -u OMP_NUM_THREADS nproc'"
     printed = subprocess.check_output(f"umask 027; nice -n 3 {show}", shell=True, text=True)
@@ -215,11 +215,11 @@ def test_timeouts(oarlock, key, reason):
     assert (info.status, info.reason.split(":")[0]) == ("failed", reason)
 
 
-def test_the_timeout_holds_without_a_driver(oarlock):
+def test_the_timeout_holds_without_a_controller(oarlock):
     job = submit(oarlock, "sleep 600", timeout="2s")
     oarlock.until(job, "running")
-    os.kill(oarlock.driver(), signal.SIGKILL)
-    store = oarlock.client._connection.host.store  # a command would start a driver
+    os.kill(oarlock.controller(), signal.SIGKILL)
+    store = oarlock.client._connection.host.store  # a command would start a controller
     eventually(lambda: store.get(job).status.final)
     assert store.get(job).reason.startswith("timed out")
 
@@ -241,7 +241,7 @@ http.client.HTTPConnection(os.environ["OARLOCK_PEERS_PS"]).request("GET", "/")""
     assert info.status == "succeeded"
 
 
-def test_a_lost_keeper_leaves_no_survivor_and_spares_strangers(oarlock):
+def test_a_lost_supervisor_leaves_no_survivor_and_spares_strangers(oarlock):
     command = "echo $$; (setsid sleep 600 & echo $!); env -i sleep 600 & echo $!; wait"
     job = submit(oarlock, command, max_disruptions=0)
     pids = eventually(lambda: len(p := oarlock.log(job).split()) == 3 and [int(n) for n in p])
@@ -249,7 +249,7 @@ def test_a_lost_keeper_leaves_no_survivor_and_spares_strangers(oarlock):
         try:
             psutil.Process(pids[0]).parent().kill()
             info = oarlock.client.wait(job)
-            assert (info.status, "keeper was killed" in info.reason) == ("failed", True)
+            assert (info.status, "supervisor was killed" in info.reason) == ("failed", True)
             assert [alive(pid) for pid in (*pids, stranger.pid)] == [False, False, False, True]
         finally:
             stranger.kill()

@@ -66,7 +66,7 @@ def test_a_disabled_plugin_is_not_even_imported(oarlock):
     assert not (oarlock.folder / "imported").exists()
 
 
-def test_a_running_driver_picks_up_a_new_plugin(oarlock):
+def test_a_running_controller_picks_up_a_new_plugin(oarlock):
     sleeper = oarlock.submit("--", "sleep", 600)
     oarlock.until(sleeper, "running")
     oarlock(
@@ -80,13 +80,15 @@ def test_a_job_whose_framework_was_uninstalled_can_be_read_and_stopped(oarlock):
     job = oarlock.submit("-f", "toy", "--", "sh", "-c", "echo up; sleep 600", env=env)
     eventually(lambda: oarlock.log(job))
     (oarlock.folder / "site/toy.py").unlink()
-    [driver] = [process for process in oarlock.processes() if process.pid == oarlock.driver()]
-    driver.kill()
+    [controller] = [
+        process for process in oarlock.processes() if process.pid == oarlock.controller()
+    ]
+    controller.kill()
     assert oarlock.client.stop(job).status == "terminated"
 
 
 def test_a_hung_framework_stalls_only_its_own_jobs(oarlock):
-    # Only in the driver, whose working directory is the root.
+    # Only in the controller, whose working directory is the root.
     hang = "while os.getcwd() == '/' and not os.path.exists(GO): time.sleep(0.01)"
     source = FRAMEWORK.replace("        return {", f"        {hang}\n        return {{")
     go = oarlock.folder / "go"

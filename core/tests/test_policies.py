@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from oarlock import InputError, Options, Policy, Refusal, hookimpl
-from oarlock._builtin.no_gang import NoGang
+from oarlock._contracts.gang import NoGang
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from oarlock import Hosting, InputError, NotFoundError
-from oarlock._host import submission
+from oarlock._host.submission import checks as submission
 from scratch import eventually
 
 SLEEPER = {"roles": {"w": {"command": "sleep 600"}}}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from oarlock import InputError, OarlockError, Resources
-from oarlock._builtin.local.allotments import Allotments
+from oarlock._builtin.local.allocations import Allocations
 from oarlock.testing import Simulation
 
 CAPACITY = Resources(gpu=4, cpu=8)
@@ -30,18 +30,18 @@ class Host(RuleBasedStateMachine):
         self.client.queues.create("b", max={"gpu": 3})
         self.jobs = []
         self.gpus = {}
-        # GPU indexes come from the local runtime's real allotments.
-        self.allotments = Allotments(self.folder)
+        # GPU indexes come from the local runtime's real allocations.
+        self.allocations = Allocations(self.folder)
         runtime = self.cluster.runtime
         create, release = runtime.create_pods, runtime.release
 
         def create_pods(client, job, pods):
-            self.gpus[job.id, job.attempt] = self.allotments.take(job, {}, "0123")
+            self.gpus[job.id, job.attempt] = self.allocations.take(job, {}, "0123")
             create(client, job, pods)
             self.check_limits()
 
         def release_gpus(client, job):
-            self.allotments.release(job)
+            self.allocations.release(job)
             release(client, job)
 
         runtime.create_pods, runtime.release = create_pods, release_gpus
@@ -82,7 +82,7 @@ class Host(RuleBasedStateMachine):
 
     @precondition(lambda self: self.jobs)
     @rule(number=PICK, verb=st.sampled_from(["stop", "suspend", "resume"]))
-    def wish(self, number, verb):
+    def request(self, number, verb):
         with contextlib.suppress(OarlockError):
             getattr(self.client, verb)(
                 self.pick(number), **{} if verb == "resume" else {"wait": False}
@@ -156,7 +156,7 @@ class Host(RuleBasedStateMachine):
             self.check_everything_runs()
         finally:
             self.sim.close()
-            self.allotments.close()
+            self.allocations.close()
             shutil.rmtree(self.folder)
 
     def check_rest(self):

@@ -4,8 +4,8 @@ import sqlite3
 import pytest
 
 from oarlock import UnavailableError
-from oarlock._host import database
-from oarlock._host.store import Store
+from oarlock._host.store import database
+from oarlock._host.store.store import Store
 
 
 def test_migrations_run_in_order_once_and_whole(tmp_path, monkeypatch):

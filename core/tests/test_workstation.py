@@ -58,7 +58,7 @@ def test_a_job_has_its_submitters_limits_soft_and_hard(oarlock):
     assert (info.status, info.attempt) == ("running", 1)
 
 
-def test_a_nicer_shell_does_not_take_the_driver_from_earlier_jobs(oarlock):
+def test_a_nicer_shell_does_not_take_the_controller_from_earlier_jobs(oarlock):
     oarlock.configure("[queues.default]\nmax = { jobs = 1 }")
     wait = "sh -c 'until [ -e go ]; do sleep 0.01; done'"
     unprivileged(f"ulimit -n 200; oarlock submit {wait}; oarlock submit nice")
@@ -193,7 +193,7 @@ def test_a_deleted_log_is_not_taken_for_silence(oarlock):
     job = submit(oarlock, "echo up; exec sleep 600")
     eventually(lambda: oarlock.log(job))
     host = oarlock.client._connection.host
-    attempt, runtime = host.attempt(host.store.get(job)), host.runtime("local")
+    attempt, runtime = host.attempt(host.store.get(job)), host.plugins.runtime("local")
     before = runtime.last_output_at(attempt)
     (oarlock.home / "jobs" / job / "attempt-1/worker-0/log.0").unlink()
     assert runtime.last_output_at(attempt) >= before
@@ -238,7 +238,7 @@ def environment_with(oarlock, name):
     return {"PYTHONPATH": str(shutil.move(site, f"{site}-{name}"))}
 
 
-@pytest.mark.parametrize("second", ["has another plugin", "only starts the driver"])
+@pytest.mark.parametrize("second", ["has another plugin", "only starts the controller"])
 def test_jobs_go_on_when_two_environments_share_a_home(oarlock, second):
     oarlock.configure("[queues.default]\nmax = { jobs = 1 }")
     red, blue = environment_with(oarlock, "red"), environment_with(oarlock, "blue")
@@ -248,9 +248,9 @@ def test_jobs_go_on_when_two_environments_share_a_home(oarlock, second):
     if second == "has another plugin":
         jobs["blue"] = oarlock.submit("-f", "blue", "printenv", "FROM", env=blue)
     else:
-        driver = oarlock.driver()
-        os.kill(driver, 9)
-        eventually(lambda: oarlock.client.list() and oarlock.driver() != driver)
+        controller = oarlock.controller()
+        os.kill(controller, 9)
+        eventually(lambda: oarlock.client.list() and oarlock.controller() != controller)
     oarlock.write("go", "")
     oarlock("wait", "--all", "--timeout", 100)
     assert {name: oarlock.log(job) for name, job in jobs.items()} == {n: f"{n}\n" for n in jobs}
@@ -277,4 +277,4 @@ def test_observers_hear_the_end_of_a_job_that_is_deleted(oarlock):
     assert [event for event in oarlock.client.events() if event.job] == []
     eventually(lambda: not oarlock.processes())
     assert seen.read_text().split()[-1] == "terminated"
-    assert oarlock.client._connection.host.store.events(job=job) == []
+    assert oarlock.client._connection.host.store.events.read(job=job) == []

@@ -1,4 +1,4 @@
-"""The driver, the network and the API server fail under running pods."""
+"""The controller, the network and the API server fail under running pods."""
 
 import os
 import signal
@@ -32,17 +32,19 @@ def finishes_whole(lab, job):
         assert (numbers, last) == ([str(n + 1) for n in range(len(numbers))], "end")
 
 
-def test_a_killed_driver_adopts_its_pods_wherever_the_context_now_points(oarlock, lab):
+def test_a_killed_controller_adopts_its_pods_wherever_the_context_now_points(oarlock, lab):
     job = gated(lab, 2)
     before = {pod["metadata"]["uid"] for pod in lab.get("pods")}
     lab.write_kubeconfig(current="elsewhere")
     lab.configure('namespace = "kube-public"')
     for _ in range(2):
-        os.kill(driver := oarlock.driver(), signal.SIGKILL)
-        eventually(lambda pid=driver: not alive(pid))
+        os.kill(controller := oarlock.controller(), signal.SIGKILL)
+        eventually(lambda pid=controller: not alive(pid))
         lines = oarlock.log(job).count("\n")
         eventually(lambda n=lines: oarlock.log(job).count("\n") > n + 40)
-        eventually(lambda pid=driver: oarlock.client.status(job) and oarlock.driver() != pid)
+        eventually(
+            lambda pid=controller: oarlock.client.status(job) and oarlock.controller() != pid
+        )
     assert {pod["metadata"]["uid"] for pod in lab.get("pods")} == before
     finishes_whole(lab, job)
 
@@ -79,7 +81,7 @@ def test_a_job_is_never_aimed_at_another_cluster_and_can_be_abandoned(oarlock, l
     job = gated(lab)
     assert "can still be reached" in oarlock("stop", "--abandon", job, status=1).stderr
     lab.write_kubeconfig(port=1)
-    os.kill(oarlock.driver(), signal.SIGKILL)
+    os.kill(oarlock.controller(), signal.SIGKILL)
     lab.says(job, "now leads to https://127.0.0.1:1")
     assert "abandoned" in oarlock("stop", "--abandon", job).stderr
     lab.kubectl("delete", "configmaps", "-l", "oarlock/part=owner")

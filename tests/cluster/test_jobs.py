@@ -180,10 +180,10 @@ def test_suspend_resume_scale_relabel_and_delete(oarlock, lab):
     assert lab.leftovers() == []
 
 
-def test_the_timeout_holds_without_a_driver(oarlock, lab):
+def test_the_timeout_holds_without_a_controller(oarlock, lab):
     job = lab.submit(FOREVER, timeout="8s", snapshot=False)
     oarlock.until(job, "running")
-    os.kill(oarlock.driver(), signal.SIGKILL)
+    os.kill(oarlock.controller(), signal.SIGKILL)
     eventually(lambda: lab.get("pods")[0]["status"].get("reason") == "DeadlineExceeded")
     assert lab.wait(job).reason.startswith("timed out")
     assert oarlock.log(job) == "up\n"

@@ -77,9 +77,9 @@ def test_two_gangs_that_need_six_of_eight_gpus_take_turns(oarlock, seeing):
     [forecast] = oarlock.client.forecast([keys])
     assert (forecast["fits"], forecast["roles"][0]["room"]) == (False, 1)
 
-    driver = oarlock.driver()
-    os.kill(driver, signal.SIGKILL)
-    eventually(lambda: not alive(driver))
+    controller = oarlock.controller()
+    os.kill(controller, signal.SIGKILL)
+    eventually(lambda: not alive(controller))
     assert oarlock.client.stop(third).status == "terminated"
     assert {pod["metadata"]["labels"]["oarlock/job"] for pod in seeing.get("pods")} == {first}
 

@@ -1,4 +1,4 @@
-"""A mixed workload whose commands, drivers and keepers get `kill -9` at random moments.
+"""A mixed workload whose commands, controllers and supervisors get `kill -9` at random moments.
 
 The seed fixes the choices; the machine's timing still varies from run to run.
 """
@@ -160,32 +160,32 @@ class Round:
             time.sleep(chance.uniform(0, 0.3))
             self.jobs = self.audit.glance()
             victims = self._victims()
-            # A driver mostly gets to do something first, or no job would ever end.
+            # A controller mostly gets to do something first, or no job would ever end.
             progress = self.oarlock.client.events(limit=1, newest=True)[0].id
             if victims["driver"] and (progress >= goal or chance.random() < 0.03):
                 self._kill("driver", chance.choice(victims["driver"]))
                 goal = progress + chance.randint(1, 8)
-            if victims["keeper"] and (chance.random() < 0.3 or not self.kills["keeper"]):
-                self._kill("keeper", chance.choice(victims["keeper"]))
+            if victims["supervisor"] and (chance.random() < 0.3 or not self.kills["supervisor"]):
+                self._kill("supervisor", chance.choice(victims["supervisor"]))
 
     def _victims(self):
-        """Only this home's. The launcher that keepers are forked from counts as one of them."""
-        victims = {"driver": [], "keeper": []}
+        """Only this home's. The launcher that supervisors are forked from counts as one of them."""
+        victims = {"driver": [], "supervisor": []}
         for process in self.oarlock.processes():
             with contextlib.suppress(psutil.Error):
                 if "keeper.main()" in " ".join(process.cmdline()):
-                    victims["keeper"].append(process)
+                    victims["supervisor"].append(process)
                 elif _open(process, "/driver.lock"):
                     victims["driver"].append(process)
         return victims
 
     def _kill(self, kind, process):
         with contextlib.suppress(psutil.Error):
-            locks = _open(process, "/lock") if kind == "keeper" else []
+            locks = _open(process, "/lock") if kind == "supervisor" else []
             process.kill()
             self._count(kind)
-            self.audit.keeper_kills += kind == "keeper"
-            self.audit.lost_keepers.update("/".join(Path(lock).parts[-4:-1]) for lock in locks)
+            self.audit.supervisor_kills += kind == "supervisor"
+            self.audit.lost_supervisors.update("/".join(Path(lock).parts[-4:-1]) for lock in locks)
 
     def _count(self, kind):
         with self._lock:

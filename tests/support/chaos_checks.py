@@ -33,8 +33,8 @@ class Audit:
         self.lab = lab
         self.violations = set()
         self.accepted = set()
-        self.lost_keepers = set()
-        self.keeper_kills = 0
+        self.lost_supervisors = set()
+        self.supervisor_kills = 0
         self.shortfalls = 0
         self.refusals = 0
         self.starts = 0
@@ -97,7 +97,7 @@ class Audit:
             self.expect(count == 1, 1, f"{start} started {count} times")
         reasons = [past.reason for job in jobs for past in self.oarlock.client.attempts(job)]
         disrupted = [reason for reason in reasons if "max_disruptions" in reason]
-        self.expect(len(disrupted) <= self.keeper_kills, 1, f"kills cost attempts: {disrupted}")
+        self.expect(len(disrupted) <= self.supervisor_kills, 1, f"kills cost attempts: {disrupted}")
 
     def _within_limits(self, jobs, alive):
         used = Counter(jobs[start.job].queue for start in alive if start.job in jobs)
@@ -119,8 +119,8 @@ class Audit:
             last = {start.replica for start in starts if start.attempt == job.attempt}
             self.expect(len(last) == len(job.replicas), 2, f"of {job.id}, only {last} started")
         for start in starts:
-            # What a keeper had yet to read from its pipe dies with it.
-            if f"{job.id}/attempt-{start.attempt}/{start.replica}" not in self.lost_keepers:
+            # What a supervisor had yet to read from its pipe dies with it.
+            if f"{job.id}/attempt-{start.attempt}/{start.replica}" not in self.lost_supervisors:
                 log = self.oarlock.log(job.id, attempt=start.attempt, replica=start.replica)
                 once = log.count(f"{start.replica} of attempt {start.attempt}\n") == 1
                 self.expect(once, 4, f"the log of {start} is {log!r}")

@@ -119,7 +119,7 @@ class Scratch:
     def log(self, job, **options):
         return b"".join(chunk.data for chunk in self.client.logs(job, **options)).decode()
 
-    def driver(self):
+    def controller(self):
         return int(eventually(lambda: (self.home / "driver.lock").read_text()))
 
     def processes(self):

@@ -1,6 +1,6 @@
 """Oarlock runs distributed training jobs. This module is its whole public API.
 
-Names load on first use, so that a surplus driver or a plugin pays only for what it needs.
+Names load on first use, so that a surplus controller or a plugin pays only for what it needs.
 """
 
 import importlib
@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from oarlock._cli.output import print_json as print_json
     from oarlock._cli.output import print_table as print_table
+    from oarlock._client.backend import Backend as Backend
     from oarlock._client.client import Client as Client
     from oarlock._client.hosting import Hosting as Hosting
-    from oarlock._client.info import AttemptInfo as AttemptInfo
-    from oarlock._client.info import JobInfo as JobInfo
-    from oarlock._client.logs import LogChunk as LogChunk
     from oarlock._client.remote import JobBundle as JobBundle
     from oarlock._client.remote import RemoteClient as RemoteClient
     from oarlock._contracts.gang import Gang as Gang
     from oarlock._contracts.gang import GangScheduler as GangScheduler
     from oarlock._contracts.guarded_policy import GuardedPolicy as GuardedPolicy
     from oarlock._contracts.job import JobInterface as JobInterface
+    from oarlock._contracts.observer import JobEvent as JobEvent
+    from oarlock._contracts.observer import Observer as Observer
     from oarlock._contracts.plugin import Check as Check
     from oarlock._contracts.plugin import Listener as Listener
     from oarlock._contracts.plugin import ListenerType as ListenerType
+    from oarlock._contracts.plugin import Submitter as Submitter
     from oarlock._contracts.policy import JobView as JobView
     from oarlock._contracts.policy import Policy as Policy
     from oarlock._contracts.policy import Refusal as Refusal
@@ -37,20 +38,27 @@ if TYPE_CHECKING:
     from oarlock._contracts.runtime import Manifest as Manifest
     from oarlock._contracts.runtime import RuntimeClient as RuntimeClient
     from oarlock._contracts.runtime import RuntimeContext as RuntimeContext
+    from oarlock._contracts.verb import Verb as Verb
+    from oarlock._contracts.verb import VerbContext as VerbContext
     from oarlock._files.documents import Source as Source
     from oarlock._files.logs import LogFile as LogFile
+    from oarlock._host.store.plugin_store import PluginStore as PluginStore
+    from oarlock._host.store.plugin_store import Table as Table
+    from oarlock._model.attempt import AttemptStatus as AttemptStatus
+    from oarlock._model.attempt import Failure as Failure
+    from oarlock._model.attempt import Job as Job
+    from oarlock._model.attempt import RetryBudget as RetryBudget
     from oarlock._model.errors import InputError as InputError
     from oarlock._model.errors import NotFoundError as NotFoundError
     from oarlock._model.errors import OarlockError as OarlockError
     from oarlock._model.errors import UnavailableError as UnavailableError
-    from oarlock._model.job import AttemptStatus as AttemptStatus
+    from oarlock._model.info import AttemptInfo as AttemptInfo
+    from oarlock._model.info import JobInfo as JobInfo
     from oarlock._model.job import Event as Event
-    from oarlock._model.job import Failure as Failure
     from oarlock._model.job import FrameworkVersion as FrameworkVersion
-    from oarlock._model.job import Job as Job
     from oarlock._model.job import JobStatus as JobStatus
     from oarlock._model.job import ReplicaState as ReplicaState
-    from oarlock._model.job import RetryBudget as RetryBudget
+    from oarlock._model.log import LogChunk as LogChunk
     from oarlock._model.log import LogPage as LogPage
     from oarlock._model.log import LogRequest as LogRequest
     from oarlock._model.options import Duration as Duration
@@ -75,28 +83,30 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "_cli.output": "print_json print_table",
+    "_client.backend": "Backend",
     "_client.client": "Client",
     "_client.hosting": "Hosting",
-    "_client.info": "AttemptInfo JobInfo",
-    "_client.logs": "LogChunk",
     "_client.remote": "JobBundle RemoteClient",
     "_contracts.gang": "Gang GangScheduler",
     "_contracts.guarded_policy": "GuardedPolicy",
     "_contracts.job": "JobInterface",
-    "_contracts.plugin": "Check Listener ListenerType",
+    "_contracts.observer": "JobEvent Observer",
+    "_contracts.plugin": "Check Listener ListenerType Submitter",
     "_contracts.policy": "JobView Policy Refusal Session TaskView",
     "_contracts.queue": "QueueInterface",
     "_contracts.reader": "JobReader",
     "_contracts.remote": "Remote",
     "_contracts.replicated": "ReplicatedJob Role",
     "_contracts.runtime": "JobType Manifest RuntimeClient RuntimeContext",
+    "_contracts.verb": "Verb VerbContext",
     "_files.documents": "Source",
     "_files.logs": "LogFile",
+    "_host.store.plugin_store": "PluginStore Table",
+    "_model.attempt": "AttemptStatus Failure Job RetryBudget",
     "_model.errors": "InputError NotFoundError OarlockError UnavailableError",
-    "_model.job": (
-        "AttemptStatus Event Failure FrameworkVersion Job JobStatus ReplicaState RetryBudget"
-    ),
-    "_model.log": "LogPage LogRequest",
+    "_model.info": "AttemptInfo JobInfo",
+    "_model.job": "Event FrameworkVersion JobStatus ReplicaState",
+    "_model.log": "LogChunk LogPage LogRequest",
     "_model.options": "Duration Integer Options Size Text",
     "_model.pod": "Address Endpoint Peers Pod Replica",
     "_model.queue": "NodeQuota QueueInfo QueueState QuotaSummary",

@@ -142,11 +142,14 @@ def test_tolerations(where, toleration, fits):
 
 
 def test_priorities_and_their_weights(where, oarlock):
-    wish = {"weight": 1, "preference": {"matchExpressions": [{"key": "k", "operator": "Exists"}]}}
-    wishing = job(1, "j", patched(affinity={"nodeAffinity": {PREFERRED: [wish]}}), cpu=1)
+    request = {
+        "weight": 1,
+        "preference": {"matchExpressions": [{"key": "k", "operator": "Exists"}]},
+    }
+    requesting = job(1, "j", patched(affinity={"nodeAffinity": {PREFERRED: [request]}}), cpu=1)
     listing = [node("a", taints=[taint("t", "PreferNoSchedule")]), node("b", gpu=1), node("c")]
     listing.append(node("d", labels={"k": ""}))
-    assert (where(listing, job(cpu=1)), where(listing, wishing)) == ({"c": 1}, {"d": 1})
+    assert (where(listing, job(cpu=1)), where(listing, requesting)) == ({"c": 1}, {"d": 1})
     oarlock.configure("[options.placement.weights]\ntaints = 0")
     assert where(listing, job(cpu=1)) == {"a": 1}
 

@@ -22,7 +22,7 @@ GPU = {"gpu": 1000, PODS: 1000, GUESTS: 1000}
 
 
 class Cluster:
-    """One node with 8 GPUs. `restart` is a new driver."""
+    """One node with 8 GPUs. `restart` is a new controller."""
 
     def __init__(self, folder):
         self.now, self.woken, self.created, self.jobs = 1000.0, [], [], {}
@@ -86,7 +86,7 @@ def test_a_job_that_fits_under_a_new_configuration_keeps_its_turn(cluster, monke
         assert (cluster.ask("first").state, late.result().state) == ("success", "waiting")
 
 
-def test_a_hold_outlasts_the_driver_and_passes_to_each_pod_that_is_seen(cluster):
+def test_a_hold_outlasts_the_controller_and_passes_to_each_pod_that_is_seen(cluster):
     first = cluster.ask("first", 6)
     cluster.restart()
     assert cluster.ask("first").id == first.id

@@ -168,7 +168,7 @@ def test_a_job_gets_the_base_environment_and_events_name_who_acted(
 ):
     monkeypatch.setenv("FROM_THE_CLIENT", "1")
     ana = shared_server.client_as(tokens["ana"])
-    # Its keeper's environment is no more private than its own.
+    # Its supervisor's environment is no more private than its own.
     show = "env; cat /proc/$PPID/environ | tr '\\0' '\\n' | grep TOKEN; echo done; exec sleep 600"
     job = ana.submit({"roles": {"worker": {"command": show}}}, env={"OWN": "1"}).id
     for item in ana.follow(job):

@@ -56,17 +56,17 @@ def test_run_rides_out_a_kill_and_a_stop_and_prints_each_line_once(oarlock, serv
     assert (run.stdout.read(), run.wait(60)) == ("after 2\n", 0)
 
 
-def test_it_takes_over_from_a_driver_and_drains_and_hands_back(oarlock, server, tmp_path):
+def test_it_takes_over_from_a_controller_and_drains_and_hands_back(oarlock, server, tmp_path):
     job = oarlock.submit("--", "sh", "-c", f"echo once; {until(tmp_path / 'go')}")
     oarlock.until(job, "running")
-    transient = oarlock.driver()
+    transient = oarlock.controller()
     server.start()
-    assert (oarlock.driver(), alive(transient)) == (server.process.pid, False)
+    assert (oarlock.controller(), alive(transient)) == (server.process.pid, False)
     assert "another server is running" in oarlock("serve", "--port", 0, status=1).stderr
     port = int(server.url.rpartition(":")[2])
     assert "Address already in use" in oarlock("serve", "--port", port, status=1).stderr
     assert oarlock("run", "--", "echo", "local").stdout == "local\n"
-    assert oarlock.driver() == server.process.pid
+    assert oarlock.controller() == server.process.pid
 
     body = json.dumps({"name": "late"}).encode()
     with socket.create_connection(("127.0.0.1", port), 60) as link:
@@ -79,7 +79,7 @@ def test_it_takes_over_from_a_driver_and_drains_and_hands_back(oarlock, server, 
         link.sendall(body)
         assert link.recv(4096).startswith(b"HTTP/1.1 201")
     assert server.process.wait(60) == 0
-    eventually(lambda: alive(oarlock.driver()))
+    eventually(lambda: alive(oarlock.controller()))
     (tmp_path / "go").touch()
     assert (oarlock.client.wait(job).attempt, oarlock.log(job)) == (1, "once\n")
 

@@ -148,7 +148,7 @@ def update(
 def scale(client: Client, job: str, size: str) -> None:
     """Set the size that an elastic job aims for.
 
-    It grows to N as room allows, and no further. `auto` hands it back to the autoscaler.
+    It grows to N as free resources allow, and no further. `auto` hands it back to the autoscaler.
     """
     if size != "auto" and not (size.isdecimal() and len(size) < 10):
         raise click.UsageError(f"{size!r} is neither a number of replicas nor auto")

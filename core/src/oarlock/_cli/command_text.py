@@ -4,7 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from oarlock._client.info import JobInfo
+from oarlock._model.info import JobInfo
 
 _WIDTH = 50
 _WIDEST = 100

@@ -12,7 +12,7 @@ import click
 
 from oarlock._cli import spellings
 from oarlock._client.client import Client
-from oarlock._client.job_files import is_job_file
+from oarlock._host.submission.job_files import is_job_file
 from oarlock._model.errors import InputError
 
 _KEY = "oarlock.command"
@@ -75,6 +75,8 @@ def _flag(word: str, rest: deque[str], known: dict[str, bool]) -> list[str]:
     switch = spellings.SWITCHES.get(word if word in spellings.SWITCHES else name)
     if switch is not None and all(flag in known for flag in switch):
         return switch
+    if name == "-v" and re.fullmatch(r"[^:]+:/.*", "".join(attached or [*rest][:1])):
+        raise spellings.unknown_flag(name, [])  # Docker's volume
     if name not in known and name not in spellings.FLAGS_WITH_VALUES:
         raise spellings.unknown_flag(name, [*known])
     if not known.get(name, True):
@@ -120,7 +122,7 @@ def _program(ctx: click.Context, word: str) -> list[str]:
         return runnable
     if not (first.startswith(b"#!") or path.suffix in _SCRIPT_TYPES or os.access(path, os.X_OK)):
         return []
-    if is_job_file(ctx.ensure_object(Client)._connection, word):
+    if is_job_file(word, ctx.ensure_object(Client)._connection.load_plugins):
         return []
     if path.suffix == ".py":
         return ["python" if shutil.which("python") else "python3", word]

@@ -11,8 +11,8 @@ import click
 from oarlock._cli import output
 from oarlock._cli.job_arguments import given_command
 from oarlock._cli.parameters import json_option, pairs
-from oarlock._client.job_files import JobLike
-from oarlock._client.overrides import ALL_GPUS, ONE_PER_GPU, ROLE_KEYS
+from oarlock._host.submission.job_files import JobLike
+from oarlock._host.submission.overrides import ALL_GPUS, ONE_PER_GPU, ROLE_KEYS
 from oarlock._model.errors import InputError
 from oarlock._model.options import parse_options
 from oarlock._model.spec import JobSpec

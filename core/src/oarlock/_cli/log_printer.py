@@ -9,8 +9,8 @@ from typing import TextIO
 
 from oarlock._cli.live_rows import LiveRows
 from oarlock._cli.output import is_terminal, say
-from oarlock._client.logs import LogChunk
 from oarlock._files.screen import Screen
+from oarlock._model.log import LogChunk
 from oarlock._model.quantity import format_size
 
 _COLOURS = (36, 33, 35, 32, 34, 96, 93, 95, 92, 94)

@@ -1,17 +1,14 @@
 """Results go to standard output, and all else to standard error. Only a terminal gets style."""
 
-import dataclasses
 import json
 import os
 import shutil
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any, TextIO
+from collections.abc import Sequence
+from typing import TextIO
 
-from pydantic import BaseModel
-
-from oarlock._model.resources import Resources
+from oarlock._model.text import plain
 
 _STYLES = {
     **dict.fromkeys(("running", "open", "ok"), "green"),
@@ -41,23 +38,6 @@ def warn(message: str) -> None:
 def has_warned(message: str) -> bool:
     """With or without a file's name before it."""
     return any(earlier.endswith(message) for earlier in _warned)
-
-
-def plain(value: Any) -> Any:
-    """The value in JSON's types."""
-    if isinstance(value, Resources):
-        return value.quantities()
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    if dataclasses.is_dataclass(value):
-        return {
-            field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)
-        }
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if hasattr(value, "_asdict"):
-        return plain(value._asdict())
-    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def print_json(value: object) -> None:

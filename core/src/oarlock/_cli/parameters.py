@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Sequence
 
@@ -16,7 +17,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def complete_job(_context: click.Context, _parameter: object, start: str) -> list[str]:
-    from oarlock._host.store import Store
+    from oarlock._host.store.store import Store
 
     if os.environ.get("OARLOCK_SERVER"):
         os.environ["OARLOCK_RETRY_SECONDS"] = "0"  # a shell must not hang on its Tab key
@@ -91,6 +92,26 @@ def config_option() -> click.Option:
         is_eager=True,
         callback=remember,
         help="The TOML configuration (default: $OARLOCK_CONFIG, else the home's).",
+    )
+
+
+def verbose_option() -> click.Option:
+    """Accepted before or after the command's name. A plugin's loggers begin with `oarlock` too."""
+
+    def show_log(_context: object, _parameter: object, wanted: bool) -> None:
+        if wanted:
+            handler = logging.StreamHandler()
+            handler.addFilter(lambda r: r.name.startswith("oarlock") or r.levelno >= logging.INFO)
+            form = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+            logging.basicConfig(format=form, handlers=[handler], level=logging.DEBUG)
+
+    return click.Option(
+        ["-v", "--verbose"],
+        is_flag=True,
+        expose_value=False,
+        is_eager=True,
+        callback=show_log,
+        help="Log what this command does, on standard error.",
     )
 
 

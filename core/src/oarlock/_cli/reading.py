@@ -23,10 +23,10 @@ from oarlock._cli.parameters import (
 )
 from oarlock._cli.selecting import named_or_newest, select, selection_options
 from oarlock._client.client import Client
-from oarlock._client.info import JobInfo
-from oarlock._client.logs import LogChunk
 from oarlock._model.errors import NotFoundError
+from oarlock._model.info import JobInfo
 from oarlock._model.job import Event, JobStatus
+from oarlock._model.log import LogChunk
 
 _PAGE = 100
 _ANNOUNCED = ("waiting", "problem", "pending", "running", "restarting", "scaling", "suspended")

@@ -13,7 +13,7 @@ from oarlock._model.errors import InputError, quote
 
 _KINDS = ("framework", "policy", "gang", "queue", "runtime")
 # Names go into labels and object names, and generated lines must stay formatted.
-_LONGEST_NAME = 30
+_MAX_NAME = 30
 _SUFFIX = ".tmpl"
 
 
@@ -60,8 +60,8 @@ def new(name: str, kind: str) -> None:
 def _check_spelling(name: str, kind: str) -> None:
     import keyword
 
-    if len(name) > _LONGEST_NAME:
-        problem = f"is too long; use at most {_LONGEST_NAME} characters"
+    if len(name) > _MAX_NAME:
+        problem = f"is too long; use at most {_MAX_NAME} characters"
     elif not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         problem = (
             "cannot name a distribution and a module; begin with a letter, and use lower-case "

@@ -8,8 +8,8 @@ import click
 from oarlock._cli import output
 from oarlock._cli.parameters import complete_job, label_option, status_option
 from oarlock._client.client import Client
-from oarlock._client.info import JobInfo
 from oarlock._model.errors import NotFoundError
+from oarlock._model.info import JobInfo
 from oarlock._model.job import JobStatus
 
 LIVE = [status for status in JobStatus if not status.final]
@@ -51,7 +51,7 @@ def select(
 
 
 def in_stopping_order(jobs: Sequence[JobInfo]) -> list[str]:
-    """Queued ones lead, or they would start in the room that the others leave."""
+    """Queued ones lead, or they would start with the resources that the others free."""
     return [*{job.id: None for job in sorted(jobs, key=lambda job: job.status != "queued")}]
 
 

@@ -17,9 +17,10 @@ from oarlock._cli.log_printer import LogPrinter
 from oarlock._cli.parameters import examples, json_option
 from oarlock._cli.reading import print_stream, verdict
 from oarlock._client.client import Client
-from oarlock._client.job_files import JobLike
+from oarlock._host.submission.job_files import JobLike
 from oarlock._model.job import JobStatus
 from oarlock._model.spec import STDIN
+from oarlock._model.text import plain
 
 
 @click.command(
@@ -94,7 +95,7 @@ def _stop_on_interrupt(client: Client, job_id: str) -> list[None]:
 
     def handle(*_: object) -> None:
         interrupts.append(None)
-        if len(interrupts) > 2:  # the runtime may be out of reach; the wish is stored
+        if len(interrupts) > 2:  # the runtime may be out of reach; the request is stored
             raise KeyboardInterrupt
         # On a thread, because the interrupted code may be inside a transaction or a write.
         threading.Thread(target=stop, args=(len(interrupts) > 1,), daemon=True).start()
@@ -164,4 +165,4 @@ def _dry_run(
     else:
         import yaml
 
-        print(yaml.safe_dump_all(output.plain(rendered), sort_keys=False), end="")
+        print(yaml.safe_dump_all(plain(rendered), sort_keys=False), end="")

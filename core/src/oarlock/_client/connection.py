@@ -1,26 +1,32 @@
-"""A client's hold on its home: the store, the current configuration and a running driver."""
+"""A client's hold on its home: the store, the current configuration and a running controller."""
+
+from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import pwd
 import threading
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from oarlock._driver import ceilings, process
+from oarlock._controller import locks
 from oarlock._files.documents import Source
-from oarlock._host.config import parse_config
+from oarlock._host.attempt.removal import remove_expired
 from oarlock._host.home import Home
 from oarlock._host.host import Host
 from oarlock._host.opening import open_host
-from oarlock._host.removal import remove_expired
-from oarlock._host.store import Store
+from oarlock._host.store.store import Store
 from oarlock._model.errors import InputError, OarlockError
-from oarlock._plugins.registry import Registry
+
+if TYPE_CHECKING:
+    from oarlock._plugins.registry import Registry
 
 _RESPAWN_SECONDS = 2.0
-_MOST_RESPAWNS = 30
+_MAX_RESPAWNS = 30
+_log = logging.getLogger(__name__)
 
 
 class Connection:
@@ -77,21 +83,32 @@ class Connection:
                 clock=self.clock,
             )
             # Kept if it can be, with its loaded plugins and detected capacity.
-            if self._host is None or self._host.config != host.config:
+            if (
+                self._host is None
+                or self._host.config_text != host.config_text
+                or self._host.config_path != host.config_path
+            ):
                 if self._host:
                     self._host.close()
                 self._host = host
             return self._host
 
     def tended_host(self) -> Host:
-        """The host, after doing what a home without a driver has left undone."""
+        """The host, after doing what a home without a controller has left undone."""
         host = self.host
         remove_expired(host)
-        self.keep_driver()
+        self.keep_controller()
         return host
 
-    def disabled_plugins(self) -> Collection[str]:
-        """For help and completion, which must not create a home or fail with one."""
+    def load_plugins(self) -> Registry:
+        """For help and remote clients, which must not create a home or fail with one."""
+        from oarlock._plugins.loader import Loader
+
+        return Loader().discover(self._disabled_plugins())
+
+    def _disabled_plugins(self) -> Collection[str]:
+        from oarlock._host.config import parse_config
+
         with contextlib.suppress(OarlockError):
             if self.config:
                 return parse_config(Source.read(self.config)).plugins.disabled
@@ -107,43 +124,62 @@ class Connection:
                 self._store.close()
             self._host = self._store = None
 
-    def wake_driver(self, *, after_submit: bool = False) -> None:
-        if process.wake(self.home):
+    def wake_controller(self, *, fork: bool = False) -> None:
+        """Have it look at the store, or start one. A `fork` of this process skips its imports."""
+        if locks.wake(self.home):
+            _log.debug("woke the controller")
             return
+        from oarlock._controller import process
+
+        _log.debug("starting a controller; its log is %s", self.home.controller_log)
         self._spawned_at = time.monotonic()
-        if after_submit and self.may_fork and threading.active_count() == 1:
+        if fork and self.may_fork and threading.active_count() == 1:
             registry = self.host.registry
             self.close()
             process.fork(self.home, registry)
         else:
             process.spawn(self.home)
 
-    def seize_driver(self) -> int | None:
-        """Its lock, if it could not give a job this process's limits, and so has been ended."""
-        # A driver that a replica starts would end with that replica.
+    def end_limited_controller(self) -> int | None:
+        """End the controller if its hard limits are below this process's, and return its lock.
+
+        A local job gets its submitter's limits, and no process can pass on more than it has.
+        """
+        from oarlock._controller import limits
+
+        # A controller that a replica starts would end with that replica.
         if "OARLOCK_JOB_ID" in os.environ:
             return None
         # Earlier jobs must not lose what they were promised.
-        if not ceilings.above_the_drivers(self.home, in_all=self.host.store.any_active()):
+        if not limits.above_the_controllers(self.home, in_all=self.host.store.any_active()):
             return None
         self._spawned_at = time.monotonic()
-        return process.seize(self.home)
+        return locks.seize(self.home)
 
     def pause(self, seconds: float) -> None:
-        """Give the driver time to act."""
-        self.keep_driver()
+        """Give the controller time to act."""
+        self.keep_controller()
         time.sleep(seconds)
 
-    def keep_driver(self) -> None:
-        """Start a driver if jobs need one and it has died. Cheap enough for a polling loop."""
-        if process.listening(self.home) or not self.host.store.any_active():
+    def keep_controller(self) -> None:
+        """Start a controller if jobs need one and it has died. Cheap enough for a polling loop."""
+        if locks.listening(self.home) or not self.host.store.any_active():
             self._respawns = 0
         elif time.monotonic() - self._spawned_at > _RESPAWN_SECONDS:
             self._respawns += 1
-            if self._respawns > _MOST_RESPAWNS:
+            if self._respawns > _MAX_RESPAWNS:
                 self._respawns = 0
-                raise OarlockError(f"the driver does not start; see {self.home.driver_log}")
-            self.wake_driver()
+                raise OarlockError(f"the controller does not start; see {self.home.controller_log}")
+            self.wake_controller()
+
+
+def find_remote(config: str | Path | None) -> type:
+    """The installed client class for `$OARLOCK_SERVER`."""
+    with contextlib.closing(Connection(Home(), config, lambda _: None)) as connection:
+        for remote in connection.load_plugins().remotes.values():
+            return remote.client_class()
+    message = "no loaded plugin talks to a server; install plugins/server, or unset it"
+    raise InputError(message, field="$OARLOCK_SERVER")
 
 
 def _user() -> str:

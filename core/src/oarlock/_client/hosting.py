@@ -11,24 +11,27 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
-from oarlock._client import forecasts
 from oarlock._client.client import Client
 from oarlock._client.connection import Connection
-from oarlock._client.info import JobInfo, job_info, stored_earlier
-from oarlock._client.job_files import about_file
-from oarlock._client.logs import LogChunk
-from oarlock._client.overrides import override
-from oarlock._client.queues import Queues
+from oarlock._client.local.following import Follower
+from oarlock._client.local.forecasts import forecast_specs
+from oarlock._client.local.submitting import store_and_wake
 from oarlock._client.remote import JobBundle
-from oarlock._client.review import check_sizes
-from oarlock._contracts.plugin import Check
+from oarlock._contracts.plugin import Check, Plugin
 from oarlock._contracts.runtime import Manifest, RuntimeClient
-from oarlock._driver.resident import Resident
+from oarlock._controller.resident import Resident
 from oarlock._host.home import Home
 from oarlock._host.host import Host
-from oarlock._host.submission import Origin, Submission
+from oarlock._host.info import job_info, job_infos
+from oarlock._host.submission.checks import Origin, Submission
+from oarlock._host.submission.job_files import about_file
+from oarlock._host.submission.overrides import override
+from oarlock._host.submission.review import check_sizes
+from oarlock._host.submission.storing import IdempotencyKey, stored_earlier
 from oarlock._model.errors import InputError
+from oarlock._model.info import JobInfo
 from oarlock._model.job import Event, JobStatus
+from oarlock._model.log import LogChunk
 from oarlock._model.options import parse_options
 from oarlock._model.spec import JobSpec
 
@@ -38,7 +41,7 @@ _FRESH_SECONDS = 0.5
 class Hosting:
     """The local home and configuration of `client`, for a server. Safe to share between threads.
 
-    Inside `with`, this process is the home's driver: it takes over from a transient one, and
+    Inside `with`, this process is the home's controller: it takes over from a transient one, and
     hands any live jobs back to one at the end. A home has one `Hosting` at a time.
     `timed` is told the seconds that each `"job"` or `"admission"` pass took.
     It decides nothing about who may do what; that is the server's to check.
@@ -62,7 +65,6 @@ class Hosting:
 
     def __enter__(self) -> Self:
         self._shared.registry = self._reader.registry = self._shared.current_host().registry
-        self._shared.host.store.get_meta("home_id")  # see there
         self._resident.start(self._shared.registry)
         return self
 
@@ -80,7 +82,7 @@ class Hosting:
         return self._reader.options(name)
 
     def health(self, stuck_after: float) -> Check:
-        """Fails if the driver's loop, or one pass, has taken that many seconds. Names no job."""
+        """Fails if the controller's loop, or one pass, has taken that long. It names no job."""
         problem = self._resident.problem(stuck_after)
         return Check("driver", not problem, problem or "running")
 
@@ -90,6 +92,10 @@ class Hosting:
         names = sorted(config.runtimes, key=lambda name: name != config.default_runtime)
         return {name: config.runtimes[name].type for name in names}
 
+    def plugin_classes(self) -> list[type[Plugin]]:
+        """Every class that the installed plugins have registered."""
+        return [*self._shared.host.registry.classes()]
+
     def census(self) -> list[tuple[str, str, JobStatus, int, float | None]]:
         """Runtime, queue, status, how many jobs, and since when the first queued one waits."""
         return self._shared.host.store.census()
@@ -97,7 +103,7 @@ class Hosting:
     def status(self, job: str) -> JobInfo:
         """As `Client.status`, but it never waits for a writer, so an event loop may call it."""
         host = self._reader.host
-        return job_info(host, host.store.find(job))
+        return job_info(host, host.store.find(job, peek=True))
 
     def follow(
         self, job: str, position: str | None = None, **options: Any
@@ -106,7 +112,7 @@ class Hosting:
 
         A batch may be empty. With it comes the `position` from which a later call goes on.
         """
-        follower = self.client()._follower(job, **options)
+        follower = Follower(self.client()._connection, job, **options)
         if position:
             follower.seek(position)
 
@@ -119,12 +125,11 @@ class Hosting:
     # Acting
 
     def client(self, user: str = "") -> Client:
-        """A client whose events name `user`. Do not close it, or give it anyone's jobs to read."""
+        """A client whose events name `user`. Do not close it, or give it anyone's job files."""
         with self._lock:
             if user not in self._clients:
                 client = Client(self.home)
-                client._connection = self._shared.on_behalf_of(user)
-                client.queues = Queues(client._connection)
+                client._connect(self._shared.on_behalf_of(user))
                 self._clients[user] = client
             return self._clients[user]
 
@@ -163,12 +168,12 @@ class Hosting:
         A job runs in its bundle's snapshot, which the caller has checked, or in an empty folder.
         A `key` is committed with the jobs: for a week, repeating it returns the same ones.
         """
-        client = self.client(user)
-        request = (json.dumps([user, key]), _digest(jobs, runtime)) if key else None
-        if request and (earlier := stored_earlier(client._connection.host, *request)):
-            return earlier
+        connection = self.client(user)._connection
+        keyed = IdempotencyKey(json.dumps([user, key]), _digest(jobs, runtime)) if key else None
+        if keyed and (earlier := stored_earlier(connection.host, keyed)):
+            return job_infos(connection.host, earlier)
         checked = self._check(jobs, user, approve, runtime, environment, offline=False)
-        return client._store(checked, request)
+        return store_and_wake(connection, checked, keyed)
 
     def forecast(
         self,
@@ -184,7 +189,7 @@ class Hosting:
         for job in jobs:
             with about_file(job.source, connection.warn) as warn:
                 specs.append(_spec(host, job, runtime, warn))
-        return forecasts.forecast(host, specs, listing, strategy, connection.warn)
+        return forecast_specs(host, specs, connection.warn, listing, strategy)
 
     def _check(
         self,
@@ -224,7 +229,7 @@ def _digest(jobs: Sequence[JobBundle], runtime: str | None) -> str:
 
 
 class _Hosted(Connection):
-    """Lives long, so it looks at the configuration again; and leaves upkeep to the driver."""
+    """Lives long, so it looks at the configuration again; and leaves upkeep to the controller."""
 
     def __init__(self, home: Home, config: Any, warn: Callable[[str], None], user: str) -> None:
         super().__init__(home, config, warn)
@@ -263,8 +268,8 @@ class _Hosted(Connection):
     def tended_host(self) -> Host:
         return self.host
 
-    def keep_driver(self) -> None:
+    def keep_controller(self) -> None:
         pass
 
-    def seize_driver(self) -> int | None:
+    def end_limited_controller(self) -> int | None:
         return None

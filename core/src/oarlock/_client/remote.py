@@ -1,22 +1,19 @@
 """The client's end of a server: what must be done where the user's files are."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from oarlock._client.backend import Backend
 from oarlock._client.client import Client
-from oarlock._client.connection import Connection
-from oarlock._client.job_files import JobLike, about_file, read_jobs
-from oarlock._host.home import Home
-from oarlock._host.submission import git_commit
-from oarlock._model.errors import InputError
+from oarlock._host.submission.job_files import JobLike, about_file, read_jobs
+from oarlock._host.submission.storing import git_commit
 from oarlock._model.queue import DEFAULT_QUEUE
 from oarlock._model.spec import JobSpec
-from oarlock._plugins.loader import Loader
 from oarlock._plugins.registry import Registry
 
 
@@ -31,7 +28,15 @@ class JobBundle:
 
 
 class RemoteClient(Client):
-    """The base of a `Remote`'s client. A verb that is not overridden acts on the local home."""
+    """The base of a `Remote`'s client. Override `open_backend`, or else each verb."""
+
+    def open_backend(self, warn: Callable[[str], None]) -> Backend:
+        """The backend that talks to the server. Called once, by the constructor, so it does no I/O.
+
+        Args:
+            warn: Shows a warning to the user.
+        """
+        return super()._open_backend()
 
     def read(self, jobs: Iterable[JobLike], overrides: Mapping[str, Any]) -> list[JobBundle]:
         """Read job files with this machine's readers, and apply `overrides`."""
@@ -58,7 +63,10 @@ class RemoteClient(Client):
 
     @cached_property
     def _registry(self) -> Registry:
-        return Loader().discover(self._connection.disabled_plugins())
+        return self._connection.load_plugins()
+
+    def _open_backend(self) -> Backend:
+        return self.open_backend(self._connection.warn)
 
     def _count_gpus(self, spec: JobSpec) -> int:
         homes = (q.runtime for q in self.queues.list() if q.name == spec.queue != DEFAULT_QUEUE)
@@ -67,20 +75,3 @@ class RemoteClient(Client):
 
     def _kept(self, *job_ids: str) -> AbstractContextManager[None]:
         return nullcontext()  # a `Hosting` is slow to expire jobs instead
-
-
-def new_remote_client(config: str | Path | None) -> RemoteClient:
-    """An instance of the installed class, not yet initialised."""
-    connection = Connection(Home(), config, lambda _: None)
-    try:
-        registry = Loader().discover(connection.disabled_plugins())
-    finally:
-        connection.close()
-    if not registry.remotes:
-        raise InputError(
-            "no loaded plugin talks to a server; install plugins/server, or unset it",
-            field="$OARLOCK_SERVER",
-        )
-    client: RemoteClient = object.__new__(next(iter(registry.remotes.values())).client_class())
-    client._registry = registry
-    return client

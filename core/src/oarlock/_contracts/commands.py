@@ -1,9 +1,11 @@
-"""What can be told from a command's text."""
+"""Reads what a command will do from its text, and makes one command wait for another."""
 
 import re
 import shlex
 from collections.abc import Sequence
 from posixpath import basename
+
+from oarlock._model.errors import InputError
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 _INTERPRETERS = re.compile(r"i?python[0-9.]*|julia|node|perl|ruby|R")
@@ -15,6 +17,16 @@ def words_of(command: str | Sequence[str] | None) -> list[str]:
         return shlex.split(command) if isinstance(command, str) else [*(command or ())]
     except ValueError:  # the shell will say what is wrong with it
         return []
+
+
+def when_ready(ready: Sequence[str], command: Sequence[str], role: str) -> tuple[str, ...]:
+    """`command`, started only once `ready` has succeeded."""
+    if not ready:
+        return tuple(command)
+    if not command:
+        raise InputError("is required, as it must wait for others", field=f"roles.{role}.command")
+    wait = f"until {shlex.join(ready)} </dev/null; do sleep 1; done"
+    return ("/bin/sh", "-c", f'{wait}; exec "$@"', "sh", *command)
 
 
 def is_shell(program: str) -> bool:

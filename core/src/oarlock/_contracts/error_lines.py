@@ -9,10 +9,10 @@ from oarlock._model.job import ReplicaState
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TRACEBACK = "Traceback (most recent call last):"
 _BAR_AFTER_HEADING = re.compile(rf"(?<={re.escape(_TRACEBACK)}).*")
-_MOST_LINES = 4
-_MOST_CHARACTERS = 600
+_MAX_LINES = 4
+_MAX_CHARACTERS = 600
 # An exception with more than this after it was handled, and the program went on.
-_MOST_AFTER_EXCEPTION = 40
+_MAX_AFTER_EXCEPTION = 40
 
 
 def readable_lines(data: bytes) -> list[str]:
@@ -34,13 +34,13 @@ def last_exception(lines: Sequence[str]) -> str | None:
         prefix = ""  # it was an unfinished progress bar
     body = [line.removeprefix(prefix) for line in lines[start + 1 :] if line.startswith(prefix)]
     first = next((n for n, line in enumerate(body) if not line[:1].isspace()), None)
-    if first is None or len(body) - first > _MOST_AFTER_EXCEPTION:
+    if first is None or len(body) - first > _MAX_AFTER_EXCEPTION:
         return None
-    return _join(body[first : first + _MOST_LINES])
+    return _join(body[first : first + _MAX_LINES])
 
 
 def last_lines(lines: Sequence[str]) -> str:
-    return _join([line[-_MOST_CHARACTERS // _MOST_LINES :] for line in lines[-_MOST_LINES:]])
+    return _join([line[-_MAX_CHARACTERS // _MAX_LINES :] for line in lines[-_MAX_LINES:]])
 
 
 def describe_exit(replica: ReplicaState) -> str:
@@ -57,4 +57,4 @@ def describe_exit(replica: ReplicaState) -> str:
 
 def _join(lines: Sequence[str]) -> str:
     text = " | ".join(line.strip() for line in lines)
-    return text if len(text) <= _MOST_CHARACTERS + 20 else f"{text[:_MOST_CHARACTERS]}..."
+    return text if len(text) <= _MAX_CHARACTERS + 20 else f"{text[:_MAX_CHARACTERS]}..."

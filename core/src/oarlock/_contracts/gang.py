@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from oarlock._contracts.plugin import Plugin
 from oarlock._contracts.runtime import Manifest, RuntimeClient
-from oarlock._model.job import Job
+from oarlock._model.attempt import Job
 from oarlock._model.pod import Pod
 from oarlock._model.queue import QuotaSummary
 
@@ -39,6 +39,7 @@ class GangScheduler(Plugin, ABC):
         self.runtime = runtime
 
     def plugin_name(self) -> str:
+        """The name that a runtime's `gang_scheduler` gives."""
         return self.name
 
     def scheduler_name(self) -> str | None:
@@ -46,23 +47,46 @@ class GangScheduler(Plugin, ABC):
         return None
 
     def check(self) -> None:
-        """At submission: raise `InputError` with the cause if it cannot work on this runtime."""
+        """Find out whether it can work on this runtime. Called at submission, and by `doctor`.
+
+        Raises:
+            InputError: It cannot, and this says why. If it was only the runtime's default, the next
+                default is used; otherwise the job is refused.
+        """
 
     @abstractmethod
     def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
-        """Create the attempt's gang, or bring the existing one up to date. No pod exists yet."""
+        """Create the attempt's gang, or bring the existing one up to date.
+
+        Called before any pod exists, and again until the gang is `ready` and its pods are created.
+
+        Args:
+            pods: All of the attempt's pods, not yet bound.
+
+        Raises:
+            UnavailableError: The job waits, as for a `waiting` gang. Any other exception fails it.
+        """
 
     @abstractmethod
     def bind_pod_to_gang(self, job: Job, pod: Pod, gang: Gang) -> Pod:
-        """A copy of `pod` that belongs to `gang`. Pure."""
+        """A copy of `pod` that belongs to `gang`, as by a label, a scheduler's name or a node.
+
+        Called for each pod just before it is created, and for `--dry-run`. It does no I/O.
+        """
 
     @abstractmethod
     def get_gang(self, job: Job) -> Gang | None:
-        """The gang as it is now, or None."""
+        """The gang as it is now, or None. Asked while any of the attempt's pods is pending.
+
+        Its `reason` is shown, and a `withdrawn` gang sends the job back to its queue.
+        """
 
     @abstractmethod
     def delete_gang(self, job: Job) -> None:
-        """Remove the gang, however the attempt ended. One that is gone is no error."""
+        """Remove the gang. One that is gone, or was never created, is no error.
+
+        Called once no pod is live, however the attempt ended, or when the runtime refused them.
+        """
 
     def preview_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
         """Offline: the gang that `--dry-run` binds pods to. It shows `details["manifest"]`."""
@@ -91,3 +115,21 @@ class GangScheduler(Plugin, ABC):
     ) -> Sequence[Mapping[str, Any]]:
         """Its decisions in JSON's types, newest first; or the one named, in full."""
         raise NotImplementedError
+
+
+class NoGang(GangScheduler):
+    """Enough where admission itself knows the capacity, as on one machine."""
+
+    name = "none"
+
+    def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
+        return Gang(name=job.id)
+
+    def bind_pod_to_gang(self, job: Job, pod: Pod, gang: Gang) -> Pod:
+        return pod
+
+    def get_gang(self, job: Job) -> Gang | None:
+        return None
+
+    def delete_gang(self, job: Job) -> None:
+        """There is no record to remove."""

@@ -9,7 +9,7 @@ from oarlock._contracts.policy import Policy, Refusal
 from oarlock._model.duration import format_duration
 from oarlock._model.errors import UnavailableError, describe
 
-_LONGEST_REASON = 1000
+_MAX_REASON = 1000
 
 
 class GuardedPolicy:
@@ -67,7 +67,7 @@ class GuardedPolicy:
 
 
 def _storable(text: str) -> str:
-    return text[:_LONGEST_REASON].encode(errors="backslashreplace").decode()
+    return text[:_MAX_REASON].encode(errors="backslashreplace").decode()
 
 
 def _describe(error: BaseException) -> str:

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from oarlock._contracts.gang import GangScheduler
 from oarlock._contracts.plugin import ANY_RUNTIME, Listener, ListenerType, Plugin
 from oarlock._contracts.runtime import Manifest, RuntimeClient
-from oarlock._model.job import AttemptStatus, FrameworkVersion, Job
+from oarlock._model.attempt import AttemptStatus, Job
+from oarlock._model.job import FrameworkVersion
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.spec import JobSpec
 
@@ -50,7 +51,14 @@ class JobInterface(Plugin, ABC):
         self.gang = gang
 
     def prepare(self, spec: JobSpec) -> JobSpec:
-        """Offline, before anything is stored: add defaults, or raise `InputError`."""
+        """Check a job at submission, and add defaults. It contacts nothing.
+
+        Returns:
+            The job as it will be stored.
+
+        Raises:
+            InputError: The job is wrong, and nothing is stored. Give the `field` that is at fault.
+        """
         return spec
 
     def submission_warnings(self, spec: JobSpec) -> Sequence[str]:
@@ -63,28 +71,54 @@ class JobInterface(Plugin, ABC):
 
     @abstractmethod
     def submit(self, job: Job) -> None:
-        """Start the attempt, or whatever part of it has not been started."""
+        """Start the attempt, or whatever part of it has not been started.
+
+        Called once the job is admitted, until it returns; after that `job.launched` is true.
+
+        Raises:
+            UnavailableError: The job stays pending, with this as its reason. Any other exception
+                fails the job.
+        """
 
     @abstractmethod
     def get_status(self, job: Job) -> AttemptStatus:
-        """The attempt as it is now. Changes nothing."""
+        """The attempt as it is now. It changes nothing.
+
+        Called after `submit`, after each event, and on a timer. A `phase` of `succeeded` or
+        `failed` ends the attempt. Its resources stay held until `live` is false.
+        """
 
     @abstractmethod
     def update(self, job: Job) -> None:
-        """Apply changed labels and annotations to the running attempt."""
+        """After `oarlock update`: apply the job's labels and annotations to the live attempt."""
 
     @abstractmethod
     def stop(self, job: Job, *, force: bool = False) -> None:
-        """Begin to end the attempt, started or not. Called until it is no longer live."""
+        """Begin to end the attempt, started or not, and return at once.
+
+        Called until `get_status` says that it is no longer live, however it ends.
+
+        Args:
+            force: Kill it now, without the job's grace period.
+        """
 
     @abstractmethod
     def delete(self, job: Job) -> None:
-        """Remove what is left of an attempt that is no longer live, except its logs."""
+        """Remove what is left of the attempt, except its logs. What is gone is no error.
+
+        Called once it is no longer live.
+        """
 
     @abstractmethod
     def get_log(self, job: Job, request: LogRequest) -> LogPage:
-        """A page of one replica's log, during the attempt or after it."""
+        """A page of one replica's log. Any process may ask, during the attempt or after it.
+
+        A replica that never started has an empty log.
+        """
 
     def add_event_listener(self, listener_type: ListenerType, listener: Listener) -> None:
-        """Have `listener` called with the id of a job that may have changed."""
+        """Have `listener` called with the id of a job that may have changed.
+
+        The controller calls it for `job` and for `task`, before it first uses this instance.
+        """
         self.runtime.register_listener(listener_type, listener)

@@ -76,13 +76,13 @@ class Policy(Plugin):
     """
 
     def on_session_open(self, session: Session) -> None:
-        """A pass begins."""
+        """A scheduling pass begins. Called first, with the jobs and queues as they are."""
 
     def on_session_close(self) -> None:
-        """The pass is over."""
+        """The pass is over. Called last, whatever was decided."""
 
     def job_enqueueable(self, job: JobView) -> Refusal | None:
-        """May the job compete for resources? Asked when its turn comes."""
+        """May the job compete for resources? Asked when its turn comes. None is yes."""
         return None
 
     def queue_overused(self, queue: QueueInfo) -> bool:
@@ -90,15 +90,15 @@ class Policy(Plugin):
         return False
 
     def job_ready(self, job: JobView) -> Refusal | None:
-        """The last word on a job that fits, or that others are about to make room for."""
+        """May it start? Asked last, once it fits or others are about to give way. None is yes."""
         return None
 
     def predicate(self, task: TaskView, node: NodeQuota) -> Refusal | None:
-        """May the task run on this node?"""
+        """May the task run on this node? Asked by schedulers that choose nodes. None is yes."""
         return None
 
     def prioritize(self, task: TaskView, nodes: Sequence[NodeQuota]) -> Mapping[str, float]:
-        """Scores by node name; higher is better, and a missing one is 0."""
+        """Scores by node name, for the nodes that passed. Higher is better; a missing one is 0."""
         return {}
 
     def preemptable(

@@ -27,19 +27,29 @@ class QueueInterface(Plugin, ABC):
 
     @abstractmethod
     def create(self, queue: QueueInfo) -> None:
-        """Create the queue, unless it exists."""
+        """Create the queue, unless it exists.
+
+        Called before `update`, when a queue is made or changed, and again by each new controller.
+        """
 
     @abstractmethod
     def update(self, queue: QueueInfo) -> None:
-        """Apply its limits, and open or close it as its `state` says."""
+        """Apply the queue's limits, and open or close it as its `state` says.
+
+        Raises:
+            OarlockError: The queue counts as unavailable, and its jobs wait for this reason.
+        """
 
     @abstractmethod
     def delete(self, queue: QueueInfo) -> None:
-        """Remove it. One that is gone is no error."""
+        """Remove the queue, once it has no live job. One that is gone is no error."""
 
     @abstractmethod
     def get_state(self, queue: QueueInfo) -> QueueState:
-        """Its state now; `unavailable` if it does not exist."""
+        """The queue's state now, or `unavailable` if it does not exist.
+
+        Asked in each admission pass. Jobs wait while it is unavailable, or closed by someone else.
+        """
 
     def add_event_listener(self, listener_type: ListenerType, listener: Listener) -> None:
         """Have `listener` called with the name of a queue that changed."""

@@ -20,7 +20,15 @@ class JobReader(Plugin, ABC):
     def read(
         self, source: Source, warn: Callable[[str], None]
     ) -> Sequence[Mapping[str, Any]] | None:
-        """The file's jobs, in the job file's keys, or None if it is not in this format.
+        """Turn a file into jobs. Called in the submitter's process, for every job file.
 
-        Raise `InputError` if it is, but is wrong. Call `warn` for whatever is left out.
+        Args:
+            source: The file's name and text. `source.documents()` parses TOML, YAML or JSON.
+            warn: Call it for whatever the file asks for that is left out.
+
+        Returns:
+            Each job in the job file's keys, or None if the file is not in this format.
+
+        Raises:
+            InputError: It is in this format, but is wrong.
         """

@@ -16,5 +16,5 @@ class Remote(Plugin, ABC):
     def client_class(cls) -> type:
         """The `RemoteClient` subclass that `Client()` becomes when `$OARLOCK_SERVER` is set.
 
-        Called only then, so import it here.
+        Called only then, so import it here. The subclass needs only `open_backend`.
         """

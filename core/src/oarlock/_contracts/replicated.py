@@ -7,25 +7,29 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from oarlock._contracts.commands import only_reads_input
+from oarlock._contracts.commands import only_reads_input, when_ready
 from oarlock._contracts.error_lines import last_exception
 from oarlock._contracts.gang import Gang
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.python_startup import as_sitecustomize
 from oarlock._contracts.runtime import Manifest
 from oarlock._contracts.variables import (
+    FILES_DIR,
     expand,
     gang_references,
     job_environment,
     replica_environment,
 )
 from oarlock._contracts.verdicts import NO_INPUT, blame
+from oarlock._model.attempt import AttemptStatus, Failure, Job, RetryBudget
 from oarlock._model.errors import InputError, UnavailableError, suggest
-from oarlock._model.job import AttemptStatus, Failure, Job, ReplicaState, RetryBudget
+from oarlock._model.job import ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.pod import Endpoint, Peers, Pod, Replica
 from oarlock._model.spec import STDIN, JobSpec
 
+_FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
+_MAX_FILE_BYTES = 256 << 10
 _BROKEN_CONNECTION = re.compile(
     r"(?i)connection (reset|closed|refused|was likely closed)|broken ?pipe|connection\w*error"
 )
@@ -36,8 +40,9 @@ class Role:
     """A role that a framework knows.
 
     Others wait for the `ports` of a `service`; it does not count towards success, and is
-    stopped at the end. `spare_ports` are allotted too, but never waited for.
+    stopped at the end. `spare_ports` are allocated too, but never waited for.
     `multiprocess` allows `processes` above 1; the framework's `command` must start them.
+    `grace_period` shortens the job's, for a role that has nothing to save.
     """
 
     ports: Sequence[str] = ()
@@ -46,6 +51,7 @@ class Role:
     start_after: Sequence[str] = ()
     max_replicas: int | None = None
     multiprocess: bool = False
+    grace_period: float | None = None
 
 
 class ReplicatedJob(JobInterface):
@@ -60,11 +66,21 @@ class ReplicatedJob(JobInterface):
     # What a framework supplies
 
     def configure(self, spec: JobSpec) -> JobSpec:
-        """Add the framework's defaults, or raise `InputError`. Its roles are already checked."""
+        """At submission: add the framework's defaults. The job's roles are already checked.
+
+        Raises:
+            InputError: The job is wrong for this framework, and nothing is stored.
+        """
         return spec
 
     def environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
-        """The variables that join this replica to the others. A job may not set them."""
+        """The variables that join this replica to the others. A job may not set them.
+
+        It is called for each replica, at submission and for each attempt, as are the next six.
+
+        Args:
+            peers: The whole gang by role, with each replica's host and ports. Also `replica.peers`.
+        """
         return {}
 
     def default_environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
@@ -75,6 +91,22 @@ class ReplicatedJob(JobInterface):
         """The program and its arguments; empty for the image's own."""
         command = replica.spec.command or ()
         return ("/bin/sh", "-c", command) if isinstance(command, str) else command
+
+    def files(self, replica: Replica) -> Mapping[str, str]:
+        """The text of small files by name, such as a host file. At most 256 KiB in all.
+
+        `replica.file(name)` gives a file's path, and `$OARLOCK_FILES_DIR` is their folder. A file
+        that starts with `#!` is executable. The text may hold `replica.secret`.
+        """
+        return {}
+
+    def ready_command(self, replica: Replica) -> Sequence[str]:
+        """A program and its arguments that must succeed before the replica's command starts.
+
+        It runs in the replica once the ports that it waits for are open, and again every second
+        until it exits with 0. Use it where an open port does not mean ready.
+        """
+        return ()
 
     def labels(self, replica: Replica) -> Mapping[str, str]:
         """Labels for the replica's pod."""
@@ -99,11 +131,15 @@ class ReplicatedJob(JobInterface):
         return ()
 
     def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
-        """The success rule, over the replicas that are not services."""
+        """Whether the attempt has succeeded. Asked whenever its replicas are looked at.
+
+        Args:
+            replicas: Those that are not services, finished or not.
+        """
         return all(replica.status == "succeeded" for replica in replicas)
 
     def tolerates(self, job: Job, failed: ReplicaState, replicas: Sequence[ReplicaState]) -> bool:
-        """Whether the attempt goes on without this replica."""
+        """Whether the attempt goes on without `failed`. Otherwise the whole gang is stopped."""
         return False
 
     def retry_budget(self, job: Job, failed: ReplicaState) -> RetryBudget | None:
@@ -119,7 +155,10 @@ class ReplicatedJob(JobInterface):
         return ()
 
     def is_collateral(self, error: str) -> bool:
-        """Whether this is what a replica says when a peer has died."""
+        """Whether `error` is what a replica says when a peer has died.
+
+        Such a failure is secondary: the host waits a moment for the original one, and reports that.
+        """
         return bool(_BROKEN_CONNECTION.search(error))
 
     # The job verbs
@@ -146,12 +185,13 @@ class ReplicatedJob(JobInterface):
 
     def render(self, job: Job) -> Sequence[Manifest]:
         pods = self._pods(job, dry_run=True)
+        self._check_capabilities(job, pods)
         gang = self.gang.preview_gang(job, pods)
         rendered = self.runtime.render_pods(job, self._bind(job, pods, gang))
         return [gang.details["manifest"], *rendered] if "manifest" in gang.details else rendered
 
     def submit(self, job: Job) -> None:
-        # A runtime that refused the pods may refuse to allot too, once they have gone.
+        # A runtime that refused the pods may refuse addresses too, once they have gone.
         with self._dropping_empty_gang(job):
             pods = self._pods(job, dry_run=False)
         gang = self.gang.create_gang(job, pods)
@@ -162,7 +202,7 @@ class ReplicatedJob(JobInterface):
 
     @contextlib.contextmanager
     def _dropping_empty_gang(self, job: Job) -> Iterator[None]:
-        """A gang with no pods to show for it would hold room that others are waiting for."""
+        """A gang with no pods to show for it would hold resources that others are waiting for."""
         try:
             yield
         except UnavailableError:
@@ -268,7 +308,15 @@ class ReplicatedJob(JobInterface):
             host, numbers = addresses[f"{role}-{index}"]
             ordered = {port: numbers[port] for port in ports[role]}
             peers[role].append(
-                Replica(role=role, index=index, rank=rank, host=host, ports=ordered, job=job)
+                Replica(
+                    role=role,
+                    index=index,
+                    rank=rank,
+                    host=host,
+                    ports=ordered,
+                    job=job,
+                    peers=peers,
+                )
             )
         return peers
 
@@ -298,6 +346,8 @@ class ReplicatedJob(JobInterface):
     ) -> Pod:
         spec, role = replica.job.spec, replica.spec
         given = {**self.environment(replica, peers), **shared, **replica_environment(replica)}
+        if files := dict(self.files(replica)):
+            given[FILES_DIR] = replica.job.placeholder("files")
         for name, value in given.items():
             if not isinstance(value, str):
                 raise TypeError(f"{self.framework} gave {name} the value {value!r}, not a string")
@@ -305,10 +355,11 @@ class ReplicatedJob(JobInterface):
             for name in env.keys() & given.keys():
                 message = f"is set for each replica of a {self.framework} job; remove it"
                 raise InputError(message, field=f"{where}.{name}")
+        grace_period = self._role(replica.role).grace_period
         return Pod(
             role=replica.role,
             index=replica.index,
-            command=tuple(self.command(replica)),
+            command=when_ready(self.ready_command(replica), self.command(replica), replica.role),
             env={**spec.env, **role.env, **given},
             default_env={"PYTHONUNBUFFERED": "1", **self.default_environment(replica, peers)},
             resources=role.resources,
@@ -318,7 +369,23 @@ class ReplicatedJob(JobInterface):
             labels={**spec.labels, **self.labels(replica)},
             annotations=spec.annotations,
             sitecustomize=as_sitecustomize(self.python_startup(replica)),
+            files=files,
+            grace_period=None if grace_period is None else min(grace_period, spec.grace_period),
         )
+
+    def _check_capabilities(self, job: Job, pods: Sequence[Pod]) -> None:
+        secret = job.placeholder("secret")
+        for pod in pods:
+            if any(secret in word for word in pod.command):
+                raise TypeError("it put the secret in a command, where other users can read it")
+            if wrong := [name for name in pod.files if not _FILE_NAME.fullmatch(name)]:
+                raise TypeError(f"it named a file {wrong[0]!r}; use letters, digits, dots, - and _")
+            if sum(len(text.encode()) for text in pod.files.values()) > _MAX_FILE_BYTES:
+                raise InputError(f"the files of {pod.name} are over 256 KiB", field="roles")
+            for name, needed in (("files", pod.files), ("secret", pod.mentions(secret))):
+                if needed and name not in self.runtime.capabilities:
+                    message = f"a {self.runtime.name} runtime cannot give replicas the {name}"
+                    raise InputError(f"{message} that {self.framework} needs", field="runtime")
 
     def _bind(self, job: Job, pods: Sequence[Pod], gang: Gang) -> list[Pod]:
         return [self.gang.bind_pod_to_gang(job, pod, gang) for pod in pods]

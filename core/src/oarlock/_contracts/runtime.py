@@ -1,10 +1,11 @@
 """The contract for a place where replicas run."""
 
 import builtins
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias
@@ -13,15 +14,18 @@ from pydantic import BaseModel
 
 from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.plugin import Check, Listener, ListenerType, Plugin
-from oarlock._model.job import FrameworkVersion, Job, ReplicaState
+from oarlock._files.locks import folder_lock
+from oarlock._files.logs import LogFile
+from oarlock._files.objects import Manifest as Manifest
+from oarlock._files.objects import ObjectFolder
+from oarlock._model.attempt import Job
+from oarlock._model.job import FrameworkVersion, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.pod import Address, Pod
 from oarlock._model.queue import QueueInfo, QuotaSummary
 from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 
-Manifest: TypeAlias = dict[str, Any]
-"""An object as a plain dictionary, named by `["metadata"]["name"]`."""
 JobType: TypeAlias = Literal["single", "distributed"]
 
 
@@ -37,12 +41,15 @@ class QueueCatalog(Protocol):
 class RuntimeContext:
     """What the host lends a runtime.
 
-    `name` is its name in the configuration, and `config_dir` the base of relative paths there.
-    `home_id` tells this home's objects from another's. `folder` is the runtime's own, for
-    state that must outlast the driver; it may not exist yet. `plugin_folder` is the same
-    for all runtimes, and each plugin keeps to names that begin with its own. `log_max_size` caps
-    each replica's log. `driver_command` starts the home's driver, unless one runs.
-    `policies` makes a fresh set of the configured policies; close each when done.
+    Attributes:
+        name: The runtime's name in the configuration.
+        home_id: Tells this home's objects from another's.
+        folder: The runtime's own, for state that must outlast the controller. It may not exist yet.
+        plugin_folder: Shared by all plugins. Each keeps to names that begin with its own.
+        config_dir: The base of relative paths in the configuration.
+        log_max_size: The most bytes to keep of each replica's log.
+        driver_command: Starts the home's controller, unless one runs.
+        policies: Makes a fresh set of the configured policies. Close each when done.
     """
 
     name: str
@@ -60,21 +67,261 @@ class RuntimeContext:
 class RuntimeClient(Plugin, ABC):
     """A machine or a cluster. `name` is the `type` that a configuration gives it.
 
-    Every method can be repeated, by a later process too, and has a timeout. One that cannot
-    reach the runtime raises `UnavailableError`; it never reports things as gone.
+    Six methods are required, and they come first. For each attempt the controller calls `allot`
+    and `create_pods`, then `list_pods` until there is a verdict, `stop_pods` until no replica is
+    live, and `release`. `ReplicaSupervisor` does most of that for replicas that are processes.
+
+    The controller may be killed at any moment, so every method can be repeated, by a later process
+    too. Each has a timeout. One that cannot reach the runtime raises `UnavailableError`, and is
+    called again later; it never reports things as gone. "Offline" means that a method contacts
+    nothing, because `validate` and `--dry-run` call it.
     """
 
     gang_schedulers: ClassVar[Sequence[str]] = ("none",)
     """The default is the first of these that is installed and available."""
     ships_code: ClassVar[bool] = False
     """Whether jobs get a snapshot unless they say `snapshot = false`."""
+    capabilities: ClassVar[Collection[str]] = ()
+    """`files` if it provides `Pod.files`, and `secret` if it fills in the attempt's secret.
+
+    A job whose framework needs one that is missing is refused at submission.
+    """
+    grant: ClassVar[str | None] = None
+    """What a server's user needs to run jobs here: by default `runtime.NAME`, and "" for nothing.
+
+    A subclass does not inherit it.
+    """
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(options)
         self.context = context
         self._listeners: dict[ListenerType, builtins.list[Listener]] = {}
 
-    # Identity
+    # Required
+
+    @abstractmethod
+    def list_node_quota(self) -> QuotaSummary:
+        """The total and idle resources of each node that can take replicas.
+
+        Called by `oarlock nodes`, by `doctor`, and by gang schedulers that choose nodes.
+        """
+
+    @abstractmethod
+    def allot(
+        self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
+    ) -> Mapping[str, Address]:
+        """Allocate an address to each replica. Called before `create_pods`, as often as that.
+
+        If hosts are known only once the job is placed, give `job.placeholder(replica)` as each
+        host, and fill those in where the replicas start (see `Pod.fill`).
+
+        Args:
+            ports: The names of the ports that each role's replicas need.
+            dry_run: Be offline, and hold nothing. Any plausible answer will do.
+
+        Returns:
+            By replica name, such as `worker-0`. An attempt gets the same answer until `release`.
+
+        Raises:
+            UnavailableError: Nothing is free just now. The job waits, and shows the message.
+        """
+
+    @abstractmethod
+    def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
+        """Start each pod that this attempt has never started. None may start twice.
+
+        Called until it returns once. A pod starts only when its `wait_for` ports accept
+        connections, and in the job's snapshot if there is one. Do not wait for that here.
+
+        Raises:
+            UnavailableError: The job waits, and shows the message. Any other exception fails it.
+        """
+
+    @abstractmethod
+    def list_pods(self, job: Job) -> Sequence[ReplicaState]:
+        """The attempt's replicas as they are now. Called after each `notify`, and on a timer.
+
+        Returns:
+            Those that exist. Once `job.launched`, one that is left out counts as lost.
+        """
+
+    @abstractmethod
+    def stop_pods(self, job: Job, *, force: bool = False) -> None:
+        """Begin to end every replica, and return at once.
+
+        Called until no replica is live, however the attempt ends, and even if it never started.
+
+        Args:
+            force: Send KILL now. Otherwise send TERM, and KILL after the grace period.
+        """
+
+    @abstractmethod
+    def release(self, job: Job) -> None:
+        """Free all that the attempt held, except its logs. Called once no replica is live.
+
+        What is gone already is no error.
+        """
+
+    # At submission, in the submitter's process
+
+    def adapt(self, spec: JobSpec, warn: Callable[[str], None]) -> JobSpec:
+        """Offline, before `validate`: the job as it will run here. `warn` of what it loses."""
+        return spec
+
+    def validate(self, spec: JobSpec) -> Sequence[str]:
+        """Offline: raise `InputError` if the job cannot run here. Returns warnings."""
+        return ()
+
+    def pinned_options(self) -> dict[str, Any]:
+        """Resolved options that a job keeps for life, so that no later edit can redirect it."""
+        return {}
+
+    def capture_environment(self) -> Mapping[str, str]:
+        """What jobs keep of this process's environment. It comes back as `Job.shell_env`."""
+        return {}
+
+    def snapshot_limit(self) -> int:
+        """The largest snapshot, in compressed bytes. A larger one is refused."""
+        return 256 << 20
+
+    def output_dir(self, job: Job) -> str | None:
+        """Offline: where replicas find the job's lasting folder, as `$OARLOCK_OUTPUT_DIR`."""
+        return None
+
+    def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
+        """Offline: what `create_pods` would make. `--dry-run` prints it."""
+        return [
+            {
+                "replica": pod.name,
+                "command": [*pod.command],
+                "env": {**pod.default_env, **pod.env},
+                "labels": dict(pod.labels),
+                **({"files": dict(pod.files)} if pod.files else {}),
+            }
+            for pod in pods
+        ]
+
+    def job_framework_version(self, job_type: JobType, framework: str) -> FrameworkVersion:
+        """The kind of object that runs such a job here; it selects the job plugin."""
+        return FrameworkVersion(framework)
+
+    def get_job_type_framework(self, kind: FrameworkVersion) -> tuple[JobType, str]:
+        """The inverse of `job_framework_version`."""
+        return "distributed", kind.framework
+
+    # Capacity
+
+    def capacity(self) -> Resources | None:
+        """The total that admission may hand out, or None if the runtime decides what fits.
+
+        Called at submission and in each admission pass, so it must be quick.
+        """
+        return None
+
+    def node_capacities(self) -> Sequence[Resources] | None:
+        """Each node's total, or None if that is unknown, as in a cluster that adds nodes.
+
+        Called at submission, which refuses a job whose replicas these nodes could never hold.
+        """
+        return None
+
+    def max_gpus(self) -> int:
+        """What `--gpu all` stands for: the most that one replica could get."""
+        return max((node.total.gpu for node in self.list_node_quota().nodes), default=0)
+
+    # While an attempt runs, and after it
+
+    def attempt_secret(self, job: Job) -> str:
+        """For `create_pods`: the value of `job.placeholder("secret")`, made on first use."""
+        path = job.replica_folder("secret")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with folder_lock(path.parent):
+            path.touch(0o600)
+            if not path.read_text():
+                path.write_text(os.urandom(32).hex())
+            return path.read_text()
+
+    def launch_warnings(self, job: Job) -> Sequence[str]:
+        """Once `create_pods` has returned: what the owner should know about what the job got."""
+        return ()
+
+    def update_pods(self, job: Job) -> None:
+        """After `oarlock update`: apply the job's labels and annotations, if replicas have any."""
+
+    def read_log(self, job: Job, request: LogRequest) -> LogPage:
+        """A page of a replica's log. Any process may ask, until the job is deleted.
+
+        The default reads the `LogFile` in `job.replica_folder`. A replica that never started has
+        an empty log.
+        """
+        return LogFile(job.replica_folder(request.replica)).read(request)
+
+    def read_report(self, job: Job, replica: str) -> str:
+        """What a replica that has ended wrote to `$OARLOCK_REPORT_FILE`, even after `release`.
+
+        The default reads the file `report` in `job.replica_folder`.
+        """
+        try:
+            return (job.replica_folder(replica) / "report").read_text("utf-8", "replace")
+        except FileNotFoundError:
+            return ""
+
+    def last_output_at(self, job: Job) -> float | None:
+        """When any replica last printed. Asked only for jobs with a stall timeout."""
+        return None
+
+    # Events. They only make the controller look sooner, so a runtime may do without.
+
+    def register_listener(self, listener_type: ListenerType, listener: Listener) -> None:
+        """Have `notify` call `listener`: for a `job`'s objects, a `task` (replica) or a `queue`."""
+        listeners = self._listeners.setdefault(listener_type, [])
+        if listener not in listeners:
+            listeners.append(listener)
+
+    def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
+        """Call `notify` from the background until `stop` is set. Return at once.
+
+        The controller calls it once for each type, with the first job that needs it.
+        """
+
+    def notify(self, listener_type: ListenerType, key: str) -> None:
+        """Tell the registered listeners that the job or queue with this id or name has changed."""
+        for listener in tuple(self._listeners.get(listener_type, ())):
+            listener(key)
+
+    # Objects of any kind, for gang, queue and operator plugins. By default they are files.
+
+    def get(self, kind: FrameworkVersion, name: str) -> Manifest | None:
+        """The object, or None if there is none."""
+        return ObjectFolder(self.context.folder, kind).get(name)
+
+    def list(
+        self, kind: FrameworkVersion, labels: Mapping[str, str] | None = None
+    ) -> builtins.list[Manifest]:
+        """Every object of the kind that has all of `labels`."""
+        return ObjectFolder(self.context.folder, kind).select(labels or {})
+
+    def create(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
+        """Create the object, unless one has its name. Returns the one that exists now."""
+        return ObjectFolder(self.context.folder, kind).create(manifest)
+
+    def update(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
+        """Replace the object, and return it. Raises `NotFoundError` if there is none."""
+        return ObjectFolder(self.context.folder, kind).update(manifest)
+
+    def patch(self, kind: FrameworkVersion, name: str, changes: Manifest) -> Manifest:
+        """Apply a JSON merge patch, and return the object. Raises `NotFoundError` if absent."""
+        return ObjectFolder(self.context.folder, kind).patch(name, changes)
+
+    def delete(self, kind: FrameworkVersion, name: str) -> None:
+        """Remove the object. One that is gone already is no error."""
+        ObjectFolder(self.context.folder, kind).delete(name)
+
+    def owner_reference(self, job: Job) -> Mapping[str, Any] | None:
+        """The owner for objects that should go with the attempt. Valid after `allot`."""
+        return None
+
+    # The client itself
 
     def cluster(self) -> str:
         """A description for people."""
@@ -85,167 +332,13 @@ class RuntimeClient(Plugin, ABC):
         return f"{self.context.home_id}/{self.context.name}"
 
     def cluster_name(self) -> str:
+        """A short name for people."""
         return self.context.name
 
-    def pinned_options(self) -> dict[str, Any]:
-        """Resolved options that a job keeps for life, so that no later edit can redirect it."""
-        return {}
-
-    def job_framework_version(self, job_type: JobType, framework: str) -> FrameworkVersion:
-        """The kind of object that runs such a job here; it selects the job plugin."""
-        return FrameworkVersion(framework)
-
-    def get_job_type_framework(self, kind: FrameworkVersion) -> tuple[JobType, str]:
-        """The inverse of `job_framework_version`."""
-        return "distributed", kind.framework
-
     def diagnose(self) -> Sequence[Check]:
-        """Whether jobs could run now. An exception counts as a failed check."""
+        """For `oarlock doctor`: whether jobs could run now. An exception is a failed check."""
         quota = self.list_node_quota()
         return [Check("nodes", bool(quota.nodes), f"{len(quota.nodes)}, with {quota.total}")]
 
     def close(self) -> None:
-        """Let go of connections and files. Replicas keep running."""
-
-    # Capacity
-
-    @abstractmethod
-    def list_node_quota(self) -> QuotaSummary:
-        """Total and idle resources of each node that can take replicas."""
-
-    def capacity(self) -> Resources | None:
-        """The total that admission may hand out, or None if the runtime decides what fits."""
-        return None
-
-    # Objects of any kind, for gang, queue and operator plugins
-
-    @abstractmethod
-    def get(self, kind: FrameworkVersion, name: str) -> Manifest | None:
-        """The object, or None if there is none."""
-
-    @abstractmethod
-    def list(
-        self, kind: FrameworkVersion, labels: Mapping[str, str] | None = None
-    ) -> builtins.list[Manifest]:
-        """Every object of the kind that has all of `labels`."""
-
-    @abstractmethod
-    def create(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
-        """Create the object, unless one has its name. Returns the one that exists now."""
-
-    @abstractmethod
-    def update(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
-        """Replace the object; `NotFoundError` if there is none."""
-
-    @abstractmethod
-    def patch(self, kind: FrameworkVersion, name: str, changes: Manifest) -> Manifest:
-        """Apply a JSON merge patch; `NotFoundError` if there is no such object."""
-
-    @abstractmethod
-    def delete(self, kind: FrameworkVersion, name: str) -> None:
-        """Remove the object. One that is gone already is no error."""
-
-    def owner_reference(self, job: Job) -> Mapping[str, Any] | None:
-        """The owner for objects that should go with the attempt. Valid after `allot`."""
-        return None
-
-    # Listeners
-
-    def register_listener(self, listener_type: ListenerType, listener: Listener) -> None:
-        """Call `listener` when a job's objects, one of its replicas, or a queue changes."""
-        listeners = self._listeners.setdefault(listener_type, [])
-        if listener not in listeners:
-            listeners.append(listener)
-
-    def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
-        """Call `notify` from the background until `stop` is set. Returns at once.
-
-        A runtime that never does still works, at the pace of the host's resync timer.
-        """
-
-    def notify(self, listener_type: ListenerType, key: str) -> None:
-        """Call the registered listeners."""
-        for listener in tuple(self._listeners.get(listener_type, ())):
-            listener(key)
-
-    # Replicas
-
-    def adapt(self, spec: JobSpec, warn: Callable[[str], None]) -> JobSpec:
-        """Offline, before `validate`: the job as it will run here. `warn` of what it loses."""
-        return spec
-
-    def validate(self, spec: JobSpec) -> Sequence[str]:
-        """Offline: raise `InputError` if the job cannot run here. Returns warnings."""
-        return ()
-
-    def capture_environment(self) -> Mapping[str, str]:
-        """In the submitter's process: what jobs keep of its environment, as `Job.shell_env`."""
-        return {}
-
-    def snapshot_limit(self) -> int:
-        """The largest snapshot, in compressed bytes."""
-        return 256 << 20
-
-    def output_dir(self, job: Job) -> str | None:
-        """Offline: where replicas find the job's lasting folder, if it has one."""
-        return None
-
-    @abstractmethod
-    def allot(
-        self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
-    ) -> Mapping[str, Address]:
-        """An address for each replica, by name, with the named `ports` of its role.
-
-        The same attempt gets the same answer until `release`. A dry run is offline and
-        holds nothing.
-        """
-
-    def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
-        """Offline: what `create_pods` would make, for `--dry-run`."""
-        return [
-            {
-                "replica": pod.name,
-                "command": [*pod.command],
-                "env": {**pod.default_env, **pod.env},
-                "labels": dict(pod.labels),
-            }
-            for pod in pods
-        ]
-
-    @abstractmethod
-    def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
-        """Start each pod that this attempt has never started. None may start twice."""
-
-    @abstractmethod
-    def list_pods(self, job: Job) -> Sequence[ReplicaState]:
-        """The attempt's replicas. One that is left out does not exist, and is lost if it did."""
-
-    def update_pods(self, job: Job) -> None:
-        """Apply the job's current labels and annotations, where the runtime has any."""
-
-    @abstractmethod
-    def stop_pods(self, job: Job, *, force: bool = False) -> None:
-        """Begin to end every replica: TERM, then KILL after the grace period or with `force`.
-
-        Called until no replica is live, and also for an attempt that never started.
-        """
-
-    @abstractmethod
-    def release(self, job: Job) -> None:
-        """Free all that the attempt held, except its logs. No replica is live."""
-
-    @abstractmethod
-    def read_log(self, job: Job, request: LogRequest) -> LogPage:
-        """A page of a replica's log, from any process, until the job is deleted."""
-
-    def launch_warnings(self, job: Job) -> Sequence[str]:
-        """Once the attempt has started: what its owner should know about what it was given."""
-        return ()
-
-    def read_report(self, job: Job, replica: str) -> str:
-        """What a replica that has ended wrote to OARLOCK_REPORT_FILE, even after `release`."""
-        return ""
-
-    def last_output_at(self, job: Job) -> float | None:
-        """When any replica last printed. Asked only for jobs with a stall timeout."""
-        return None
+        """Let go of connections and files, when the host is done with it. Replicas keep running."""

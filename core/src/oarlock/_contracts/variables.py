@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fnmatch import translate
 
+from oarlock._model.attempt import Job
 from oarlock._model.errors import InputError
-from oarlock._model.job import Job
 from oarlock._model.pod import Peers, Pod, Replica
 
+FILES_DIR = "OARLOCK_FILES_DIR"
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 # Linux starts no program with a longer argument or variable, and references can nest.
-_LONGEST = 128 << 10
+_MAX_LENGTH = 128 << 10
 _IDENTITY = (
-    "OARLOCK_(JOB_ID|ATTEMPT|OUTPUT_DIR|REPORT_FILE|STARTUP_DIR|ROLE|INDEX|RANK|GANG_SIZE"
+    "OARLOCK_(JOB_ID|ATTEMPT|OUTPUT_DIR|REPORT_FILE|(STARTUP|FILES)_DIR|ROLE|INDEX|RANK|GANG_SIZE"
     "|REPLICA_ID|(PEERS|REPLICAS|HOSTS?|PORT)(_.*)?)"
 )
 
@@ -84,7 +85,7 @@ def expand(pod: Pod, replica: Replica, references: Mapping[str, str]) -> Pod:
 
     def expanded(text: str, field: str) -> str:
         growth = sum(len(value_of(match)) for match in _REFERENCE.finditer(text))
-        if growth > _LONGEST:
+        if growth > _MAX_LENGTH:
             message = "expands to over 128 KiB, which no program can receive"
             raise InputError(message, field=f"roles.{pod.role}.{field}")
         return _REFERENCE.sub(value_of, text)

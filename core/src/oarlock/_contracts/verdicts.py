@@ -1,17 +1,15 @@
 """Decides which replica a failure is blamed on, and puts its cause into words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from oarlock._contracts.error_lines import describe_exit, last_lines, readable_lines
-from oarlock._model.job import Failure, Job, ReplicaState, RetryBudget
-from oarlock._model.log import LogRequest
+from oarlock._model.attempt import Failure, Job, RetryBudget
+from oarlock._model.job import ReplicaState
+from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.spec import STDIN
-
-if TYPE_CHECKING:
-    from oarlock._contracts.replicated import ReplicatedJob
 
 NO_INPUT = "a job has no standard input unless it is started with `oarlock run -i`"
 _TAIL_BYTES = 1 << 16
@@ -23,8 +21,18 @@ _MISSING = re.compile(
 )
 
 
+class Framework(Protocol):
+    """What is asked of a `ReplicatedJob`."""
+
+    def get_log(self, job: Job, request: LogRequest) -> LogPage: ...
+    def find_error(self, lines: Sequence[str]) -> str | None: ...
+    def inner_exit_codes(self, lines: Sequence[str]) -> Collection[int]: ...
+    def is_collateral(self, error: str) -> bool: ...
+    def retry_budget(self, job: Job, failed: ReplicaState) -> RetryBudget | None: ...
+
+
 def blame(
-    handler: "ReplicatedJob",
+    handler: Framework,
     job: Job,
     failed: Sequence[ReplicaState],
     replicas: Sequence[ReplicaState],
@@ -59,7 +67,7 @@ def blame(
     return secondary
 
 
-def _tail(handler: "ReplicatedJob", job: Job, replica: ReplicaState) -> list[str]:
+def _tail(handler: Framework, job: Job, replica: ReplicaState) -> list[str]:
     request = LogRequest(replica=replica.name, position="end", max_bytes=_TAIL_BYTES)
     return readable_lines(handler.get_log(job, request).data)
 

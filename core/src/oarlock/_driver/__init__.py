@@ -1,1 +1,1 @@
-"""The detached process that runs a home's jobs: one at a time, and only while any is live."""
+"""`python -m oarlock._driver HOME` starts a controller. Live supervisors know it by this name."""

@@ -1,6 +1,6 @@
 import sys
 
-from oarlock._driver.process import become_driver
+from oarlock._controller.process import become_controller
 from oarlock._host.home import Home
 
-become_driver(Home(sys.argv[1]))
+become_controller(Home(sys.argv[1]))

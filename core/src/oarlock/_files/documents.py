@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from oarlock._files.limits import MAX_BYTES, MAX_DEPTH, too_deep
 from oarlock._model.errors import InputError
-from oarlock._model.options import WrittenFloat, field_path
+from oarlock._model.text import WrittenFloat, field_path
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -50,9 +50,9 @@ class LogFile:
         offsets = self._offsets() or [0]
         while data:
             with (self._folder / f"log.{offsets[-1]}").open("ab") as segment:
-                room = max(0, self._segment_size - segment.tell())
-                segment.write(data[:room])
-                if data := data[room:]:
+                space = max(0, self._segment_size - segment.tell())
+                segment.write(data[:space])
+                if data := data[space:]:
                     offsets.append(offsets[-1] + segment.tell())
             if len(offsets) > _SEGMENTS:
                 (self._folder / f"log.{offsets.pop(0)}").unlink()

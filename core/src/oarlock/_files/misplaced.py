@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from oarlock._model.errors import InputError
-from oarlock._model.options import field_path
 from oarlock._model.spec import JobSpec, RoleSpec
+from oarlock._model.text import field_path
 
 _RESOURCES = {"cpu": "cpu", "cpus": "cpu", "memory": "memory", "gpu": "gpu", "gpus": "gpu"}
 # A variable or a label may well be called one of these.

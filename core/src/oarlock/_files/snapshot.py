@@ -11,7 +11,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from oarlock._files.ignoring import wanted_paths
-from oarlock._files.unpacking import unpack as unpack  # a running older driver imports it from here
+from oarlock._files.unpacking import (
+    unpack as unpack,  # a running older controller imports it from here
+)
 from oarlock._model.errors import InputError
 from oarlock._model.quantity import format_size
 

@@ -12,7 +12,7 @@ import yaml
 
 from oarlock._files.limits import MAX_DEPTH, MAX_EXPANDED, too_deep
 from oarlock._model.errors import InputError
-from oarlock._model.options import WrittenFloat, as_text, field_path
+from oarlock._model.text import WrittenFloat, as_text, field_path
 
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")

@@ -11,12 +11,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from oarlock._builtin.local.supervisor.processes import boot_id
-from oarlock._host.record import JobRecord
-from oarlock._host.store import Store
+from oarlock._host.store.record import JobRecord
+from oarlock._host.store.store import Store
+from oarlock._supervisor.standalone.processes import boot_id
 
 _boot_id = cache(boot_id)
-_SMALLEST_STEP = 5.0
+_MIN_STEP = 5.0
 _MOVED = ("waiting_since", "started_at", "ending_at", "failing_since", "not_before", "expires_at")
 
 
@@ -38,23 +38,23 @@ class ClockSteps:
         found, store = boot(self._clock), self._store
         if found is None or _same(found, self._followed):
             return
-        if not _same(found, known := store.get_meta("boot")):
+        if not _same(found, known := store.facts.boot.get()):
             with store.transaction():
-                known, found = store.get_meta("boot"), boot(self._clock) or found
+                known, found = store.facts.boot.get(), boot(self._clock) or found
                 if not _same(found, known):
                     if known and known[0] == found[0]:
                         self._move_deadlines(found[1] - known[1])
-                    store.set_meta("boot", known := found)
+                    store.facts.boot.set(known := found)
         self._followed = known
 
     def _move_deadlines(self, step: float) -> None:
-        for (job_id,) in self._store.query("SELECT id FROM jobs WHERE live OR expires_at"):
+        for job_id in self._store.ids_with_deadlines():
             if (job := self._store.get(job_id)) and job.state_known:
                 self._store.save(_moved(job, step, self._clock()))
 
 
 def _same(found: tuple[str, float], known: tuple[str, float] | None) -> bool:
-    return known is not None and known[0] == found[0] and abs(found[1] - known[1]) < _SMALLEST_STEP
+    return known is not None and known[0] == found[0] and abs(found[1] - known[1]) < _MIN_STEP
 
 
 def _moved(job: JobRecord, step: float, now: float) -> JobRecord:

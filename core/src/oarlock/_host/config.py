@@ -1,5 +1,8 @@
 """The TOML configuration."""
 
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -8,7 +11,56 @@ from oarlock._files.documents import Source
 from oarlock._files.misplaced import check_config
 from oarlock._model.errors import InputError, quote, suggest
 from oarlock._model.options import Duration, Integer, Options, Size, Text, parse_options
-from oarlock._model.queue import QueueSpec, check_name
+from oarlock._model.queue import DEFAULT_QUEUE, JOBS, QueueInfo, check_name, with_ceilings
+from oarlock._model.resources import Resources, format_amount
+
+
+class Ceilings(Resources):
+    """A queue's `max`, which may also limit how many `jobs` it runs."""
+
+    __slots__ = ()
+
+    @classmethod
+    def _validate(cls, value: object) -> "Ceilings":
+        if not isinstance(value, Mapping):
+            raise InputError("expected a table such as { gpu = 4, jobs = 2 }")
+        milli = dict(Resources({k: amount for k, amount in value.items() if k != JOBS}).milli)
+        if JOBS in value:
+            if not re.fullmatch(r"[1-9][0-9]{0,8}", count := str(value[JOBS]).strip()):
+                raise InputError(f"{quote(value[JOBS])} is not a whole number above 0", field=JOBS)
+            milli[JOBS] = 1000 * int(count)
+        return cls.from_milli(milli)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, _schema: object, _handler: object) -> dict[str, Any]:
+        schema = super().__get_pydantic_json_schema__(_schema, _handler)
+        schema["properties"][JOBS] = {"type": "integer", "minimum": 1}
+        return schema
+
+
+class QueueSpec(Options):
+    """A queue's settings."""
+
+    runtime: Text | None = Field(default=None, description="Default: the default runtime.")
+    max: Ceilings = Field(default_factory=Ceilings, description="The ceiling.")
+    min: Resources = Field(default_factory=Resources, description="Guaranteed; lent while idle.")
+    weight: Annotated[Integer, Field(ge=1, le=65535)] = Field(
+        default=1, description="Its fair share, relative to other queues."
+    )
+    preemption: bool = Field(default=False, description="Whether its jobs may evict others.")
+
+    @model_validator(mode="after")
+    def _check_min(self) -> Self:
+        for name, least in self.min.milli.items():
+            most = self.max.milli.get(name, least)
+            if least > most:
+                amounts = f"{format_amount(name, least)} is above max ({format_amount(name, most)})"
+                raise InputError(f"{amounts}; lower it or raise max", field=f"min.{name}")
+        return self
+
+    def applied_to(self, queue: QueueInfo) -> QueueInfo:
+        queue = replace(queue, min=self.min, weight=self.weight, preemption=self.preemption)
+        return with_ceilings(queue, self.max)
 
 
 class RuntimeConfig(Options):
@@ -27,7 +79,8 @@ class PluginsConfig(Options):
 
 class SchedulingConfig(Options):
     backfill: Annotated[Integer, Field(ge=0)] = Field(
-        default=3, description="How many jobs may overtake a blocked one before room is kept."
+        default=3,
+        description="Jobs that may overtake a blocked one before it gets a reservation.",
     )
     cooldown: Duration = Field(default=30.0, description="Running time before an autoscale.")
     policy_timeout: Duration = Field(default=5.0, description="For each call of a policy.")
@@ -64,6 +117,21 @@ class Config(Options):
             check_name(name, "queues")
             self.check_runtime(queue.runtime or self.default_runtime, f"queues.{name}.runtime")
         return self
+
+    def all_queues(self) -> list[QueueInfo]:
+        """Each runtime's default queue, and those in the file."""
+        found = {
+            (runtime, DEFAULT_QUEUE): QueueInfo(
+                name=DEFAULT_QUEUE, runtime=runtime, source="default"
+            )
+            for runtime in self.runtimes
+        }
+        for name, spec in self.queues.items():
+            queue = QueueInfo(
+                name=name, runtime=spec.runtime or self.default_runtime, source="config"
+            )
+            found[queue.runtime, name] = spec.applied_to(queue)
+        return [*found.values()]
 
     def check_runtime(self, name: str, field: str) -> None:
         if name not in self.runtimes:

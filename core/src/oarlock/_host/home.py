@@ -1,10 +1,8 @@
-"""The folder that holds one host's state. Imported before anything else by a starting driver."""
+"""The folder that holds one host's state. A starting controller imports this first."""
 
-import contextlib
 import fcntl
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from oarlock._model.errors import OarlockError
@@ -20,13 +18,15 @@ class Home:
         self.root = Path(root).expanduser().absolute()
         self.database = self.root / "oarlock.db"
         self.jobs = self.root / "jobs"
+        self.plugins = self.root / "plugins"
         self.default_config = self.root / "config.toml"
-        self.driver_lock = self.root / "driver.lock"
-        self.driver_fifo = self.root / "driver.wake"
+        # Controllers and supervisors of the first release use these names too.
+        self.controller_lock = self.root / "driver.lock"
+        self.controller_fifo = self.root / "driver.wake"
         self.server_lock = self.root / "server.lock"
-        self.driver_ceilings = self.root / "driver.limits"
+        self.controller_limits = self.root / "driver.limits"
         self.expiry_lock = self.root / "expiry"
-        self.driver_log = self.root / "driver.log"
+        self.controller_log = self.root / "driver.log"
 
     def create(self) -> None:
         """Make it, private to its owner: it holds the environments of live jobs."""
@@ -60,15 +60,5 @@ class Home:
     def runtime_folder(self, name: str) -> Path:
         return self.root / "runtimes" / name
 
-    def driver_command(self, python: str = sys.executable) -> tuple[str, ...]:
+    def controller_command(self, python: str = sys.executable) -> tuple[str, ...]:
         return (python, "-P", "-m", "oarlock._driver", str(self.root))
-
-
-@contextlib.contextmanager
-def folder_lock(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, mode)
-        yield
-    finally:
-        os.close(fd)

@@ -1,6 +1,6 @@
-"""The Python environments that have submitted a home's live jobs, so that a driver can run all.
+"""The Python environments that have submitted a home's live jobs, so that a controller can run all.
 
-A driver that lacks some of their plugins moves to an environment that has them all, if there is
+A controller that lacks some of their plugins moves to an environment that has them all, if there is
 one. Otherwise it also imports from the others.
 """
 
@@ -10,22 +10,15 @@ import site
 import subprocess
 import sys
 import zlib
-from typing import TypedDict
 
 from oarlock._host.host import Host
-from oarlock._host.store import Store
+from oarlock._host.store.facts import Installation
+from oarlock._host.store.store import Store
 
-# Counted with the plugins, so that an older driver gives way to a newer Oarlock's.
+# Counted with the plugins, so that an older controller gives way to a newer Oarlock's.
 # A release that stores something new adds a name.
-_FEATURES = ("oarlock/warnings 1",)
+_FEATURES = ("oarlock/warnings 1", "oarlock/log-files 1")
 _TIDY_ABOVE = 8
-
-
-class Installation(TypedDict):
-    python: str
-    python_path: str
-    sites: list[str]
-    plugins: list[str]
 
 
 def own_installation(host: Host) -> Installation:
@@ -46,16 +39,16 @@ def key_of(installation: Installation) -> str:
 
 
 def remember(store: Store, installation: Installation) -> None:
-    """In the transaction that stores its jobs. The driver is asked to look at it."""
-    known, key = store.get_meta("installations") or {}, key_of(installation)
+    """In the transaction that stores its jobs. The controller is asked to look at it."""
+    known, key = store.facts.installations.get() or {}, key_of(installation)
     if key not in known and len(known) > _TIDY_ABOVE:
         known = {name: known[name] for name in store.live_installations() & known.keys()}
-    store.set_meta("installations", known | {key: installation})
-    store.set_meta("launch", installation)
+    store.facts.installations.set(known | {key: installation})
+    store.facts.new_installation.set(installation)
 
 
 def is_older(installation: Installation) -> bool:
-    """Whether its driver would not understand all that this release stores."""
+    """Whether its controller would not understand all that this release stores."""
     return not set(_FEATURES) <= set(installation["plugins"])
 
 
@@ -65,14 +58,14 @@ def remember_older(store: Store, request: Installation) -> None:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         listed = subprocess.check_output([request["python"], "-I", "-c", ask], timeout=30)
         sites = [*request["python_path"].split(os.pathsep), *os.fsdecode(listed).splitlines()]
-        known = store.get_meta("installations") or {}
-        store.set_meta("installations", known | {"": {**request, "sites": sites}})
+        known = store.facts.installations.get() or {}
+        store.facts.installations.set(known | {"": {**request, "sites": sites}})
 
 
 def with_more_plugins(host: Host) -> list[Installation]:
     """Those of live jobs that have something that this process lacks."""
     own = set(own_installation(host)["plugins"])
-    known: dict[str, Installation] = host.store.get_meta("installations") or {}
+    known = host.store.facts.installations.get() or {}
     richer = {key: one for key, one in known.items() if not own.issuperset(one["plugins"])}
     return [richer[key] for key in sorted(richer and host.store.live_installations() & {*richer})]
 

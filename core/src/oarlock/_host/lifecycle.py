@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from oarlock._host.record import Ending, JobRecord, Wait
+from oarlock._host.store.record import Ending, JobRecord, Wait
+from oarlock._model.attempt import AttemptStatus, Failure, RetryBudget
 from oarlock._model.duration import format_duration
-from oarlock._model.job import AttemptStatus, Failure, JobStatus, ReplicaState, RetryBudget
+from oarlock._model.job import JobStatus, ReplicaState
 
-# How long an error that looks like an echo waits for the real one.
+# How long a secondary failure, such as a broken connection, waits for the original one.
 SETTLE_SECONDS = 3.0
 _OVERDUE_SECONDS = 30.0
-_LONGEST_BACKOFF = 300.0
+_MAX_BACKOFF = 300.0
 _STOPPED = "stopped on request"
 
 
@@ -33,21 +34,21 @@ def resume(job: JobRecord, now: float) -> JobRecord:
         return replace(job, ending=Ending(JobStatus.QUEUED, "resumed"), reason="resumed")
     if job.status == JobStatus.SUSPENDED:
         return _arrive(job, Ending(JobStatus.QUEUED), now)
-    return replace(job, wish=None)
+    return replace(job, request=None)
 
 
 def advance(job: JobRecord, now: float) -> JobRecord:
-    """What follows from wishes and the clock alone."""
-    if job.wish == "abandon" and job.open:
+    """What follows from requests and the clock alone."""
+    if job.request == "abandon" and job.open:
         ending = Ending(JobStatus.TERMINATED, "abandoned; its replicas may still exist")
         return close_attempt(
             _end(job, ending, now), AttemptStatus(phase="pending", live=False), now
         )
     if job.status.final or (job.ending and job.ending.then.final):
         return job
-    if job.wish == "suspend":
-        return _leave(replace(job, wish=None), Ending(JobStatus.SUSPENDED, "suspended"), now)
-    if job.wish:
+    if job.request == "suspend":
+        return _leave(replace(job, request=None), Ending(JobStatus.SUSPENDED, "suspended"), now)
+    if job.request:
         return _leave(job, Ending(JobStatus.TERMINATED, _STOPPED), now)
     if job.status == JobStatus.RESTARTING and not job.open and now >= job.not_before:
         return _open_attempt(replace(job, waiting_since=now), job.sizes)
@@ -75,7 +76,7 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     job = _with_warnings(job, seen)
     if seen.phase == "succeeded":
         return _end(job, Ending(JobStatus.SUCCEEDED), now)
-    # A driver that returns late must not call a timely failure a timeout.
+    # A controller that returns late must not call a timely failure a timeout.
     failed_at = [r.finished_at for r in seen.replicas if r.status == "failed" and r.finished_at]
     when = min(now, *failed_at) if failed_at and seen.phase == "failed" else now
     if (deadline := _deadline(job)) is not None and when >= deadline:
@@ -110,7 +111,7 @@ def fail(job: JobRecord, failure: Failure, now: float) -> JobRecord:
         reason = f"{failure.message} [{why}]" if limit else failure.message
         return _end(job, Ending(JobStatus.FAILED, reason), now)
     pause = job.spec.restart_backoff
-    pause = min(pause * 2 ** min(used, 20), max(pause, _LONGEST_BACKOFF))
+    pause = min(pause * 2 ** min(used, 20), max(pause, _MAX_BACKOFF))
     job = replace(job, retries={**job.retries, name: used + 1}, not_before=now + pause)
     reason = f"{failure.message} [{name}: {used + 1} of {limit}]"
     return _end(job, Ending(JobStatus.RESTARTING, reason), now)
@@ -200,7 +201,7 @@ def _arrive(job: JobRecord, ending: Ending, now: float) -> JobRecord:
     if ending.then.final:
         ttl = job.spec.ttl
         return replace(
-            job, wish=None, finished_at=now, expires_at=None if ttl is None else now + ttl
+            job, request=None, finished_at=now, expires_at=None if ttl is None else now + ttl
         )
     return replace(job, waiting_since=now) if ending.then == JobStatus.QUEUED else job
 

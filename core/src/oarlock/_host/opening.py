@@ -4,6 +4,7 @@ The store keeps the last text that was valid, so a bad edit stops new jobs but n
 """
 
 import contextlib
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -11,19 +12,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oarlock._files.documents import Source
-from oarlock._host.config import parse_config
 from oarlock._host.home import Home
 from oarlock._host.host import Host
-from oarlock._host.store import Store
+from oarlock._host.store.store import Store
 from oarlock._model.errors import InputError, UnavailableError
 
 if TYPE_CHECKING:
     from oarlock._plugins.registry import Registry
 
 
+_log = logging.getLogger(__name__)
+
+
 def config_path(home: Home, store: Store) -> Path:
     """The file that this home remembers."""
-    stored = store.get_meta("config")
+    stored = store.facts.config.get()
     return home.root / str(stored["path"]) if stored else home.default_config
 
 
@@ -37,7 +40,7 @@ def open_host(
     clock: Callable[[], float] = time.time,
 ) -> tuple[Host, InputError | None]:
     """The host, and what is wrong with its file if it had to use the last good text."""
-    stored = store.get_meta("config")
+    stored = store.facts.config.get()
     remembered = config_path(home, store)
     path = Path(named).expanduser().absolute() if named else remembered
     same = os.path.realpath(path) == os.path.realpath(remembered)
@@ -55,8 +58,7 @@ def open_host(
         )
 
     def build(text: str) -> Host:
-        config = parse_config(Source(str(path), text, path))
-        host = Host(home, store, config, path, actor=actor, registry=registry, clock=clock)
+        host = Host(home, store, path, text, actor=actor, registry=registry, clock=clock)
         with contextlib.suppress(UnavailableError):  # a full disk must not stop anyone reading
             host.clock_steps.follow()
         return host
@@ -70,16 +72,17 @@ def open_host(
             raise InputError(message, source=str(path))
         host = build(text)
         if not (stored and same and stored["text"] == text):
-            host.check_config()
+            host.plugins.check_config()
             inside = path.parent == home.root
             with store.transaction():
-                store.set_meta("config", {"path": path.name if inside else str(path), "text": text})
-                host.queues.apply_config(host.config)
-                store.set_meta("policies", [*host.config.policies] or None)
+                store.facts.config.set({"path": path.name if inside else str(path), "text": text})
+                host.queues.apply_config(host.config.all_queues())
+                store.facts.policies.set([*host.config.policies] or None)
     except InputError as error:
         if not (stored and same):
             raise
         if not named and not path.exists() and path != home.default_config:
             error.message += "; this home remembers it, and --config names another"
         return build(stored["text"]), error
+    _log.debug("home %s, configuration %s", home.root, path)
     return host, None

@@ -24,7 +24,7 @@ _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*(?:,\s+|and\s+)?")
 _CLOCK = re.compile(
     r"([0-9]+)-([0-9]{1,2})(?::([0-5][0-9])(?::([0-5][0-9]))?)?|()([0-9]+):([0-5][0-9]):([0-5][0-9])"
 )
-_LONGEST = 3650 * 86400
+_MAX_SECONDS = 3650 * 86400
 
 
 def parse_duration(value: object) -> float:
@@ -35,7 +35,7 @@ def parse_duration(value: object) -> float:
     seconds = _seconds(text) if 0 < len(text) <= 64 else None
     if seconds is None:
         raise InputError(f"{quote(value)} is not a duration; write one like 90s, 15m, 1h30m or 7d")
-    if seconds > _LONGEST:
+    if seconds > _MAX_SECONDS:
         raise InputError(f"{quote(value)} is too long; the limit is 3650d")
     return round(seconds, 3)
 

@@ -35,3 +35,13 @@ class LogPage:
     @property
     def end(self) -> int:
         return self.start + len(self.data)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogChunk:
+    """Output of one replica; it may end mid-line. `dropped` bytes before it were rotated away."""
+
+    replica: str
+    attempt: int
+    data: bytes
+    dropped: int = 0

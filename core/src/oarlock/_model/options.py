@@ -1,9 +1,8 @@
 """The base of every table that people write, its field types, and its error messages."""
 
-import datetime
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -19,41 +18,7 @@ from pydantic_core import ErrorDetails
 from oarlock._model.duration import format_duration, parse_duration
 from oarlock._model.errors import InputError, quote, suggest
 from oarlock._model.quantity import format_milli, parse_quantity
-
-
-class WrittenFloat(float):
-    """A float that prints as it was typed, so `3.10` and `1e-4` reach a program unchanged."""
-
-    text: str
-
-    def __new__(cls, text: str) -> Self:
-        number = super().__new__(cls, text)
-        number.text = text.replace("_", "")
-        return number
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-def as_text(value: object) -> str:
-    """A scalar as the string that its author meant."""
-    if type(value) is str and value.isascii() and "\0" not in value:  # nearly all of them
-        return value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if not isinstance(value, str | int | float):
-        found = "nothing" if value is None else quote(value)
-        raise InputError(f'expected text, found {found}; write "" for an empty value')
-    text = str(value)
-    if "\0" in text:
-        raise InputError("holds a NUL character, which no program can receive; remove it")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{quote(text)} is not valid UTF-8; rename or retype it") from None
-    return text
+from oarlock._model.text import as_text, field_path
 
 
 def _not_boolean(value: object) -> object:
@@ -126,7 +91,7 @@ def _containers_of(model: type[BaseModel]) -> frozenset[str]:
 
 
 _Model = TypeVar("_Model", bound=BaseModel)
-_MOST_ERRORS = 5
+_MAX_ERRORS = 5
 
 
 def parse_options(model: type[_Model], data: object, field: str = "") -> _Model:
@@ -134,15 +99,9 @@ def parse_options(model: type[_Model], data: object, field: str = "") -> _Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        first, *rest = (_explain(details, field) for details in error.errors()[:_MOST_ERRORS])
+        first, *rest = (_explain(details, field) for details in error.errors()[:_MAX_ERRORS])
         message = "\n  also ".join([first.message, *map(str, rest)])
         raise InputError(message, field=first.field) from None
-
-
-def field_path(parts: Iterable[object]) -> str:
-    """Keys as a dotted path, with odd ones quoted."""
-    texts = (str(part) for part in parts)
-    return ".".join(t if t.isprintable() and 0 < len(t) <= 80 else quote(t) for t in texts)
 
 
 def _explain(details: ErrorDetails, prefix: str) -> InputError:

@@ -22,8 +22,8 @@ _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _QUANTITY = re.compile(rf"({_NUMBER})(?:[eE]([+-]?[0-9]+)|([A-Za-z]*))")
 _NEAR_MISS = re.compile(rf"({_NUMBER})\s*([kmgtpe])i?b?", re.IGNORECASE)
 _SPELT_OUT = re.compile(rf"({_NUMBER})\s*(?:([kmgtpe])(i)?)?(b|bytes?)?", re.IGNORECASE | re.ASCII)
-_LONGEST = 64
-_LARGEST = 2**63 - 1
+_MAX_LENGTH = 64
+_MAX_AMOUNT = 2**63 - 1
 
 
 def parse_quantity(value: object) -> Fraction:
@@ -35,13 +35,13 @@ def parse_quantity(value: object) -> Fraction:
 
 @lru_cache(maxsize=256)  # every stored job is read many times, and most ask for the same
 def _parse(text: str) -> Fraction:
-    match = _QUANTITY.fullmatch(_respelt(text)) if len(text) <= _LONGEST else None
+    match = _QUANTITY.fullmatch(_respelt(text)) if len(text) <= _MAX_LENGTH else None
     if not match or (match[3] or "") not in _SUFFIXES:
-        raise InputError(f"{quote(text)} is not a quantity; {_advice(text[:_LONGEST])}")
+        raise InputError(f"{quote(text)} is not a quantity; {_advice(text[:_MAX_LENGTH])}")
     # Clamped, an absurd exponent costs nothing and still ends as too large or as 1n.
     exponent = max(-200, min(200, int(match[2] or 0)))
     amount = Fraction(match[1]) * Fraction(10) ** exponent * _SUFFIXES[match[3] or ""]
-    if abs(amount) > _LARGEST:
+    if abs(amount) > _MAX_AMOUNT:
         raise InputError(f"{quote(text)} is too large; a quantity is below 8Ei")
     rounded = Fraction(math.ceil(abs(amount) * _NANO), _NANO)
     return rounded if amount >= 0 else -rounded

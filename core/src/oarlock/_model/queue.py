@@ -3,13 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, Self, TypeAlias
-
-from pydantic import Field, model_validator
+from typing import Literal, TypeAlias
 
 from oarlock._model.errors import InputError, quote
-from oarlock._model.options import Integer, Options, Text
-from oarlock._model.resources import Resources, format_amount
+from oarlock._model.resources import Resources
 
 DEFAULT_QUEUE = "default"
 JOBS = "jobs"
@@ -21,50 +18,6 @@ def check_name(name: str, where: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
         rule = "up to 63 letters, digits, dots, - and _"
         raise InputError(f"{quote(name)} is not a valid name; use {rule}", field=where)
-
-
-class Ceilings(Resources):
-    """A queue's `max`, which may also limit how many `jobs` it runs."""
-
-    __slots__ = ()
-
-    @classmethod
-    def _validate(cls, value: object) -> "Ceilings":
-        if not isinstance(value, Mapping):
-            raise InputError("expected a table such as { gpu = 4, jobs = 2 }")
-        milli = dict(Resources({k: amount for k, amount in value.items() if k != JOBS}).milli)
-        if JOBS in value:
-            if not re.fullmatch(r"[1-9][0-9]{0,8}", count := str(value[JOBS]).strip()):
-                raise InputError(f"{quote(value[JOBS])} is not a whole number above 0", field=JOBS)
-            milli[JOBS] = 1000 * int(count)
-        return cls.from_milli(milli)
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, _schema: object, _handler: object) -> dict[str, Any]:
-        schema = super().__get_pydantic_json_schema__(_schema, _handler)
-        schema["properties"][JOBS] = {"type": "integer", "minimum": 1}
-        return schema
-
-
-class QueueSpec(Options):
-    """A queue's settings."""
-
-    runtime: Text | None = Field(default=None, description="Default: the default runtime.")
-    max: Ceilings = Field(default_factory=Ceilings, description="The ceiling.")
-    min: Resources = Field(default_factory=Resources, description="Guaranteed; lent while idle.")
-    weight: Annotated[Integer, Field(ge=1, le=65535)] = Field(
-        default=1, description="Its fair share, relative to other queues."
-    )
-    preemption: bool = Field(default=False, description="Whether its jobs may evict others.")
-
-    @model_validator(mode="after")
-    def _check_min(self) -> Self:
-        for name, least in self.min.milli.items():
-            most = self.max.milli.get(name, least)
-            if least > most:
-                amounts = f"{format_amount(name, least)} is above max ({format_amount(name, most)})"
-                raise InputError(f"{amounts}; lower it or raise max", field=f"min.{name}")
-        return self
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,6 @@ from fractions import Fraction
 from types import MappingProxyType
 from typing import Any, Self
 
-from pydantic_core import core_schema
-
 from oarlock._model.errors import InputError, quote, suggest
 from oarlock._model.quantity import format_milli, format_size, parse_quantity
 
@@ -119,6 +117,8 @@ class Resources(Mapping[str, Fraction]):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, _source: object, _handler: object) -> Any:
+        from pydantic_core import core_schema  # commands that only read do without pydantic
+
         return core_schema.no_info_plain_validator_function(
             cls._validate,
             serialization=core_schema.plain_serializer_function_ser_schema(cls.quantities),

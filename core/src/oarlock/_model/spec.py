@@ -12,8 +12,9 @@ from pydantic import (
 )
 
 from oarlock._model.errors import InputError, quote, suggest
-from oarlock._model.options import Duration, Integer, Options, Text, as_text
+from oarlock._model.options import Duration, Integer, Options, Text
 from oarlock._model.resources import Resources
+from oarlock._model.text import as_text
 
 # A role's peer list must fit one environment variable, which Linux caps at 128 KiB.
 MAX_REPLICAS = 2048

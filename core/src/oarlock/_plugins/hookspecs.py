@@ -6,23 +6,24 @@ plugin is disabled and `oarlock plugins` shows why.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     import click
 
     from oarlock._contracts.gang import GangScheduler
     from oarlock._contracts.job import JobInterface
+    from oarlock._contracts.observer import JobEvent, Observer
     from oarlock._contracts.policy import Policy
     from oarlock._contracts.queue import QueueInterface
     from oarlock._contracts.reader import JobReader
     from oarlock._contracts.remote import Remote
     from oarlock._contracts.runtime import RuntimeClient
-    from oarlock._model.job import Event
+    from oarlock._contracts.verb import Verb
 
 # The plugin API versions that this release can load. Additions keep the number.
 SUPPORTED_APIS = (1,)
@@ -80,9 +81,20 @@ def oarlock_commands() -> Sequence[click.Command]:
 
 
 @hookspec
-def oarlock_job_event(event: Event) -> None:
-    """Observe a job's event, in the driver, after it is committed.
+def oarlock_verbs() -> Sequence[type[Verb]]:
+    """Operations for `Client.call`, which also work through a server."""
+    raise NotImplementedError
 
-    Events come in order; one may come twice if the driver is killed. An exception is
-    logged, and affects neither the job nor other observers.
+
+@hookspec
+def oarlock_observers() -> Sequence[type[Observer]]:
+    """Observers of jobs' events."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_job_event(event: JobEvent, options: Mapping[str, Any]) -> None:
+    """The short form of an `Observer` that is named after its entry point and never retried.
+
+    `options` is the configuration's `[options.NAME]`, unchecked. Leave out what you do not need.
     """

@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import logging
+import re
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -9,19 +11,24 @@ from typing import Any
 
 import importlib_metadata
 import pluggy
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from oarlock._contracts.gang import GangScheduler
 from oarlock._contracts.job import JobInterface
+from oarlock._contracts.observer import JobEvent, Observer
 from oarlock._contracts.policy import Policy
 from oarlock._contracts.queue import QueueInterface
 from oarlock._contracts.reader import JobReader
 from oarlock._contracts.remote import Remote
 from oarlock._contracts.runtime import RuntimeClient
+from oarlock._contracts.verb import Verb
 from oarlock._model.errors import OarlockError, describe, quote, suggest
+from oarlock._model.options import Options
 from oarlock._plugins import hookspecs
+from oarlock._plugins.names import BUILT_IN_VERBS
 from oarlock._plugins.registry import PluginInfo, Registry, VersionedTable
 
+_log = logging.getLogger(__name__)
 GROUP = "oarlock"
 DISABLED = "disabled in the configuration"
 
@@ -34,6 +41,8 @@ _REGISTERING: dict[str, tuple[str, type | None, str]] = {
     "oarlock_policies": ("policy", Policy, "policies"),
     "oarlock_readers": ("reader", JobReader, "readers"),
     "oarlock_remotes": ("remote", Remote, "remotes"),
+    "oarlock_verbs": ("verb", Verb, "verbs"),
+    "oarlock_observers": ("observer", Observer, "observers"),
     "oarlock_commands": ("command", None, "commands"),
 }
 _OBSERVING = "oarlock_job_event"
@@ -67,6 +76,9 @@ class Loader:
         except (Exception, SystemExit) as error:
             undo.close()
             info = replace(info, error=describe(error))
+            _log.debug("plugin %s did not load", info.name, exc_info=True)
+        else:
+            _log.debug("plugin %s %s provides %s", info.name, info.version, info.provides)
         self.registry.plugins.append(info)
 
     def _entry_points(self) -> list[tuple[PluginInfo, importlib_metadata.EntryPoint]]:
@@ -101,7 +113,7 @@ class Loader:
         for caller in self._manager.get_hookcallers(plugin) or ():
             hook = next(h for h in caller.get_hookimpls() if h.plugin is plugin)
             if caller.name == _OBSERVING:
-                self.registry.observers[name] = _observer(hook)
+                self.registry.observers.register(name, _observer(name, hook))
                 undo.callback(self.registry.observers.pop, name)
                 provides.append("event observer")
                 continue
@@ -139,6 +151,8 @@ class Loader:
         if not isinstance(name, str) or not name:
             key = "framework" if base is JobInterface else "name"
             raise OarlockError(f"{quote(item)} has no {key}; set {key} to a string")
+        if base is Verb:
+            _check_verb(item)
         table = getattr(self.registry, attribute)
         if isinstance(table, VersionedTable):
             table.register(item.runtime_type, item.framework_version, item)
@@ -164,8 +178,30 @@ def _check_api(plugin: object) -> None:
         )
 
 
-def _observer(hook: pluggy.HookImpl) -> Callable[[object], object]:
-    return hook.function if hook.argnames else lambda _event: hook.function()
+def _check_verb(verb: type[Verb]) -> None:
+    if verb.name in BUILT_IN_VERBS or not re.fullmatch(r"[a-z][a-z0-9_-]*", verb.name):
+        raise OarlockError(f"the verb {verb.name!r} is built in, or is no lower-case word")
+    if verb.access not in ("read", "user", "owner", "admin"):
+        raise OarlockError(f"{verb.__name__}.access must be read, user, owner or admin")
+    if verb.access == "owner" and "job" not in verb.arguments_model.model_fields:
+        raise OarlockError(f"{verb.__name__} is for a job's owner, so it needs an argument `job`")
+
+
+class _AnyOptions(Options):
+    model_config = ConfigDict(extra="allow")
+
+
+def _observer(entry_point: str, hook: pluggy.HookImpl) -> type[Observer]:
+    class HookObserver(Observer):
+        name = entry_point
+        options_model = job_options_model = _AnyOptions
+        max_retries = 0
+
+        def observe(self, event: JobEvent) -> None:
+            given = {"event": event, "options": self.options.model_dump()}
+            hook.function(*(given[argument] for argument in hook.argnames))
+
+    return HookObserver
 
 
 def _header(read: Callable[[str], str | None]) -> dict[str, str]:

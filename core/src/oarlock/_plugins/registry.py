@@ -1,20 +1,23 @@
 """The classes that one host's plugins have registered."""
 
 import builtins
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from oarlock._contracts.gang import GangScheduler
 from oarlock._contracts.job import JobInterface
+from oarlock._contracts.observer import Observer
 from oarlock._contracts.plugin import ANY_RUNTIME, Plugin
 from oarlock._contracts.policy import Policy
 from oarlock._contracts.queue import QueueInterface
 from oarlock._contracts.reader import JobReader
 from oarlock._contracts.remote import Remote
 from oarlock._contracts.runtime import RuntimeClient
+from oarlock._contracts.verb import Verb
 from oarlock._model.errors import InputError, OarlockError, quote, suggest
-from oarlock._model.job import Event, FrameworkVersion
+from oarlock._model.job import FrameworkVersion
+from oarlock._plugins.names import how_to_install
 
 if TYPE_CHECKING:
     import click
@@ -95,17 +98,21 @@ class Registry:
         self.readers = NamedTable[type[JobReader]]()
         self.remotes = NamedTable[type[Remote]]()
         self.commands: NamedTable[click.Command] = NamedTable()
-        self.observers: dict[str, Callable[[Event], object]] = {}
+        self.verbs = NamedTable[type[Verb]]()
+        self.observers = NamedTable[type[Observer]]()
         self.plugins: list[PluginInfo] = []
 
     def classes(self) -> Iterator[type[Plugin]]:
         """Every class that can have options."""
         for table in (self.jobs, self.queues, self.gang_schedulers, self.runtimes, self.policies):
             yield from table.values()
-        yield from self.remotes.values()
+        for others in (self.readers, self.remotes, self.verbs, self.observers):
+            yield from others.values()
 
     def missing(self, noun: str, name: str, installed: list[str], field: str) -> InputError:
         """The refusal for a plugin that is asked for and absent."""
+        if noun == "plugin" and any(p.name == name and not p.error for p in self.plugins):
+            return InputError(f"the plugin {name} takes no options; remove them", field=field)
         message = (
             f"no {noun} named {quote(name)} is installed; "
             f"{suggest(name, set(installed), 'installed')}. Install the plugin that provides it"
@@ -113,7 +120,9 @@ class Registry:
         known = [
             reader.providers[name] for reader in self.readers.values() if name in reader.providers
         ]
-        if noun == "framework" and known:
+        if own := how_to_install(noun, name):
+            message += f": {own}"
+        elif noun == "framework" and known:
             message += f", {known[0]}"
         if broken := [plugin.name for plugin in self.plugins if plugin.error]:
             message += f", or see `oarlock plugins` for why {', '.join(broken)} did not load"

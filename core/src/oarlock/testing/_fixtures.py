@@ -39,14 +39,14 @@ def scratch_host(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Cl
                 client.wait(job.id, timeout=120)
     with contextlib.suppress(FileNotFoundError), (home / "driver.lock").open() as lock:
 
-        def driver_is_gone() -> bool:
+        def controller_is_gone() -> bool:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
             return True
 
-        eventually(driver_is_gone, 60, "the scratch host's driver did not exit")
+        eventually(controller_is_gone, 60, "the scratch host's controller did not exit")
 
 
 @pytest.fixture

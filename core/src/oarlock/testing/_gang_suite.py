@@ -10,7 +10,7 @@ import pytest
 
 from oarlock._contracts.gang import GangScheduler
 from oarlock._contracts.runtime import RuntimeClient
-from oarlock._model.job import Job
+from oarlock._model.attempt import Job
 from oarlock._model.options import parse_options
 from oarlock._model.pod import Pod
 from oarlock._model.resources import Resources
@@ -72,7 +72,7 @@ class GangConformance(Conformance):
             scheduler.plugin_name() == scheduler.name, "plugin_name must be its registered name"
         )
 
-    def test_create_can_be_repeated_by_a_new_driver(
+    def test_create_can_be_repeated_by_a_new_controller(
         self,
         make: Callable[[], GangScheduler],
         job: Job,
@@ -93,7 +93,7 @@ class GangConformance(Conformance):
         )
         require(
             (make().get_gang(job) is None) == (seen is None),
-            "a new driver cannot find the gang; keep it in the runtime, not in the instance",
+            "a new controller cannot find the gang; keep it in the runtime, not in the instance",
         )
 
     def test_binding_is_pure(self, scheduler: GangScheduler, job: Job, pods: Sequence[Pod]) -> None:

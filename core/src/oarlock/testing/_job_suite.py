@@ -10,11 +10,11 @@ from typing import Any
 
 import pytest
 
-from oarlock._builtin.no_gang import NoGang
+from oarlock._contracts.gang import NoGang
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.runtime import RuntimeClient
+from oarlock._model.attempt import AttemptStatus, Job
 from oarlock._model.errors import UnavailableError
-from oarlock._model.job import AttemptStatus, Job
 from oarlock._model.log import LogRequest
 from oarlock._model.options import parse_options
 from oarlock._model.spec import JobSpec
@@ -94,7 +94,7 @@ class JobConformance(Conformance):
         with must_not_raise("render must work offline"):
             handler.render(job)
 
-    def test_submit_can_be_repeated_by_a_new_driver(
+    def test_submit_can_be_repeated_by_a_new_controller(
         self, make: Callable[[], JobInterface], job: Job, cluster: MemoryCluster
     ) -> None:
         make().submit(job)
@@ -184,7 +184,7 @@ class JobConformance(Conformance):
         )
         cluster.drops_events = True
         self._finish_all(cluster, running, 0)
-        fix = "get_status must read the runtime afresh: events get lost, and drivers restart"
+        fix = "get_status must read the runtime afresh: events get lost, and controllers restart"
         for reader in (handler, make()):
             self._until(reader, running, "succeeded", fix)
 

@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from oarlock._builtin.local.objects import merge_patch
 from oarlock._contracts.plugin import ListenerType
 from oarlock._contracts.runtime import Manifest, RuntimeClient
 from oarlock._files.logs import page_of
+from oarlock._files.objects import merge_patch
+from oarlock._model.attempt import Job
 from oarlock._model.errors import NotFoundError, UnavailableError
-from oarlock._model.job import FrameworkVersion, Job, ReplicaState
+from oarlock._model.job import FrameworkVersion, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.options import Options
 from oarlock._model.pod import Address, Pod
@@ -59,7 +60,7 @@ class MemoryCluster:
         self.requests: builtins.list[Sequence[Pod]] = []
         self._pods: dict[tuple[str, int], dict[str, MemoryPod]] = {}
         self._addresses: dict[tuple[str, int], Mapping[str, Address]] = {}
-        self._allotted = 0
+        self._allocated = 0
         self._faults: dict[str, builtins.list[BaseException]] = {}
         self._listening: builtins.list[tuple[RuntimeClient, threading.Event]] = []
         self.runtime: type[RuntimeClient] = type("Memory", (_Memory,), {"_cluster": self})
@@ -189,9 +190,9 @@ class _Memory(RuntimeClient):
         for role, index in job.members():
             numbers = {}
             for port in ports[role]:
-                cluster._allotted += 1
-                numbers[port] = 41000 + cluster._allotted % 20000
-            addresses[f"{role}-{index}"] = Address(f"host{cluster._allotted}.test", numbers)
+                cluster._allocated += 1
+                numbers[port] = 41000 + cluster._allocated % 20000
+            addresses[f"{role}-{index}"] = Address(f"host{cluster._allocated}.test", numbers)
         if not dry_run:
             cluster._addresses[_key(job)] = addresses
         return addresses

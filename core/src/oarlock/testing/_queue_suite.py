@@ -38,7 +38,7 @@ class QueueConformance(Conformance):
             queues.delete(queue)
 
     def _set(self, queues: QueueInterface, queue: QueueInfo, state: QueueState) -> None:
-        with must_not_raise("update is repeated by each new driver; accept an unchanged queue"):
+        with must_not_raise("update is repeated by each new controller; accept an unchanged queue"):
             for _ in range(2):
                 queues.update(replace(queue, state=state))
         self.settle(replace(queue, state=state))
@@ -46,7 +46,7 @@ class QueueConformance(Conformance):
     def _until(self, queues: QueueInterface, queue: QueueInfo, state: QueueState, fix: str) -> None:
         eventually(lambda: queues.get_state(queue) == state, self.patience, fix)
 
-    def test_create_can_be_repeated_by_a_new_driver(
+    def test_create_can_be_repeated_by_a_new_controller(
         self, make: Callable[[], QueueInterface], queue: QueueInfo
     ) -> None:
         make().create(queue)
@@ -54,10 +54,12 @@ class QueueConformance(Conformance):
             make(),
             queue,
             "open",
-            "a new driver must find the queue open; keep it in the runtime, not in the instance",
+            "a new controller must find the queue open; keep it in the runtime, not in memory",
         )
         self._set(make(), queue, "closed")
-        with must_not_raise("create is repeated by each new driver; accept a queue that exists"):
+        with must_not_raise(
+            "create is repeated by each new controller; accept a queue that exists"
+        ):
             make().create(queue)
         require(make().get_state(queue) != "open", "create must leave a queue that exists as it is")
 

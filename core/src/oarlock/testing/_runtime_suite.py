@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 import pytest
 
 from oarlock._contracts.runtime import RuntimeClient, RuntimeContext
+from oarlock._model.attempt import Job
 from oarlock._model.errors import NotFoundError
-from oarlock._model.job import FrameworkVersion, Job, ReplicaState
+from oarlock._model.job import FrameworkVersion, ReplicaState
 from oarlock._model.log import LogRequest
 from oarlock._model.options import parse_options
 from oarlock._model.pod import Pod
@@ -131,13 +132,13 @@ class RuntimeConformance(Conformance):
     def test_addresses_are_distinct_and_kept(
         self, runtime: RuntimeClient, connect: Callable[[], RuntimeClient], jobs: Sequence[Job]
     ) -> None:
-        allotted = [runtime.allot(job, _PORTS) for job in jobs]
+        allocated = [runtime.allot(job, _PORTS) for job in jobs]
         require(
-            connect().allot(jobs[0], _PORTS) == allotted[0],
+            connect().allot(jobs[0], _PORTS) == allocated[0],
             "allot differs between calls; store an attempt's addresses, or derive them from it",
         )
         ends = [
-            (a.host, port) for one in allotted for a in one.values() for port in a.ports.values()
+            (a.host, port) for one in allocated for a in one.values() for port in a.ports.values()
         ]
         require(
             len(set(ends)) == len(ends) == 8,

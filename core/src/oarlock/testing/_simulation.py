@@ -6,12 +6,11 @@ from types import SimpleNamespace
 
 from oarlock._client.client import Client
 from oarlock._client.connection import Connection
-from oarlock._client.queues import Queues
-from oarlock._driver.controllers import Controllers
+from oarlock._controller.reconcilers import Reconcilers
+from oarlock._host.attempt.removal import remove_expired
 from oarlock._host.home import Home
 from oarlock._host.host import Host
 from oarlock._host.opening import open_host
-from oarlock._host.removal import remove_expired
 from oarlock._model.errors import OarlockError
 from oarlock._plugins.hookspecs import hookimpl
 from oarlock._plugins.loader import Loader
@@ -19,14 +18,14 @@ from oarlock._plugins.registry import PluginInfo
 from oarlock.testing._memory import MemoryCluster
 
 _BASE = '[runtimes.local]\ntype = "memory"\n'
-_MOST_ROUNDS = 1000
+_MAX_ROUNDS = 1000
 
 
 class Simulation:
     """A scratch host whose runtime `local` is a `MemoryCluster`.
 
     Nothing happens until `settle` or `advance`. `plugins` are modules or objects with hooks,
-    loaded beside the installed ones. `errors` collects what the driver would log and retry.
+    loaded beside the installed ones. `errors` collects what the controller would log and retry.
     """
 
     def __init__(self, home: Path, config: str = "", plugins: Sequence[object] = ()) -> None:
@@ -46,9 +45,8 @@ class Simulation:
         self._connection.clock = self.cluster.clock
         self._connection.simulation = self
         self.client = Client(home)
-        self.client._connection = self._connection
-        self.client.queues = Queues(self._connection)
-        self._controllers: Controllers | None = None
+        self.client._connect(self._connection)
+        self._reconcilers: Reconcilers | None = None
         self.configure(config)
 
     def configure(self, config: str) -> None:
@@ -61,28 +59,28 @@ class Simulation:
         self.restart()
 
     def restart(self) -> None:
-        """Forget all that the driver held in memory, as if it had been killed."""
-        if self._controllers:
-            self._controllers.close()
-        self._controllers = None
+        """Forget all that the controller held in memory, as if it had been killed."""
+        if self._reconcilers:
+            self._reconcilers.close()
+        self._reconcilers = None
 
     def settle(self) -> None:
         """Reconcile and admit until nothing changes."""
-        if self._controllers is None:
-            self._controllers = Controllers(self._driver_host(), _ignore, _ignore)
-        controllers, store = self._controllers, self._controllers.host.store
-        for _ in range(_MOST_ROUNDS):
-            before = store.query("SELECT count(*), total(version) FROM jobs")
-            steps = [(controllers.reconciler.reconcile, job) for job in store.active_ids()]
+        if self._reconcilers is None:
+            self._reconcilers = Reconcilers(self._controller_host(), _ignore, _ignore)
+        reconcilers, store = self._reconcilers, self._reconcilers.host.store
+        for _ in range(_MAX_ROUNDS):
+            before = store.stamp()
+            steps = [(reconcilers.reconciler.reconcile, job) for job in store.active_ids()]
             for step, key in steps:
                 try:
                     step(key)
                 except Exception as error:
                     self.errors.append(error)
-            for runtime in {queue.runtime for queue in controllers.host.queues.settings()}:
-                controllers.admitter(runtime).admit()
-            remove_expired(controllers.host)
-            if store.query("SELECT count(*), total(version) FROM jobs") == before:
+            for runtime in {queue.runtime for queue in reconcilers.host.queues.settings()}:
+                reconcilers.admitter(runtime).admit()
+            remove_expired(reconcilers.host)
+            if store.stamp() == before:
                 return
         raise AssertionError("the host never came to rest")
 
@@ -96,20 +94,20 @@ class Simulation:
         self.restart()
         self.client.close()
 
-    def _driver_host(self) -> Host:
+    def _controller_host(self) -> Host:
         host = self._connection.host
         return open_host(host.home, host.store, registry=host.registry, clock=host.clock)[0]
 
 
 class _Connection(Connection):
-    """Instead of waiting for a driver, a blocking verb moves the simulation on."""
+    """Instead of waiting for a controller, a blocking verb moves the simulation on."""
 
     simulation: Simulation
 
-    def wake_driver(self, *, after_submit: bool = False) -> None:
+    def wake_controller(self, *, fork: bool = False) -> None:
         pass
 
-    def keep_driver(self) -> None:
+    def keep_controller(self) -> None:
         pass
 
     def pause(self, seconds: float) -> None:

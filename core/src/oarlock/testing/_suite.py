@@ -15,10 +15,10 @@ import pytest
 from pydantic import BaseModel
 
 from oarlock._contracts.runtime import RuntimeClient, RuntimeContext
-from oarlock._host.queue_book import QueueBook
-from oarlock._host.store import Store
+from oarlock._host.store.queues import StoredQueues
+from oarlock._host.store.store import Store
+from oarlock._model.attempt import Job
 from oarlock._model.errors import describe
-from oarlock._model.job import Job
 from oarlock._model.options import parse_options
 from oarlock._model.spec import JobSpec
 from oarlock._plugins.loader import Loader
@@ -26,7 +26,7 @@ from oarlock.testing._memory import MemoryCluster
 
 _Value = TypeVar("_Value")
 # Modules of other projects that a plugin may add to every command's start.
-_MOST_IMPORTS = 25
+_MAX_IMPORTS = 25
 _HEAVY = {"torch", "paddle", "jax", "tensorflow", "xgboost", "numpy", "kubernetes", "fastapi"}
 _LIST_IMPORTS = """
 import importlib, json, sys
@@ -94,18 +94,18 @@ class Conformance:
         with contextlib.closing(Store(tmp_path / "store.db", durable=False)) as store:
             yield RuntimeContext(
                 name="tested",
-                home_id=store.get_meta("home_id"),
+                home_id=store.facts.home_id,
                 folder=tmp_path / "runtime",
                 plugin_folder=tmp_path / "plugins",
                 config_dir=tmp_path,
-                queues=QueueBook(store, time.time, "tester"),
+                queues=StoredQueues(store, time.time, "tester"),
             )
 
     @pytest.fixture
     def connect(
         self, cluster: MemoryCluster, context: RuntimeContext
     ) -> Callable[[], RuntimeClient]:
-        """Gives a new client of one runtime, as a restarted driver would have.
+        """Gives a new client of one runtime, as a restarted controller would have.
 
         Override it to test on another runtime than the in-memory one.
         """
@@ -153,7 +153,7 @@ class Conformance:
             and not name.startswith(("oarlock", "_"))
         )
         require(
-            foreign.total() <= _MOST_IMPORTS and not foreign.keys() & _HEAVY,
+            foreign.total() <= _MAX_IMPORTS and not foreign.keys() & _HEAVY,
             f"importing {module} also imports {', '.join(foreign)}, which slows every command; "
             "move those imports into the methods that use them",
         )

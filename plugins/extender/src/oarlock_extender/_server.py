@@ -21,8 +21,8 @@ _Event: TypeAlias = Mapping[str, Any]
 _Receive: TypeAlias = Callable[[], Awaitable[_Event]]
 _Send: TypeAlias = Callable[[_Event], Awaitable[None]]
 _CALLER = CALLER_HEADER.encode()
-_MOST_CALLERS = 32
-_MOST_HOPS = 3
+_MAX_CALLERS = 32
+_MAX_HOPS = 3
 # Longer than Go's 90 s, so that Volcano never reuses a connection as it is being closed.
 _KEEP_ALIVE_SECONDS = 120
 
@@ -71,7 +71,7 @@ class Application:
         if body is None:
             return self._error(413, f"{path}: the body is over --max-body, {self._max_body} bytes")
         name = headers.get(_CALLER, b"").decode("latin-1")
-        if name.count("/") > _MOST_HOPS:
+        if name.count("/") > _MAX_HOPS:
             return self._error(508, f"{path}: [policies.extender] seems to lead round in a circle")
         caller = self._caller(name)
         if path not in caller.paths:
@@ -110,7 +110,7 @@ class Application:
             )
             caller = Caller(Protocol(panel, self._views, self._log, for_volcano=not name))
         self._callers[name] = caller
-        if len(self._callers) > _MOST_CALLERS:
+        if len(self._callers) > _MAX_CALLERS:
             self._callers.pop(next(filter(None, self._callers))).close()
         return caller
 

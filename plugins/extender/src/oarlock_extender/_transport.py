@@ -15,7 +15,7 @@ from oarlock_extender._replies import read_reply
 from oarlock_extender._verbs import CALLER_HEADER, REASON_HEADER
 
 _Body = TypeVar("_Body")
-_LARGEST_REPLY = 10 << 20
+_MAX_REPLY = 10 << 20
 # After a time-out, a path rests for this many more: a pass may ask about thousands of nodes.
 _REST = 10
 
@@ -78,7 +78,7 @@ class Transport:
             content = bytearray()
             for chunk in response.iter_bytes():
                 content += chunk
-                if len(content) > _LARGEST_REPLY:
+                if len(content) > _MAX_REPLY:
                     raise self.failure(path, "sent a reply of over 10 MiB")
                 if time.monotonic() > deadline:  # httpx times only each read
                     raise TimeoutError

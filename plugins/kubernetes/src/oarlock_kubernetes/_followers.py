@@ -11,7 +11,7 @@ from oarlock_kubernetes._api import Api, Line
 from oarlock_kubernetes._logs import LogCopy
 
 # Each holds a connection, a thread and some files. Further pods are copied when they are read.
-_MOST_FOLLOWERS = 128
+_MAX_FOLLOWERS = 128
 _FRESH_SECONDS = 2.0
 _LAST_WORDS_SECONDS = 20.0
 
@@ -33,7 +33,7 @@ class LogCopier:
         if copy.folder in self._followers and (copy.folder / "started").exists():
             return
         copy.mark("started")
-        if stop and copy.folder not in self._followers and len(self._followers) < _MOST_FOLLOWERS:
+        if stop and copy.folder not in self._followers and len(self._followers) < _MAX_FOLLOWERS:
             follower = self._followers[copy.folder] = _Follower()
             threading.Thread(target=_follow, args=(api, copy, follower, stop), daemon=True).start()
 

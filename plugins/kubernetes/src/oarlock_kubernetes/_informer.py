@@ -11,7 +11,7 @@ from oarlock import FrameworkVersion, Manifest, OarlockError, UnavailableError
 from oarlock_kubernetes._api import Api, ApiError, Line
 from oarlock_kubernetes._names import JOB_LABEL, POD
 
-_LONGEST_PAUSE = 5.0
+_MAX_PAUSE = 5.0
 _RELIST_SECONDS = 900.0
 _SLEEP_SECONDS = 10.0
 _REMEMBERED_DELETIONS = 4096
@@ -105,7 +105,7 @@ class Informer:
                 # One that ends at once, as when a server drains, must not become a busy loop.
                 pause = 0.0 if time.monotonic() - began > 0.5 else 0.5
             except Exception as error:
-                pause = min(_LONGEST_PAUSE, max(0.1, 2 * pause))
+                pause = min(_MAX_PAUSE, max(0.1, 2 * pause))
                 gone = isinstance(error, ApiError) and error.status == 410
                 # After a broken stream, only a list that fails too says that contact is lost.
                 if version is None and not gone:

@@ -17,7 +17,7 @@ from oarlock_kubernetes._manifests import Manifests
 _CHUNK_BYTES = 900 << 10  # a ConfigMap holds 1 MiB
 _CODE_BYTES = "oarlock/code-bytes"
 _THREADS = 8
-_LONGEST_PAUSE = 30.0
+_MAX_PAUSE = 30.0
 _Item = TypeVar("_Item")
 
 
@@ -129,7 +129,7 @@ class Launcher:
         else:
             return OarlockError(f"the cluster refused it: {error}")
         key = names.attempt_name(job)
-        pause = min(_LONGEST_PAUSE, 2 * self._refused.get(key, (0.0, 1.0, ""))[1])
+        pause = min(_MAX_PAUSE, 2 * self._refused.get(key, (0.0, 1.0, ""))[1])
         self._refused[key] = (time.monotonic() + pause, pause, why)
         return UnavailableError(why)
 

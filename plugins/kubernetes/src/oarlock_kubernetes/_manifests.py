@@ -28,7 +28,7 @@ _CODE_DIR = "/oarlock/code"
 _MESH_LABELS = {"sidecar.istio.io/inject": "false"}
 _MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
 # In a larger gang, a pod waits for each role's first and last name only.
-_MOST_NAMES = 32
+_MAX_NAMES = 32
 # The kubelet rounds times down to seconds. Were its deadline before the host's, a timeout
 # would be taken for a failure, and retried.
 _DEADLINE_MARGIN = 2
@@ -99,7 +99,7 @@ class Manifests:
         self._layers = {role: pod_options(options, job.spec, role) for role in job.sizes}
         self._user_keys = user_keys(job)
         members = job.members()
-        if len(members) > _MOST_NAMES:
+        if len(members) > _MAX_NAMES:
             members = [(role, i) for role, size in job.sizes.items() for i in sorted({0, size - 1})]
         self._peers = [names.address(job, *member) for member in members]
 

@@ -32,9 +32,10 @@ from oarlock import (
     Resources,
     RuntimeClient,
     RuntimeContext,
+    Submitter,
     UnavailableError,
 )
-from oarlock_kubernetes import _checks, _manifests, _nodes
+from oarlock_kubernetes import _checks, _grants, _manifests, _nodes
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes._api import Api, ApiError
 from oarlock_kubernetes._followers import LogCopier
@@ -68,6 +69,9 @@ class KubernetesRuntime(RuntimeClient):
     options: KubernetesOptions
     gang_schedulers = ("placement", "none")
     ships_code = True
+    grant = ""
+    grants = _grants.GRANTS
+    option_grants = _grants.OPTIONS
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
@@ -78,6 +82,12 @@ class KubernetesRuntime(RuntimeClient):
         self._watches = Watches(self._informer, self.notify)
         self._watches.add(names.POD, "task", self.labels())
         self._watches.add(names.CONFIG_MAP, "job", self.labels() | {names.PART_LABEL: "owner"})
+
+    @classmethod
+    def check_grants(cls, table: Mapping[str, Any], submitter: Submitter) -> None:
+        if submitter.runtime_type != "local":  # they are ignored there, and one file runs on both
+            super().check_grants(table, submitter)
+            _grants.check_values(table, submitter)
 
     @cached_property
     def _target(self) -> Target:

@@ -9,7 +9,7 @@ from oarlock_manifests._fields import Fields
 from oarlock_manifests._references import PodNames, check_other_containers
 from oarlock_manifests._template import RESTART_POLICIES, Template, given
 
-MOST_REPLICAS = 2048
+MAX_REPLICAS = 2048
 DEFAULT_RESTARTS = 3
 _PRIORITIES = ("very-low", "low", "normal", "high", "very-high")
 _QUEUE_KEYS = (
@@ -63,7 +63,7 @@ class Draft:
         self, role: str, fields: Fields, container: str, *, known_as: str, default: int = 1
     ) -> Template | None:
         """From `replicas` and `template`. `known_as` is the role in the operator's pod names."""
-        replicas = fields.number("replicas", 0, MOST_REPLICAS)
+        replicas = fields.number("replicas", 0, MAX_REPLICAS)
         if replicas == 0:
             fields.hand_over()
             self.warn(fields.at("replicas"), "is 0, so the role is left out")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from oarlock import InputError
-from oarlock_manifests._draft import MOST_REPLICAS, Draft
+from oarlock_manifests._draft import MAX_REPLICAS, Draft
 from oarlock_manifests._fields import Fields
 from oarlock_manifests._frameworks import at_most_one, provide_ranks, use_paddle, use_pytorch
 from oarlock_manifests._resource import FIXED_NODES
@@ -84,7 +84,7 @@ def _roles(
     elastic: Fields | None = None,
 ) -> None:
     elastic = elastic or Fields(None, "")
-    low, high = (elastic.number(k, 1, MOST_REPLICAS) for k in ("minReplicas", "maxReplicas"))
+    low, high = (elastic.number(k, 1, MAX_REPLICAS) for k in ("minReplicas", "maxReplicas"))
     if key not in spec:
         raise InputError("is required; add it", field=spec.at(key))
     specs, known = spec.table(key), {name.lower(): role for name, role in roles.items()}

@@ -1,7 +1,7 @@
 """The Paddle operator's PaddleJob, and Paddle's older TrainingJob."""
 
 from oarlock import InputError
-from oarlock_manifests._draft import DEFAULT_RESTARTS, MOST_REPLICAS, Draft
+from oarlock_manifests._draft import DEFAULT_RESTARTS, MAX_REPLICAS, Draft
 from oarlock_manifests._fields import Fields
 from oarlock_manifests._frameworks import use_paddle
 from oarlock_manifests._references import variable
@@ -57,8 +57,8 @@ def operator_job(draft: Draft, spec: Fields) -> None:
 
 
 def _bounds(template: Template, fields: Fields, low_key: str, high_key: str) -> None:
-    low = fields.number(low_key, 0, MOST_REPLICAS) or template.replicas
-    high = fields.number(high_key, 0, MOST_REPLICAS) or template.replicas
+    low = fields.number(low_key, 0, MAX_REPLICAS) or template.replicas
+    high = fields.number(high_key, 0, MAX_REPLICAS) or template.replicas
     if low > template.replicas:
         message = f"{low} is above the {template.replicas} replicas; lower it"
         raise InputError(message, field=fields.at(low_key))
@@ -117,7 +117,7 @@ def training_job(draft: Draft, spec: Fields) -> None:
 
 
 def _training_role(draft: Draft, role: str, fields: Fields, entrypoint: str) -> Template:
-    replicas = fields.number("min-instance", 1, MOST_REPLICAS) or 1
+    replicas = fields.number("min-instance", 1, MAX_REPLICAS) or 1
     template = draft.roles[role] = Template(fields.path, replicas, command=entrypoint.strip())
     _bounds(template, fields, "min-instance", "max-instance")
     template.read_resources(fields.table("resources"))
@@ -151,7 +151,7 @@ def _share_pod_settings(draft: Draft, spec: Fields, workspace: str) -> None:
 def _training_variables(draft: Draft, spec: Fields, entrypoint: str, workspace: str) -> None:
     """Those that the Paddle plugin does not set itself. A role's `envs` outrank them."""
     if spec.number("port") is not None:
-        draft.warn(spec.at("port"), "is replaced by an allotted port")
+        draft.warn(spec.at("port"), "is replaced by an allocated port")
     for key in ("ports_num", "ports_num_for_sparse"):
         if (spec.number(key) or 1) > 1:
             draft.warn(spec.at(key), "is left out: each replica has one port")

@@ -123,7 +123,7 @@ def _plugins(draft: Draft, plugins: Fields, tasks: Mapping[str, str]) -> bool:
     flags = dict(re.findall(r"--?([\w-]+)[= ]([^\s-]\S*)", " ".join(wanted["pytorch"])))
     master, worker = (flags.get(role, role) for role in ("master", "worker"))
     if "port" in flags:
-        draft.warn(plugins.at("pytorch"), "--port is replaced by an allotted port")
+        draft.warn(plugins.at("pytorch"), "--port is replaced by an allocated port")
     if master not in tasks:
         draft.warn(plugins.at("pytorch"), f"sets nothing, as no task is named {master}")
         return True

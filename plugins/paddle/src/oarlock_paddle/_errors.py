@@ -23,7 +23,7 @@ _LOST_PEER = re.compile(
 _NO_PS_CORE = re.compile(r"libpaddle' has no attribute '(DistFleetWrapper|CommContext)'")
 _PS_ADVICE = "parameter servers need paddlepaddle 3.0.0, with protobuf 4.25 and numpy 1.26"
 _RECENT_LINES = 60
-_MOST_CHARACTERS = 600
+_MAX_CHARACTERS = 600
 
 
 def find_error(
@@ -47,4 +47,4 @@ def lost_a_peer(error: str) -> bool:
 
 def _last(pattern: re.Pattern[str], lines: Sequence[str]) -> str | None:
     matches = (pattern.search(line) for line in reversed(lines[-_RECENT_LINES:]))
-    return next((match[0][:_MOST_CHARACTERS] for match in matches if match), None)
+    return next((match[0][:_MAX_CHARACTERS] for match in matches if match), None)

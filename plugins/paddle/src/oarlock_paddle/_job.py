@@ -14,6 +14,7 @@ class PaddleJob(ReplicatedJob):
     framework = "paddle"
     roles = ROLES
     job_options_model = PaddleOptions
+    option_grants = dict.fromkeys(("fault_tolerant", "restart_limit", "passes", "launcher"), "")
     identity_variables = (
         *("PADDLE_TRAINER*", "PADDLE_CURRENT_ENDPOINT", "PADDLE_MASTER", "PADDLE_NNODES"),
         *("PADDLE_GLOBAL_*", "PADDLE_LOCAL_*", "PADDLE_RANK*", "PADDLE_WORLD_DEVICE_IDS"),

@@ -25,7 +25,7 @@ Scores: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 # Thousandths of two petabytes. Cutting larger amounts to this keeps differences within 64 bits.
-_LARGEST = 1 << 61
+_MAX_AMOUNT = 1 << 61
 _REMEMBERED = 512
 
 
@@ -60,7 +60,7 @@ class Fleet:
         self._shares: dict[str, Scores] = {}
 
     def column(self, amounts: Iterable[int]) -> Counts:
-        return np.fromiter((min(n, _LARGEST) for n in amounts), np.int64, len(self.nodes))
+        return np.fromiter((min(n, _MAX_AMOUNT) for n in amounts), np.int64, len(self.nodes))
 
     def total(self, name: str) -> Counts:
         return self.zeros + ONE if name.startswith(PORT) else self._totals.get(name, self.zeros)
@@ -122,12 +122,12 @@ class Candidates:
             if name not in self._used:
                 self._used[name] = self.fleet.zeros.copy()
             used = self._used[name]
-            used[node] = min(int(used[node]) + amount * times, _LARGEST)
+            used[node] = min(int(used[node]) + amount * times, _MAX_AMOUNT)
 
     def limits(self, shape: Shape) -> dict[str, Counts]:
         """By predicate: how many replicas each node can take, given what runs there."""
         found = {
-            name: self.free(name) // min(amount, _LARGEST + 1)
+            name: self.free(name) // min(amount, _MAX_AMOUNT + 1)
             for name, amount in shape.usage.items()
             if name not in (GUESTS, CLAIMS)
         }

@@ -60,8 +60,10 @@ def refusals(constraints: Manifest, node: Node) -> dict[str, str]:
 
 
 def preference(constraints: Manifest, node: Node) -> float:
-    wishes = constraints.get("preferred", ())
-    return float(sum(wish["weight"] for wish in wishes if _matches(wish["preference"], node)))
+    requests = constraints.get("preferred", ())
+    return float(
+        sum(request["weight"] for request in requests if _matches(request["preference"], node))
+    )
 
 
 def soft_taints(constraints: Manifest, node: Node) -> int:

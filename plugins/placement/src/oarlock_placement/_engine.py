@@ -16,8 +16,8 @@ from oarlock_placement._request import Request, Shape
 Placement: TypeAlias = dict[str, list[int]]
 """By role: each replica's node, as an index into the fleet."""
 
-_MOST_ORDERS = 24
-_MOST_DOMAINS = 8
+_MAX_ORDERS = 24
+_MAX_DOMAINS = 8
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class _Gang:
             for group in self._groups
         ]
         common = set(ranked[0]).intersection(*ranked[1:])
-        return [domain for domain in ranked[0] if domain in common][:_MOST_DOMAINS]
+        return [domain for domain in ranked[0] if domain in common][:_MAX_DOMAINS]
 
     def _fill(self, within: Mask) -> Placement | None:
         if any((group.room * within).sum() < group.shape.count for group in self._groups):
@@ -141,7 +141,7 @@ class _Gang:
         return next(filter(None, (self._in_order(order, within) for order in self._orders())), None)
 
     def _orders(self) -> Iterator[Sequence[_Group]]:
-        return itertools.islice(itertools.permutations(self._groups), _MOST_ORDERS)
+        return itertools.islice(itertools.permutations(self._groups), _MAX_ORDERS)
 
     def _one_node(self, within: Mask) -> Placement | None:
         usage = Counter[str]()

@@ -13,7 +13,7 @@ from oarlock_placement._engine import Advice, Placement, room_for
 from oarlock_placement._objects import CLAIMS, ONE, PODS, UNLIMITED, is_resource, resources_in
 from oarlock_placement._request import Request, Shape
 
-_MOST_CAUSES = 4
+_MAX_CAUSES = 4
 
 
 class Explanation:
@@ -79,7 +79,7 @@ class _Role:
                 f"needs {name} {_amount(name, needed)}, and {_amount(name, total)} is free"
                 + (scattered if total >= needed else "")
             )
-        causes = self._causes().most_common(_MOST_CAUSES)
+        causes = self._causes().most_common(_MAX_CAUSES)
         parts += [f"{n} node{'s' * (n != 1)}: {cause}" for cause, n in causes]
         why = "; ".join(parts) or "there are no nodes"
         return f"{shape.role}: room for {self.total} of {self.need()} ({why})"

@@ -18,6 +18,7 @@ from oarlock import (
     Pod,
     QuotaSummary,
     RuntimeClient,
+    Submitter,
     UnavailableError,
 )
 from oarlock_kubernetes import KubernetesRuntime
@@ -33,6 +34,7 @@ class PlacementGang(GangScheduler):
     name = "placement"
     options_model = PlacementOptions
     job_options_model = JobOptions
+    option_grants = dict.fromkeys(["strategy"], "")
     options: PlacementOptions
 
     def __init__(self, runtime: RuntimeClient, options: BaseModel | None = None) -> None:
@@ -52,6 +54,12 @@ class PlacementGang(GangScheduler):
             if self._started:
                 self._started.close()
             self._started = None
+
+    @classmethod
+    def check_grants(cls, table: Mapping[str, Any], submitter: Submitter) -> None:
+        super().check_grants(table, submitter)
+        if table.get("strategy") == "exclusive":  # it holds whole machines, which no queue counts
+            submitter.require(f"options.{cls.name}", "strategy")
 
     def check(self) -> None:
         runtime = self.runtime

@@ -8,7 +8,7 @@ from oarlock import InputError, NotFoundError
 from oarlock_placement._ledger import Ledger, Task
 from oarlock_placement._request import Request
 
-_LONGEST_PAGE = 1000
+_MAX_PAGE = 1000
 
 
 def placements(request: Request, nodes: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
@@ -22,8 +22,8 @@ def placements(request: Request, nodes: Mapping[str, Sequence[str]]) -> list[dic
 def page(
     ledger: Ledger, before: str | None, limit: int, *, forecasts: bool
 ) -> list[dict[str, Any]]:
-    if not 1 <= limit <= _LONGEST_PAGE:
-        raise InputError(f"must be from 1 to {_LONGEST_PAGE}", field="limit")
+    if not 1 <= limit <= _MAX_PAGE:
+        raise InputError(f"must be from 1 to {_MAX_PAGE}", field="limit")
     start = _find(ledger, before).seq if before is not None else 1 << 62
     where = "seq < ? AND forecast <= ? ORDER BY seq DESC LIMIT ?"
     return [_summary(task) for task in ledger.tasks(where, start, forecasts, limit)]

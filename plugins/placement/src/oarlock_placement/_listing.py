@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oarlock import InputError, Manifest
 
-_LARGEST = 1 << 30
+_MAX_AMOUNT = 1 << 30
 _FIX = "save the output of `kubectl get nodes,pods -A -o json`"
 
 
@@ -26,10 +26,10 @@ def _parse(data: bytes) -> object:
 
 def read_listing(name: str) -> list[Manifest]:
     try:
-        if name != "-" and Path(name).stat().st_size > _LARGEST:
+        if name != "-" and Path(name).stat().st_size > _MAX_AMOUNT:
             raise InputError("is larger than 1 GiB", source=name)
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            document = _parse(file.read(_LARGEST))
+            document = _parse(file.read(_MAX_AMOUNT))
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", source=name) from None
     except InputError:

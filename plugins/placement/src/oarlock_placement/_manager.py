@@ -29,7 +29,7 @@ _CATCH_UP_SECONDS = 2.0
 _FORGOTTEN_SECONDS = 300.0
 _SECONDS_TO_BIND_ONE = 0.1
 # A gang that was withdrawn may only have been slow, as when its volumes are being made.
-_MOST_DOUBLINGS = 4
+_MAX_DOUBLINGS = 4
 # The cluster's admission rules, which shape a request, can change without an event.
 _READ_AGAIN_SECONDS = 300.0
 
@@ -39,7 +39,7 @@ def hold_name(task: str, replica: str) -> str:
 
 
 class Manager:
-    """`refresh` brings the cache up to date. Only the driver places; any process may look."""
+    """`refresh` brings the cache up to date. Only the controller places; any process may look."""
 
     def __init__(
         self,
@@ -266,7 +266,7 @@ class Manager:
 
     def _clean_up(self, tasks: Sequence[Task], now: float) -> list[Task]:
         """A job that was abandoned never says so; its task must not keep room for ever."""
-        # Seen silent twice, so that a driver that has been away gives every job time to ask.
+        # Seen silent twice, so that a controller that has been away gives every job time to ask.
         silent = [task for task in tasks if task.asked_at < now - _FORGOTTEN_SECONDS]
         self._silent = {task.job: self._silent.get(task.job, now) for task in silent}
         forgotten = {job for job, since in self._silent.items() if since < now - _FORGOTTEN_SECONDS}
@@ -298,5 +298,5 @@ class Manager:
 
     def _expiry(self, task: Task) -> float:
         replicas = Request.loads(task.request).replicas
-        patience: int = 2 ** min(len(self._withdrawn(task.job)), _MOST_DOUBLINGS)
+        patience: int = 2 ** min(len(self._withdrawn(task.job)), _MAX_DOUBLINGS)
         return self._clock() + (self._options.hold + _SECONDS_TO_BIND_ONE * replicas) * patience

@@ -30,8 +30,8 @@ _ECHO = re.compile(
     r"|timed out waiting|collective operation timeout)"
     r"|RendezvousClosedError|RendezvousConnectionError"
 )
-_MOST_LINES = 2
-_MOST_CHARACTERS = 300
+_MAX_LINES = 2
+_MAX_CHARACTERS = 300
 
 
 def is_echo(error: str) -> bool:
@@ -64,7 +64,7 @@ def find_cause(lines: Sequence[str], last_exception: LastException) -> str | Non
     ending = f"rank {rank} {_ending(code)}"
     if code == -signal.SIGKILL:  # it had no last words
         return ending
-    words = " | ".join(line.strip()[-_MOST_CHARACTERS:] for line in unlabelled[-_MOST_LINES:])
+    words = " | ".join(line.strip()[-_MAX_CHARACTERS:] for line in unlabelled[-_MAX_LINES:])
     return f"{ending}; its last output was: {words}" if words else ending
 
 

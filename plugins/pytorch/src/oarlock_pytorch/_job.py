@@ -28,6 +28,7 @@ class PyTorch(ReplicatedJob):
 
     framework = "pytorch"
     job_options_model = PyTorchOptions
+    option_grants = dict.fromkeys(["launcher"], "")
     roles: ClassVar[Mapping[str, Role]] = {
         "master": Role(ports=[_PORT], max_replicas=1, multiprocess=True),
         "worker": Role(ports=[_PORT], multiprocess=True),

@@ -10,7 +10,7 @@ import click
 import oarlock
 
 if TYPE_CHECKING:
-    from oarlock_server._collections import RemoteTokens
+    from oarlock_server._client import RemoteTokens
     from oarlock_server._tokens import Tokens
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -48,7 +48,8 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
         return client.tokens
     from oarlock_server._tokens import Tokens
 
-    return Tokens(oarlock.Hosting(client).home)
+    hosting = oarlock.Hosting(client)
+    return Tokens(hosting.home, plugins=hosting.plugin_classes)
 
 
 @token.command(
@@ -69,8 +70,8 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
     "grants",
     multiple=True,
     metavar="GRANT",
-    help="local, pod-template, pod-patch, host-paths, secrets, service-accounts, runtime.TYPE or "
-    "options.NAME.",
+    help="local, pod-template, pod-patch, host-paths, secrets, service-accounts, runtime.TYPE, "
+    "options.NAME, or a plugin's own.",
 )
 @click.pass_obj
 def create(client: "oarlock.Client", /, **keys: Any) -> None:

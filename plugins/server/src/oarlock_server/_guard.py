@@ -73,7 +73,9 @@ class Guard:
         token = scope["oarlock.token"] = authenticate(service, headers.get(b"authorization", b""))
         if scope["method"] in ("GET", "HEAD"):
             return receive
-        if token.role == "viewer" and path != f"{PREFIX}/forecasts":
+        # A verb says itself whether viewers may call it.
+        reads = path == f"{PREFIX}/forecasts" or path.startswith(f"{PREFIX}/verbs/")
+        if token.role == "viewer" and not reads:
             raise RefusedError(403, f"{token.user} is a viewer, and can change nothing")
         limit = options.max_snapshot if scope["method"] == "PUT" else options.max_body
         if int(headers.get(b"content-length", 0)) > limit:

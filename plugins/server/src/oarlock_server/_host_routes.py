@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
 
-from oarlock import PluginInfo, QueueInfo
+from oarlock import InputError, NotFoundError, PluginInfo, QueueInfo, Verb
 from oarlock_server import _wire as wire
+from oarlock_server._grants import check_verb
 from oarlock_server._job_routes import bundles
 from oarlock_server._service import ADMIN, Call, new_router, reply
 from oarlock_server._tokens import Token
@@ -116,6 +117,20 @@ def get_schema(call: Call, of: Literal["job", "config"]) -> Response:
 def doctor(call: Call) -> Response:
     checks = [wire.CheckResult(*check) for check in call.reader.doctor()]
     return reply(list[wire.CheckResult], checks)
+
+
+@router.post("/verbs/{name}", response_model=Any)
+def call_verb(call: Call, name: str, arguments: dict[str, Any]) -> Response:
+    """Run a plugin's verb, which says who may. The body has its arguments."""
+    verbs = {p.name: p for p in call.service.hosting.plugin_classes() if issubclass(p, Verb)}
+    if name not in verbs:
+        raise NotFoundError(f"no verb named {name[:60]!r} is installed on the server")
+    check_verb(call.submitter(), verbs[name])
+    if verbs[name].access == "owner":
+        if not isinstance(arguments.get("job"), str):
+            raise InputError("is required; give a job's id or name", field="job")
+        arguments["job"] = call.own(arguments["job"]).id
+    return reply(Any, call.actor.call(name, **arguments))
 
 
 # Tokens

@@ -1,10 +1,12 @@
 """Submitting, finding and changing jobs."""
 
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Header, Path, Query, Response
 
-from oarlock import AttemptInfo, InputError, JobBundle, JobInfo, JobSpec, JobStatus
+from oarlock import AttemptInfo, Client, InputError, JobBundle, JobInfo, JobSpec, JobStatus
 from oarlock_server import _grants as grants
 from oarlock_server import _wire as wire
 from oarlock_server._service import Call, HotRoute, new_router, reply
@@ -24,33 +26,36 @@ async def get_job(call: Call, job: str) -> Response:
 router.add_api_route("/jobs/{job}", get_job, response_model=JobInfo, route_class_override=HotRoute)
 
 
+def _with_text_filters(route: Callable[..., Response]) -> Callable[..., Response]:
+    """Gives the route a parameter for each keyword of `Client.list` that takes one text."""
+    *own, _ = inspect.signature(route).parameters.values()
+    taken = {parameter.name for parameter in own}
+    filters = [
+        parameter.replace(annotation=str | None)
+        for parameter in inspect.signature(Client.list).parameters.values()
+        if parameter.annotation == "str | None" and parameter.name not in taken
+    ]
+    route.__signature__ = inspect.Signature([*own, *filters])  # type: ignore[attr-defined]
+    return route
+
+
 @router.get("/jobs", response_model=wire.JobPage)
+@_with_text_filters
 def list_jobs(
     call: Call,
     status: Annotated[list[JobStatus] | None, Query()] = None,
-    queue: str | None = None,
-    runtime: str | None = None,
-    user: str | None = None,
-    name: str | None = None,
-    search: Annotated[str | None, Query(description="Part of the id or the name.")] = None,
     label: Annotated[list[str] | None, Query(description="KEY=VALUE", max_length=50)] = None,
-    limit: Annotated[int, Query(ge=1, le=wire.MOST_JOBS)] = 100,
+    limit: Annotated[int, Query(ge=1, le=wire.MAX_JOBS)] = 100,
     before: Annotated[str | None, Query(description="The last page's `next`.")] = None,
+    **filters: Any,
 ) -> Response:
-    """Newest first."""
+    """Newest first. `search` is any part of the id or the name."""
     pairs = [pair.partition("=") for pair in label or ()]
     if not all(equals for _, equals, _ in pairs):
         raise InputError("expected KEY=VALUE", field="label")
+    labels = {key: value for key, _, value in pairs}
     jobs = call.reader.list(
-        statuses=status or (),
-        queue=queue,
-        runtime=runtime,
-        labels={key: value for key, _, value in pairs},
-        user=user,
-        name=name,
-        search=search,
-        limit=limit + 1,
-        before=before,
+        statuses=status or (), labels=labels, limit=limit + 1, before=before, **filters
     )
     page = wire.JobPage(jobs[:limit], jobs[limit - 1].id if len(jobs) > limit else None)
     return reply(wire.JobPage, page)
@@ -144,7 +149,7 @@ def bundles(call: Call, body: wire.Jobs) -> list[JobBundle]:
 
 def _as_caller(call: Call, body: wire.Jobs) -> dict[str, Any]:
     def approve(spec: JobSpec, runtime_type: str) -> None:
-        grants.check_job(call.token, spec, runtime_type, call.service.options.private_claims)
+        grants.check_job(call.submitter(runtime_type), spec, call.service.hosting.plugin_classes())
 
     return {"user": call.token.user, "approve": approve, "runtime": body.runtime}
 
@@ -161,7 +166,7 @@ def update_job(call: Call, job: str, body: wire.JobChange) -> Response:
     runtime_type = call.service.hosting.runtimes().get(info.runtime, "")
     for name, changes in (("labels", body.labels), ("annotations", body.annotations)):
         added = [key for key, value in changes.items() if value is not None]
-        grants.check_keys(call.token, name, added, runtime_type)
+        call.submitter(runtime_type).require_keys(added, name)
     return reply(JobInfo, call.actor.update(info.id, **dict(body)))
 
 

@@ -13,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from oarlock import Client, Hosting, InputError, JobInfo, OarlockError, Source
 from oarlock_server._errors import ErrorReply, RefusedError, to_problem
-from oarlock_server._grants import check_owner
+from oarlock_server._grants import Submitter, check_owner
 from oarlock_server._metrics import Metrics
 from oarlock_server._options import ServerOptions
 from oarlock_server._tokens import Token, Tokens
@@ -62,6 +62,9 @@ class Call(Request):
     def actor(self) -> Client:
         """The client whose events name the caller."""
         return self.service.hosting.client(self.token.user)
+
+    def submitter(self, runtime_type: str = "") -> Submitter:
+        return Submitter(self.token, runtime_type, self.service.options)
 
     def own(self, job: str) -> JobInfo:
         """The job, if the caller may change it. Act on its id: a name may move on."""

@@ -27,11 +27,11 @@ _log = logging.getLogger("oarlock")
 
 
 def run_server(client: Client, host: str | None, port: int | None) -> None:
-    # Before any process is started, so that neither a job nor its keeper inherits them.
+    # Before any process is started, so that neither a job nor its supervisor inherits them.
     administrator = os.environ.pop("OARLOCK_TOKEN", "").strip()
     os.environ.pop("OARLOCK_SERVER", None)
     logging.basicConfig(format="oarlock: %(message)s", level=logging.WARNING)
-    _log.setLevel(logging.INFO)
+    _log.setLevel(min(logging.INFO, _log.getEffectiveLevel()))  # lower with -v
     metrics = Metrics()
     hosting = Hosting(client, warn=_warn, timed=metrics.timed)
     options: ServerOptions = hosting.options("server")
@@ -40,7 +40,7 @@ def run_server(client: Client, host: str | None, port: int | None) -> None:
     with _listen(host, options.port if port is None else port) as listener:
         service = Service(
             hosting=hosting,
-            tokens=Tokens(hosting.home, administrator),
+            tokens=Tokens(hosting.home, administrator, hosting.plugin_classes),
             uploads=Uploads(hosting.home),
             metrics=metrics,
             listening_on=host,

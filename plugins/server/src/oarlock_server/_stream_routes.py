@@ -11,7 +11,7 @@ from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from fastapi import Header, Query, Response
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, format_sse_event
 from starlette.concurrency import run_in_threadpool
 
 from oarlock import Event, InputError, LogChunk, LogRequest, OarlockError
@@ -27,10 +27,6 @@ _POLLS_A_SECOND = 150  # over all streams
 _BACKLOG_BYTES = 1 << 14
 _Count = Annotated[int | None, Query(ge=0, le=1 << 40)]
 _Resume = Annotated[str | None, Header(description="The last `id` that was received.")]
-
-
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
 
 
 @router.get("/jobs/{job}/logs", response_model=wire.LogText)
@@ -53,7 +49,7 @@ def read_log(
     return reply(wire.LogText, wire.LogText(**keys, **wire.encode_bytes(page.data)))
 
 
-@router.get("/jobs/{job}/logs/stream", response_class=EventStream)
+@router.get("/jobs/{job}/logs/stream", response_class=EventSourceResponse)
 def stream_logs(
     call: Call,
     job: str,
@@ -98,7 +94,7 @@ def list_events(
     return reply(list[Event], call.reader.events(job, after=after or 0, limit=limit, newest=newest))
 
 
-@router.get("/events/stream", response_class=EventStream)
+@router.get("/events/stream", response_class=EventSourceResponse)
 def stream_events(
     call: Call,
     job: str | None = None,
@@ -123,8 +119,8 @@ def stream_events(
 
 
 def _frame(kind: str, data: object, position: object = None) -> bytes:
-    line = "" if position is None else f"id: {position}\n"
-    return f"{line}event: {kind}\ndata: {json.dumps(data)}\n\n".encode()
+    at = None if position is None else str(position)
+    return format_sse_event(data_str=json.dumps(data), event=kind, id=at)
 
 
 def _stream(call: Call, frames: Iterator[tuple[bytes, bool]], *, endless: bool) -> Response:
@@ -143,7 +139,7 @@ def _stream(call: Call, frames: Iterator[tuple[bytes, bool]], *, endless: bool) 
                     return
                 quiet = time.monotonic() - sent_at
                 if step[0] or quiet > _HEARTBEAT_SECONDS:
-                    yield step[0] or b":\n\n"
+                    yield step[0] or format_sse_event(comment="")
                     sent_at, quiet = time.monotonic(), 0
                 if not step[1]:
                     share = len(service.streams) / _POLLS_A_SECOND
@@ -153,4 +149,4 @@ def _stream(call: Call, frames: Iterator[tuple[bytes, bool]], *, endless: bool) 
         finally:
             service.streams.discard(call)
 
-    return EventStream(pump(), headers={"x-accel-buffering": "no"})
+    return EventSourceResponse(pump(), headers={"x-accel-buffering": "no"})

@@ -9,16 +9,17 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
 from oarlock import InputError, NotFoundError, UnavailableError
 
 RoleName: TypeAlias = Literal["admin", "user", "viewer"]
+# These can be given whichever plugins are installed.
 GRANTS = ("local", "pod-patch", "pod-template", "host-paths", "secrets", "service-accounts")
 
 
@@ -41,10 +42,13 @@ _FROM_ENVIRONMENT = Token(id="environment", user="admin", role="admin")
 class Tokens:
     """A home's tokens, by hash. An edit by any process applies to the next request.
 
-    `administrator` is one more token, which is never written down.
+    `administrator` is one more token, which is never written down. `plugins` may add grants.
     """
 
-    def __init__(self, home: Path, administrator: str = "") -> None:
+    def __init__(
+        self, home: Path, administrator: str = "", plugins: Callable[[], Sequence[Any]] = tuple
+    ) -> None:
+        self._plugins = plugins
         self.path = home / "server" / "tokens.json"
         self._fixed = (
             {_hash(os.fsencode(administrator)): _FROM_ENVIRONMENT} if administrator else {}
@@ -66,7 +70,11 @@ class Tokens:
         self, user: str, role: RoleName, queues: Sequence[str] = (), grants: Sequence[str] = ()
     ) -> tuple[Token, str]:
         """The token, and its secret."""
-        _check(user, role, queues, grants)
+        known = dict.fromkeys(GRANTS)
+        for plugin in self._plugins() if {*grants} - {*GRANTS} else ():
+            named = [*plugin.grants, *plugin.option_grants.values(), getattr(plugin, "grant", "")]
+            known |= dict.fromkeys(filter(None, named))
+        _check(user, role, queues, grants, [*known])
         token = Token(
             id=secrets.token_hex(4),
             user=user,
@@ -127,7 +135,9 @@ def _hash(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
-def _check(user: str, role: RoleName, queues: Sequence[str], grants: Sequence[str]) -> None:
+def _check(
+    user: str, role: RoleName, queues: Sequence[str], grants: Sequence[str], known: Sequence[str]
+) -> None:
     if not re.fullmatch(r"\w[\w.@+-]{0,62}", user):
         message = f"{user[:80]!r} is not a name; use up to 63 letters, digits and . @ + - _"
         raise InputError(message, field="user")
@@ -138,6 +148,6 @@ def _check(user: str, role: RoleName, queues: Sequence[str], grants: Sequence[st
         if not re.fullmatch(r"\*|[A-Za-z0-9][A-Za-z0-9._-]{0,62}", queue):
             raise InputError(f"{queue[:80]!r} is neither a queue's name nor *", field="queues")
     for grant in grants:
-        if grant not in GRANTS and not re.fullmatch(r"(runtime|options)\.[\w.-]{1,63}", grant):
-            known = ", ".join([*GRANTS, "runtime.TYPE", "options.NAME"])
-            raise InputError(f"{grant[:80]!r} is not a grant (grants: {known})", field="grants")
+        if grant not in known and not re.fullmatch(r"(runtime|options)\.[\w.-]{1,63}", grant):
+            listed = ", ".join([*known, "runtime.TYPE", "options.NAME"])
+            raise InputError(f"{grant[:80]!r} is not a grant (grants: {listed})", field="grants")

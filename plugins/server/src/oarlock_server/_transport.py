@@ -1,6 +1,7 @@
 """Requests to a server that may be restarting."""
 
 import contextlib
+import dataclasses
 import ipaddress
 import json
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+from httpx_sse import EventSource
 from pydantic import ValidationError
 
 from oarlock import InputError, OarlockError, UnavailableError
@@ -63,17 +65,17 @@ class Transport:
         while True:
             request = {**query, "headers": headers}
             with outage, self._open("GET", path, _STREAM_TIMEOUT, request) as response:
-                for fields in _messages(response):
+                for message in EventSource(response).iter_sse():
                     outage.end()
-                    if fields["event"] == "end":
+                    if message.event == "end":
                         return
-                    if fields["event"] not in ("output", "error"):
+                    if message.event not in ("output", "error"):
                         continue  # a later server's
-                    data = json.loads(fields["data"])
-                    if fields["event"] == "error":
+                    data = message.json()
+                    if message.event == "error":
                         raise from_problem(adapter(ErrorReply).validate_python(data).error)
-                    resumable = "id" in fields
-                    headers["last-event-id"] = fields.get("id", "")
+                    resumable = bool(message.id)
+                    headers["last-event-id"] = message.id
                     yield data
                 raise httpx.ReadError("the stream ended early")
             if not resumable:
@@ -198,20 +200,12 @@ class _Outage:
         return True
 
 
-def _messages(response: httpx.Response) -> Iterator[dict[str, str]]:
-    """Only whole ones: a stream may be cut anywhere."""
-    pending = b""
-    for data in response.iter_bytes():
-        *whole, pending = (pending + data).split(b"\n\n")
-        for message in whole:
-            lines = (line.partition(": ") for line in message.decode().split("\n"))
-            fields = {name: value for name, _, value in lines}
-            if "event" in fields:
-                yield fields
-
-
 def _plain(value: object) -> object:
     """What callers pass beside JSON's own types: `Resources`, paths, fractions."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value):
+        return vars(value)
     if hasattr(value, "quantities"):
         return value.quantities()
     return dict(value) if isinstance(value, Mapping) else str(value)

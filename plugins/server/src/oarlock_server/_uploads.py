@@ -21,7 +21,7 @@ from oarlock_server._options import ServerOptions
 
 _KEEP_SECONDS = 86400
 _KEEP_LARGEST = 4  # a user's uploads may add up to this many of the largest
-_LONGEST_HEADER = 1 << 16
+_MAX_HEADER = 1 << 16
 
 
 class Uploads:
@@ -82,7 +82,7 @@ class _Bounded(gzip.GzipFile):
     limit: int
 
     def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= _LONGEST_HEADER:
+        if size is None or not 0 <= size <= _MAX_HEADER:
             raise tarfile.ReadError("a header is too long")
         if self.tell() > self.limit:
             raise _too_large(self.limit)

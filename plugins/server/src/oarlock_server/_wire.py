@@ -23,7 +23,7 @@ from oarlock_server._tokens import RoleName, Token
 
 PREFIX = "/api/v1"
 WARNINGS = "oarlock-warnings"
-MOST_JOBS = 1000
+MAX_JOBS = 1000
 DIGEST = r"^[0-9a-f]{64}$"
 
 
@@ -52,7 +52,7 @@ class JobEntry(_Body):
 
 
 class Jobs(_Body):
-    jobs: Annotated[list[JobEntry], Field(min_length=1, max_length=MOST_JOBS)]
+    jobs: Annotated[list[JobEntry], Field(min_length=1, max_length=MAX_JOBS)]
     runtime: Text | None = Field(default=None, description="As the flag --runtime.")
 
 

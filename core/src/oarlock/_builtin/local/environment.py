@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from oarlock._builtin.local.supervisor.settings import own_limits
 from oarlock._contracts.python_startup import STARTUP_DIR
+from oarlock._supervisor.standalone.settings import own_limits
 
 _SETTINGS = "OARLOCK_PROCESS_SETTINGS"
 _LIMITS = "OARLOCK_PROCESS_LIMITS"

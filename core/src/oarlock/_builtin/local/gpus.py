@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oarlock._builtin.local.gpu_tools import Gpu, Process, Tool, installed_tools
-from oarlock._builtin.local.supervisor.files import write_record
 from oarlock._model.errors import UnavailableError
+from oarlock._supervisor.standalone.files import write_record
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"
@@ -27,7 +27,7 @@ class _Found(NamedTuple):
 class Gpus:
     """A GPU's name is its index, or a MIG instance's UUID. `configured` ones replace detection.
 
-    The file `memo` keeps where a shell found the vendor's tool, for a driver with another PATH.
+    The file `memo` keeps where a shell found the vendor's tool, for a controller with another PATH.
     """
 
     def __init__(self, configured: Sequence[str] | None, memo: Path) -> None:

@@ -1,7 +1,11 @@
-"""The launcher's entry point. Running drivers start it by this name, so it stays."""
+"""A controller of the first release starts its supervisors through a module of this name."""
+
+import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from oarlock._builtin.local.supervisor.forking import main as main
+    from oarlock._supervisor.standalone.forking import main as main
 else:
-    from supervisor.forking import main as main  # importing `oarlock` would cost every replica
+    sys.path.append(os.path.join(os.path.dirname(__file__), "..", "..", "_supervisor"))
+    from standalone.forking import main as main

@@ -1,4 +1,4 @@
-"""The host's end of the small process from which keepers are forked.
+"""The host's end of the small process from which supervisors are forked.
 
 Starting an interpreter for each gang would cost more than a short job itself.
 """
@@ -27,7 +27,7 @@ class Launcher:
         self._process: subprocess.Popen[bytes] | None = None
 
     def launch(self, plan: dict[str, Any]) -> None:
-        """Returns once every replica is claimed and has its keeper."""
+        """Returns once every replica is claimed and has its supervisor."""
         with self._lock:
             try:
                 reply = self._ask(marshal.dumps(plan))
@@ -35,7 +35,7 @@ class Launcher:
                 reply = str(error)
             if reply != "ok":
                 self._end()
-                raise UnavailableError(f"cannot start the replicas' keepers: {reply}")
+                raise UnavailableError(f"cannot start the replicas' supervisors: {reply}")
 
     def close(self) -> None:
         with self._lock:

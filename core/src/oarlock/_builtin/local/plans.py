@@ -15,8 +15,8 @@ from oarlock._builtin.local.gpus import CUDA, ROCR, Gpus
 from oarlock._builtin.local.replica import MARKER, LocalReplica
 from oarlock._contracts.python_startup import REPORT_FILE, STARTUP_DIR
 from oarlock._contracts.runtime import RuntimeContext
+from oarlock._model.attempt import Job
 from oarlock._model.errors import OarlockError
-from oarlock._model.job import Job
 from oarlock._model.pod import Pod
 from oarlock._model.spec import STDIN
 

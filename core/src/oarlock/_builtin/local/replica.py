@@ -9,11 +9,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from oarlock._builtin.local.supervisor import files
-from oarlock._model.job import Job, ReplicaState
+from oarlock._model.attempt import Job
+from oarlock._model.job import ReplicaState
+from oarlock._supervisor.standalone import files
 
 MARKER = "OARLOCK_REPLICA_ID"
-_LOST = "was lost: its keeper was killed, or the machine restarted"
+_LOST = "was lost: its supervisor was killed, or the machine restarted"
 _RECORDS = {
     "exit": r"(-|\d+) [a-z]+ \d+\.\d+ [01]",
     "process": r"\d+ \d+\.\d+( [\w/-]*)?",
@@ -56,7 +57,7 @@ class LocalReplica:
         return replace(state, reason=" ".join(self._read("waiting")))
 
     def stop(self, *, force: bool) -> bool:
-        """Ask its keeper to stop it. False if it has none and may have survivors."""
+        """Ask its supervisor to stop it. False if it has none and may have survivors."""
         if _gone(self._read("exit")):
             return True
         os.makedirs(self.folder, exist_ok=True)
@@ -76,7 +77,7 @@ class LocalReplica:
         return (int(process[0]), float(process[1]), "".join(process[2:])) if process else None
 
     def record_gone(self) -> None:
-        """Write the record that a lost keeper could not."""
+        """Write the record that a lost supervisor could not."""
         status, cause, when, _ = self._read("exit") or ("-", "lost", time.time(), 0)
         files.write_record(f"{self.folder}/exit", status, cause, when, 1)
 

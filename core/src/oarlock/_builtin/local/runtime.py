@@ -15,25 +15,24 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from oarlock._builtin.local import environment, machine
-from oarlock._builtin.local.allotments import Allotment, Allotments, preview, sharing_warning
+from oarlock._builtin.local.allocations import Allocation, Allocations, preview, sharing_warning
 from oarlock._builtin.local.gpus import Gpus
 from oarlock._builtin.local.launcher import Launcher
-from oarlock._builtin.local.objects import ObjectFolder
 from oarlock._builtin.local.plans import Plan
 from oarlock._builtin.local.replica import LocalReplica, replica_folder
-from oarlock._builtin.local.supervisor.files import open_fifo
 from oarlock._contracts.plugin import Check, ListenerType
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
 from oarlock._files.logs import LogFile
+from oarlock._model.attempt import Job
 from oarlock._model.errors import InputError, UnavailableError, WrongRuntimeError
-from oarlock._model.job import FrameworkVersion, Job, ReplicaState
-from oarlock._model.log import LogPage, LogRequest
+from oarlock._model.job import ReplicaState
 from oarlock._model.options import Options, Size, Text
 from oarlock._model.pod import Address, Pod
 from oarlock._model.queue import NodeQuota, QuotaSummary
 from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 from oarlock._plugins.hookspecs import hookimpl
+from oarlock._supervisor.standalone.files import open_fifo
 
 _MAX_GPUS = 1024
 
@@ -70,10 +69,13 @@ class LocalRuntime(RuntimeClient):
     options_model = LocalOptions
     job_options_model = LocalJobOptions
     options: LocalOptions
+    grant = "local"
+    # A server's local job runs in a snapshot, which `working_dir` never replaces.
+    option_grants = dict.fromkeys(("ignores", "optional_resources", "working_dir"), "")
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
-        self._allotments = Allotments(context.folder)
+        self._allocations = Allocations(context.folder)
         self._launcher = Launcher()
         named, capacity = self.options.gpus, self.options.capacity
         counted = [str(index) for index in range(capacity.gpu)] if "gpu" in capacity else None
@@ -84,7 +86,7 @@ class LocalRuntime(RuntimeClient):
         return os.uname().nodename
 
     def close(self) -> None:
-        self._allotments.close()
+        self._allocations.close()
         self._launcher.close()
 
     # Capacity
@@ -104,6 +106,9 @@ class LocalRuntime(RuntimeClient):
             raise InputError(self._gpu_problem(), field="resources.gpu")
         return self._gpus.usable(environment.submitting_shell())
 
+    def max_gpus(self) -> int:
+        return len(self.usable_gpus())
+
     def _gpu_problem(self) -> str:
         fix = f"repair that, or set capacity.gpu in [runtimes.{self.context.name}]"
         return f"cannot count this machine's GPUs: {self._gpus.problem}; {fix}"
@@ -115,7 +120,7 @@ class LocalRuntime(RuntimeClient):
 
     def _held_gpus(self) -> set[str]:
         """A card may have been booked under its UUID, by an earlier release or configuration."""
-        return {name for word in self._allotments.held_gpus() for name in self._gpus.spelt(word)}
+        return {name for word in self._allocations.held_gpus() for name in self._gpus.spelt(word)}
 
     def diagnose(self) -> Sequence[Check]:
         if self._gpus.problem:
@@ -130,33 +135,8 @@ class LocalRuntime(RuntimeClient):
         return self._total
 
     def list_node_quota(self) -> QuotaSummary:
-        idle = self._total - self._allotments.in_use()
+        idle = self._total - self._allocations.in_use()
         return QuotaSummary((NodeQuota(name=self.cluster_name(), total=self._total, idle=idle),))
-
-    # Objects
-
-    def _objects(self, kind: FrameworkVersion) -> ObjectFolder:
-        return ObjectFolder(self.context.folder / "objects", kind)
-
-    def get(self, kind: FrameworkVersion, name: str) -> Manifest | None:
-        return self._objects(kind).get(name)
-
-    def list(
-        self, kind: FrameworkVersion, labels: Mapping[str, str] | None = None
-    ) -> builtins.list[Manifest]:
-        return self._objects(kind).select(labels or {})
-
-    def create(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
-        return self._objects(kind).create(manifest)
-
-    def update(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
-        return self._objects(kind).update(manifest)
-
-    def patch(self, kind: FrameworkVersion, name: str, changes: Manifest) -> Manifest:
-        return self._objects(kind).patch(name, changes)
-
-    def delete(self, kind: FrameworkVersion, name: str) -> None:
-        self._objects(kind).delete(name)
 
     # Listeners
 
@@ -253,27 +233,27 @@ class LocalRuntime(RuntimeClient):
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
     ) -> Mapping[str, Address]:
-        allotted: Mapping[str, Allotment]
+        allocated: Mapping[str, Allocation]
         if dry_run:
-            allotted = preview(job, ports, self._gpus.usable(job.shell_env))
+            allocated = preview(job, ports, self._gpus.usable(job.shell_env))
         else:
-            allotted = self._take(job, ports)
-        return {name: Address("127.0.0.1", held["ports"]) for name, held in allotted.items()}
+            allocated = self._take(job, ports)
+        return {name: Address("127.0.0.1", held["ports"]) for name, held in allocated.items()}
 
-    def _take(self, job: Job, ports: Mapping[str, Sequence[str]]) -> Mapping[str, Allotment]:
+    def _take(self, job: Job, ports: Mapping[str, Sequence[str]]) -> Mapping[str, Allocation]:
         busy, held = {}, set()
         if _needs_gpus(job):
-            if allotted := self._allotments.get(job):
-                return allotted
+            if allocated := self._allocations.get(job):
+                return allocated
             if self._gpus.problem:
                 raise UnavailableError(self._gpu_problem())
-            busy, held = self._busy_gpus(), self._held_gpus() - self._allotments.held_gpus()
+            busy, held = self._busy_gpus(), self._held_gpus() - self._allocations.held_gpus()
         usable = [name for name in self._gpus.usable(job.shell_env) if name not in held]
         share = self.options.busy_gpus == "share"
-        return self._allotments.take(job, ports, usable, busy, share=share)
+        return self._allocations.take(job, ports, usable, busy, share=share)
 
-    def _plan(self, job: Job, allotted: Mapping[str, Allotment]) -> Plan:
-        held = {name: allotment["gpus"] for name, allotment in allotted.items()}
+    def _plan(self, job: Job, allocated: Mapping[str, Allocation]) -> Plan:
+        held = {name: allocation["gpus"] for name, allocation in allocated.items()}
         return Plan(job, self._gpus, held, self._total.cpu)
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
@@ -285,8 +265,8 @@ class LocalRuntime(RuntimeClient):
         self._launcher.launch(self._plan(job, self._take(job, {})).prepare(self.context, pods))
 
     def launch_warnings(self, job: Job) -> Sequence[str]:
-        allotted = self._allotments.get(job) if _needs_gpus(job) else {}
-        return [warning for held in allotted.values() for warning in held.get("warnings", ())]
+        allocated = self._allocations.get(job) if _needs_gpus(job) else {}
+        return [warning for held in allocated.values() for warning in held.get("warnings", ())]
 
     def _replicas(self, job: Job) -> builtins.list[LocalReplica]:
         return [LocalReplica(self.context.folder, job, *member) for member in job.members()]
@@ -303,16 +283,7 @@ class LocalRuntime(RuntimeClient):
     def release(self, job: Job) -> None:
         for replica in self._replicas(job):
             Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
-        self._allotments.release(job)
-
-    def read_report(self, job: Job, replica: str) -> str:
-        try:
-            return (replica_folder(job, replica) / "report").read_text("utf-8", "replace")
-        except FileNotFoundError:
-            return ""
-
-    def read_log(self, job: Job, request: LogRequest) -> LogPage:
-        return LogFile(replica_folder(job, request.replica)).read(request)
+        self._allocations.release(job)
 
     def last_output_at(self, job: Job) -> float | None:
         folders = (replica_folder(job, f"{role}-{index}") for role, index in job.members())

@@ -1,4 +1,4 @@
-"""Ends the processes of replicas whose keeper was lost."""
+"""Ends the processes of replicas whose supervisor was lost."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import psutil
 
 from oarlock._builtin.local.replica import MARKER, LocalReplica
-from oarlock._builtin.local.supervisor import processes
+from oarlock._supervisor.standalone import processes
 
 # psutil derives start times from the boot time, which it knows only to the second.
 _START_TOLERANCE = 2.0

@@ -1,1 +1,1 @@
-"""Who runs next. Pure: no store, no clock and no I/O of its own."""
+"""Step 3: decide which queued jobs may start, and which must give way."""

@@ -24,11 +24,11 @@ def shrink(
     lendable = {job.queue: ledger.above_min(job.queue) for job in jobs if job.queue != for_queue}
     while heap and left:
         job = heapq.heappop(heap)[-1]
-        room = lendable.get(job.queue, {})
+        borrowed = lendable.get(job.queue, {})
         wanted = [key[1] for key in units[job.id].keys() & left.keys()]
-        if sizes[job.id] > job.low and wanted and all(room.get(name, 1) > 0 for name in wanted):
-            for name in room:
-                room[name] -= job.unit.get(name, 0)
+        if sizes[job.id] > job.low and wanted and all(borrowed.get(name, 1) > 0 for name in wanted):
+            for name in borrowed:
+                borrowed[name] -= job.unit.get(name, 0)
             sizes[job.id] -= 1
             taken.append(job.id)
             left = relieve(left, units[job.id])

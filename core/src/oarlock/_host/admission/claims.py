@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from oarlock._host.record import Wait
+from oarlock._host.store.record import Wait
 from oarlock._model.queue import QueueInfo
 
 Amounts: TypeAlias = Mapping[str, int]
@@ -53,10 +53,10 @@ class Claim:
 
 @dataclass
 class Plan:
-    """`evicted` maps each victim to the job that it makes room for.
+    """`evicted` maps each victim to the job that it frees resources for.
 
     `waits` has only the jobs whose `Wait` changes. `reserved` lists the blocked jobs that
-    room is being kept for.
+    resources are being kept for.
     """
 
     admitted: dict[str, int] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class Advisor:
         return ""
 
     def unready(self, claim: Claim) -> str:
-        """Why a job that has or will get room may not start; empty if it may."""
+        """Why a job that has or will get resources may not start; empty if it may."""
         return ""
 
     def evictable(self, claim: Claim, candidates: Sequence[Claim]) -> Sequence[Claim]:

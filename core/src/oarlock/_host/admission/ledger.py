@@ -51,7 +51,7 @@ class Ledger:
     def deficit(self, charge: Charge) -> Charge:
         """What would still be missing once every ending job is gone.
 
-        A job makes room only for itself, never for another's reservation.
+        A job frees resources only for itself, never for another's reservation.
         """
         available = {
             key: max(

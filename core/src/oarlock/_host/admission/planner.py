@@ -14,11 +14,11 @@ from oarlock._host.admission import autoscaler
 from oarlock._host.admission.claims import Advisor, Amounts, Claim, Plan
 from oarlock._host.admission.ledger import RUNTIME, Charge, Key, Ledger
 from oarlock._host.admission.preemption import Preemption
-from oarlock._host.record import Wait
+from oarlock._host.store.record import Wait
 from oarlock._model.queue import QueueInfo
 
-# Making room searches the running jobs, so only this many per queue try it in one pass.
-_MOST_SEARCHES = 16
+# Freeing resources searches the running jobs, so only this many per queue try it in one pass.
+_MAX_SEARCHES = 16
 _FRESH = Wait()
 
 
@@ -103,7 +103,7 @@ class _Pass:
 
         def turn(name: str) -> tuple[int, float, int, int, str]:
             head, behind = lines[name][-1], favoured[name]
-            # Room that was made or kept for a job must not go to a queue with a lower share.
+            # Resources freed or kept for a job must not go to a queue with a lower share.
             if behind and any(claim.wait.claiming for claim in behind):
                 rank = 0
             elif ledger.owed(name, head.need):
@@ -129,7 +129,7 @@ class _Pass:
 
     def _consider(self, claim: Claim) -> bool:
         """True if it is admitted."""
-        # Room only shrinks in a pass, so a backlog of like jobs is judged once.
+        # Free resources only shrink in a pass, so a backlog of like jobs is judged once.
         if _shape(claim) in self._hopeless and claim.wait == _FRESH:
             return False
         queue, ledger = self._queues[claim.queue], self._ledger
@@ -165,11 +165,11 @@ class _Pass:
         return False
 
     def _block(self, claim: Claim, charge: Charge, lacking: list[Key]) -> None:
-        # Until its own queue has room, a job has no say over the runtime's resources.
+        # Until its own queue has capacity, a job has no say over the runtime's resources.
         wanted = {key for key in lacking if key[0] != RUNTIME} or set(lacking)
         seen = self._first_to_lack[claim.queue]
         tracked = bool(claim.wait.lacked) or not wanted <= seen
-        searches = self._searches[claim.queue] < _MOST_SEARCHES or claim.wait.claiming
+        searches = self._searches[claim.queue] < _MAX_SEARCHES or claim.wait.claiming
         if not (tracked or searches or claim.wait.note):
             self._hopeless.add(_shape(claim))
             return
@@ -181,7 +181,7 @@ class _Pass:
             return
         self._contested |= wanted
         wait = replace(claim.wait, claiming=False, note="")
-        if searches and self._make_room(claim, charge):
+        if searches and self._free_resources(claim, charge):
             self._note(claim, replace(wait, claiming=True))
             self._ledger.reserve(charge, charge)
             self._plan.reserved.append(claim.id)
@@ -200,13 +200,13 @@ class _Pass:
             self._ledger.reserve(blocked.charge, blocked.wait.lacked)
             self._plan.reserved.append(blocked.claim.id)
 
-    def _make_room(self, claim: Claim, charge: Charge) -> bool:
+    def _free_resources(self, claim: Claim, charge: Charge) -> bool:
         """Shrink elastic jobs, else evict, else both; but only if the job will then fit."""
         self._searches[claim.queue] += 1
         ledger, preempts = self._ledger, self._queues[claim.queue].preemption
         deficit = ledger.deficit(charge)
         if not deficit:
-            # Jobs that are ending anyway suffice. One that could have evicted gets their room.
+            # Jobs that are ending anyway suffice. One that could have evicted gets what they free.
             return claim.wait.claiming or preempts
         elastic = [job for job in self._elastic if job.settled and job.id in self._staying]
         sizes, missing = autoscaler.shrink(elastic, deficit, ledger, claim.queue)
@@ -223,7 +223,7 @@ class _Pass:
         if (missing and not victims) or self._advisor.unready(claim):
             return False
         for job_id, size in sizes.items():
-            self._resize(self._staying[job_id], size, f"to make room for {claim.id}")
+            self._resize(self._staying[job_id], size, f"to free resources for {claim.id}")
         for victim in victims:
             self._plan.evicted[victim.id] = claim.id
             self._release(victim, None)

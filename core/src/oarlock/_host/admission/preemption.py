@@ -1,4 +1,4 @@
-"""Chooses the fewest whole gangs whose eviction makes room."""
+"""Chooses the fewest whole gangs whose eviction frees enough."""
 
 import itertools
 from collections import Counter
@@ -9,7 +9,7 @@ from oarlock._host.admission.ledger import RUNTIME, Charge, Ledger, relieve
 from oarlock._model.queue import QueueInfo
 
 # The smallest set is found by search; past this many tries, a greedy one is good enough.
-_MOST_TRIES = 5000
+_MAX_TRIES = 5000
 
 
 class Preemption:
@@ -56,7 +56,7 @@ class Preemption:
         return sorted(found, key=lambda job: (job.priority, -job.seq))
 
     def choose(self, candidates: Sequence[Claim], deficit: Charge) -> list[Claim]:
-        """The victims, or none if no choice of them would make room."""
+        """The victims, or none if no choice of them would free enough."""
         freed = {job.id: self._freed(job) for job in candidates}
 
         def enough(victims: Sequence[Claim]) -> bool:
@@ -64,7 +64,7 @@ class Preemption:
 
         if not enough(candidates):
             return []
-        for victims in itertools.islice(self._subsets(candidates, freed, deficit), _MOST_TRIES):
+        for victims in itertools.islice(self._subsets(candidates, freed, deficit), _MAX_TRIES):
             if enough(victims) and self._permitted(victims):
                 return list(victims)
         chosen: list[Claim] = []

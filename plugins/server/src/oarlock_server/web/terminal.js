@@ -1,7 +1,7 @@
 // Turns programs' output into a bounded list of coloured lines, as the core's screen.py does.
 
-export const MOST_LINES = 5000;
-const MOST_WEIGHT = 1_000_000; // characters, over all lines
+export const MAX_LINES = 5000;
+const MAX_WEIGHT = 1_000_000; // characters, over all lines
 const RUN_WEIGHT = 40; // a change of colour costs an element
 const LINE_WEIGHT = 20_000; // a longer line continues on the next
 const MAX_HEIGHT = 200; // how far up the cursor can go
@@ -147,7 +147,7 @@ export class Terminal {
 
   #trim() {
     let excess = 0;
-    while (this.lines.length - excess > MOST_LINES || this.#weight > MOST_WEIGHT) {
+    while (this.lines.length - excess > MAX_LINES || this.#weight > MAX_WEIGHT) {
       const line = this.lines[excess++];
       this.#weight -= line.weight;
       line.gone = this.trimmed = true;

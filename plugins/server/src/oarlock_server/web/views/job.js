@@ -9,7 +9,7 @@ import { logPanel } from "./logs.js";
 import { confirmStop, mayStop } from "./stop.js";
 import { timeline } from "./timeline.js";
 
-const MOST_EVENTS = 100;
+const MAX_EVENTS = 100;
 const REASONS = {
   failed: "Why it failed",
   queued: "Why it is waiting",
@@ -41,7 +41,7 @@ export function jobView(page, name) {
       id = job.id;
       const [attempts, history] = await Promise.all([
         request(`jobs/${id}/attempts`),
-        request("events", { job: id, limit: MOST_EVENTS, newest: true }),
+        request("events", { job: id, limit: MAX_EVENTS, newest: true }),
       ]);
       return { job, attempts, history };
     } catch (error) {
@@ -62,7 +62,7 @@ export function jobView(page, name) {
     patch(actions, stoppable && h("button.danger", { type: "button", onclick: stop }, "Stop"));
     patch(
       events,
-      h("h2", history.length < MOST_EVENTS ? "Events" : `Last ${MOST_EVENTS} events`),
+      h("h2", history.length < MAX_EVENTS ? "Events" : `Last ${MAX_EVENTS} events`),
       table("Events", EVENT_COLUMNS, history.toReversed(), (event) => event.id),
     );
     logs.show(job, attempts);

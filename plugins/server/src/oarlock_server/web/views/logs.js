@@ -4,9 +4,9 @@ import { stream } from "../api.js";
 import { h, patch } from "../dom.js";
 import { FINAL, count, replicaName, sentence } from "../format.js";
 import { select } from "../parts.js";
-import { MOST_LINES, Terminal } from "../terminal.js";
+import { MAX_LINES, Terminal } from "../terminal.js";
 
-const MOST_TOGETHER = 32; // replicas; a larger job is read one at a time
+const MAX_TOGETHER = 32; // replicas; a larger job is read one at a time
 const PAINT_MS = 100;
 
 export function logPanel(page) {
@@ -29,7 +29,7 @@ export function logPanel(page) {
     const attempt = page.get("attempt");
     const chosen = attempts.find(({ number }) => String(number) === attempt) ?? job;
     const names = chosen.replicas.map(replicaName);
-    const together = names.length <= MOST_TOGETHER;
+    const together = names.length <= MAX_TOGETHER;
     const replica = page.get("replica") || (together ? "" : names[0]);
     const replicas = [...(together ? [["", "All"]] : []), ...names.map((name) => [name, name])];
     const numbers = attempts.map(({ number }) => [String(number), number]);
@@ -43,7 +43,7 @@ export function logPanel(page) {
     const key = `${replica} ${attempt}`;
     if (current?.key !== key) {
       close();
-      const tail = Math.floor(MOST_LINES / (replica ? 1 : Math.max(1, names.length)));
+      const tail = Math.floor(MAX_LINES / (replica ? 1 : Math.max(1, names.length)));
       current = { key, following: new AbortController() };
       const labelled = !replica && (names.length > 1 || job.elastic);
       current.screen = follow(

@@ -5,7 +5,7 @@ import { badge, chips, cursor, empty, filter, heading, legend, meter } from "../
 import { pager, pairs, select, table } from "../parts.js";
 
 const PAGE = 100;
-const MOST_CELLS = 16;
+const MAX_CELLS = 16;
 const MAIN = ["gpu", "cpu", "memory"];
 const LEGEND = [
   ["used", "In use"],
@@ -97,7 +97,7 @@ function usage(node, name) {
     ["held", held],
   ];
   return [
-    name === "gpu" && total <= MOST_CELLS
+    name === "gpu" && total <= MAX_CELLS
       ? h("div.cells", { "aria-hidden": "true" }, Array.from({ length: total }, cell))
       : meter(`${resourceLabel(name)} of ${node.name}`, total, parts),
     h(

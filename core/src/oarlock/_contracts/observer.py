@@ -1,0 +1,39 @@
+"""The contract for being told what happens to jobs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from oarlock._contracts.plugin import Plugin
+from oarlock._model.job import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobEvent(Event):
+    """An `Event` with its job's `name` and `labels`, and its `[options.NAME]` for the observer."""
+
+    name: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+class Observer(Plugin, ABC):
+    """Sees every event of every job, from when it is installed. `[options.NAME]` configures it."""
+
+    max_retries: ClassVar[int] = 5
+    """How often an event is offered again after `observe` raised, before it is skipped."""
+
+    @abstractmethod
+    def observe(self, event: JobEvent) -> None:
+        """Handle one event.
+
+        The controller calls it after the event is committed, in order, on a thread that is this
+        observer's own. It may be slow: jobs and other observers do not wait for it, and the
+        controller stays until it has had every event, unless one call takes over a minute.
+        If the controller is killed, the event in hand comes again; `event.id` tells.
+
+        Raises:
+            Exception: It is logged, and the event comes again after 1 second, then 2, 4 and so
+                on. Later events wait meanwhile.
+        """

@@ -1,0 +1,60 @@
+"""The contract for an operation that runs where the jobs are stored: here, or on a server."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pydantic import BaseModel
+
+from oarlock._contracts.plugin import Plugin
+from oarlock._model.options import Options
+
+if TYPE_CHECKING:
+    from oarlock._client.client import Client
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerbContext:
+    """What the host lends a verb.
+
+    `client` acts on the home, and its events name `user`. It is bound by nobody's permissions, so
+    never hand it a job or a path that came from the caller. `folder` is shared by all plugins, and
+    each keeps to names that begin with its own. It may not exist yet.
+    """
+
+    client: "Client"
+    user: str
+    folder: Path
+
+
+class Verb(Plugin, ABC):
+    """Runs for `Client.call(name, **arguments)`. `[options.NAME]` configures it.
+
+    With `$OARLOCK_SERVER` set it runs on the server, which must have the plugin too.
+    """
+
+    arguments_model: ClassVar[type[BaseModel]] = Options
+    access: ClassVar[Literal["read", "user", "owner", "admin"]] = "admin"
+    """Who may call it on a server, beside administrators.
+
+    `read`: every token. `user`: all but viewers. `owner`: the owner of the job that its argument
+    `job` names. `admin`: nobody else.
+    """
+    grant: ClassVar[str] = ""
+    """If set, callers also need this grant, as in `token create --grant NAME`."""
+
+    @abstractmethod
+    def run(self, context: VerbContext, arguments: Any) -> object:
+        """Do the work. A client that lost the reply calls again, so make it safe to repeat.
+
+        Args:
+            arguments: An instance of `arguments_model`.
+
+        Returns:
+            JSON's types, dataclasses or models. The caller gets them in JSON's types.
+
+        Raises:
+            InputError: For bad arguments. It reaches the caller as it is, as do `NotFoundError`,
+                `UnavailableError` and `OarlockError`.
+        """

@@ -1,0 +1,71 @@
+"""Gives each observer every job's events, in order."""
+
+import logging
+import time
+from collections import Counter
+
+from oarlock._contracts.observer import JobEvent, Observer
+from oarlock._host.host import Host
+from oarlock._model.errors import describe
+from oarlock._model.job import Event
+
+_log = logging.getLogger(__name__)
+
+
+class Observers:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._made: dict[str, Observer] = {}
+        self._failures = Counter[tuple[str, int]]()
+        self._not_before: dict[str, float] = {}
+        self.names = [*host.registry.observers]
+        for name in self.names:
+            # A new observer starts with the live jobs, not with all history.
+            if host.store.facts.observed.get(name) is None:
+                host.store.facts.observed.set(host.store.events.first_active_id() - 1, name)
+
+    def behind(self) -> list[str]:
+        """Those that have events still to see."""
+        store = self._host.store
+        return [
+            n
+            for n in self.names
+            if store.events.read(after=self._seen(n), limit=1, of_removed=True)
+        ]
+
+    def deliver(self, name: str) -> float | None:
+        """Give it its next event. Returns the seconds after which to go on, or None if done."""
+        store = self._host.store
+        if name not in self.names:
+            return None
+        if (left := self._not_before.get(name, 0) - time.monotonic()) > 0:
+            return left  # a new event must not use up the retries of the one before it
+        for event in store.events.read(after=self._seen(name), limit=1, of_removed=True):
+            if event.job and (pause := self._offer(name, event, event.job)):
+                self._not_before[name] = time.monotonic() + pause
+                return pause
+            store.facts.observed.set(event.id, name)
+            return 0.0
+        store.events.forget_removed(self.names)
+        return None
+
+    def _seen(self, name: str) -> int:
+        return self._host.store.facts.observed.get(name) or 0
+
+    def _offer(self, name: str, event: Event, job_id: str) -> float:
+        """The seconds until it should be offered again, or 0."""
+        kind, job = self._host.registry.observers[name], self._host.store.events.about(job_id)
+        job["options"] = job.get("options", {}).get(name, {})
+        try:
+            if name not in self._made:
+                self._made[name] = kind(self._host.plugins.options_of(kind))
+            self._made[name].observe(JobEvent(**vars(event), **job))
+        except (Exception, SystemExit) as error:
+            failures = self._failures[name, event.id] = self._failures[name, event.id] + 1
+            again = failures <= kind.max_retries
+            then = "it will be tried again" if again else "the event is skipped"
+            _log.warning("observer %s: %s; %s", name, describe(error), then, exc_info=failures == 1)
+            if again:
+                return float(min(2 ** (failures - 1), 60))
+        del self._failures[name, event.id]
+        return 0.0

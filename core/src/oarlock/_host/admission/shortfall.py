@@ -1,0 +1,65 @@
+"""Says what a job lacks, with amounts. Worked out when it is read, so it is never stale."""
+
+from collections.abc import Mapping
+
+from oarlock._host.admission.fit import never_fits
+from oarlock._host.host import Host
+from oarlock._host.store.record import JobRecord
+from oarlock._model.queue import QueueInfo
+from oarlock._model.resources import Resources, format_amount
+
+
+class Shortfalls:
+    """Explains several queued jobs from one reading of the store."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._queues: dict[str, dict[str, QueueInfo]] = {}
+        self._places: dict[tuple[str, str], dict[int, int]] = {}
+
+    def place(self, job: JobRecord) -> int:
+        """From 1, within its queue."""
+        key = (job.runtime, job.queue)
+        if key not in self._places:
+            self._places[key] = {seq: n for n, seq in enumerate(self._host.store.line(*key), 1)}
+        return self._places[key].get(job.seq, 1)
+
+    def explain(self, job: JobRecord) -> str:
+        place = f"place {self.place(job)} in queue {job.queue}"
+        lack = self.lack(job, job.demand(job.sizes_with()))
+        evicting = "others are stopping to free resources" if job.wait.claiming else ""
+        parts = [job.wait.note, lack, evicting, job.reason]
+        return f"{place}: {'; '.join(filter(None, parts)) or 'about to be admitted'}"
+
+    def lack(self, job: JobRecord, need: Resources) -> str:
+        """`need` against what is free."""
+        if job.runtime not in self._queues:
+            self._queues[job.runtime] = {q.name: q for q in self._host.queues.all(job.runtime)}
+        queues = self._queues[job.runtime]
+        queue = queues.get(job.queue) or QueueInfo(name=job.queue, runtime=job.runtime)
+        stored = self._host.store.facts.capacity.get(job.runtime)
+        capacity = None if stored is None else Resources.from_milli(stored)
+        if never := never_fits(need, queue, capacity):
+            return f"{never}; it cannot start unless that is raised"
+        short = _short(need, queue.max, queue.used, f"under the max of queue {queue.name}")
+        if capacity is not None:
+            used = sum((other.used for other in queues.values()), Resources())
+            short += _short(need, capacity, used, f"on runtime {job.runtime}")
+        if queue.max_jobs and queue.running >= queue.max_jobs and not job.holding:
+            short.append(f"the queue runs {queue.running} jobs, and its max is {queue.max_jobs}")
+        if short:
+            return "; ".join(short)
+        ahead = self._host.store.facts.reserved_for.get(job.runtime) or []
+        if ahead and job.id != ahead[0] and any(need.milli.values()):
+            return f"needs {need}; what is free is kept for {ahead[0]}, which is ahead"
+        return ""
+
+
+def _short(need: Resources, total: Resources, used: Resources, where: str) -> list[str]:
+    free: Mapping[str, int] = (total - used).milli
+    return [
+        f"needs {name} {format_amount(name, amount)}, and {format_amount(name, free[name])} of "
+        f"{format_amount(name, total.milli[name])} is free {where}"
+        for name, amount in need.milli.items()
+        if amount > free.get(name, amount)
+    ]

@@ -1,0 +1,148 @@
+"""Moves one job towards its stored intent: observe, decide, commit, act."""
+
+import errno
+from collections.abc import Callable
+from dataclasses import replace
+
+from oarlock._contracts.job import JobInterface
+from oarlock._host import lifecycle
+from oarlock._host.admission.shortfall import Shortfalls
+from oarlock._host.attempt.gang_defaults import GangDefaults
+from oarlock._host.attempt.removal import remove_job
+from oarlock._host.commit import commit
+from oarlock._host.host import Host
+from oarlock._host.store.record import JobRecord
+from oarlock._host.store.store import StaleError
+from oarlock._model.attempt import AttemptStatus, Failure
+from oarlock._model.errors import UnavailableError, describe
+from oarlock._model.job import JobStatus
+
+_RETRY_SECONDS = 1.0
+_MAX_RETRY = 15.0
+# The machine is short of something, which is no fault of the job's.
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+class Reconciler:
+    """`watch` is given each handler before it is used, and `changed` each runtime whose
+    admission may now decide differently."""
+
+    def __init__(
+        self, host: Host, watch: Callable[[JobInterface], None], changed: Callable[[str], None]
+    ) -> None:
+        self._host = host
+        self._watch = watch
+        self._changed = changed
+        self._defaults = GangDefaults(host)
+
+    def reconcile(self, job_id: str) -> float | None:
+        """Act until the job is at rest. Returns the seconds after which to look again.
+
+        An exception means that a plugin or the store failed, and the job says so.
+        """
+        job = self._host.store.get(job_id)
+        while job:
+            try:
+                after, seen = self._step(job)
+            except StaleError:
+                job = self._host.store.get(job_id)
+                continue
+            except Exception as error:
+                self.report(job_id, describe(error))
+                raise
+            if after is None:
+                break
+            if (after.status, after.holding) != (job.status, job.holding):
+                self._changed(job.runtime)
+            if _stage(after) == _stage(job):
+                return self._pause(after, seen)
+            job = after
+        return None
+
+    def report(self, job_id: str, problem: str) -> None:
+        with self._host.store.transaction():
+            if job := self._host.store.get(job_id):
+                new = replace(job, problem=problem)
+                # A plugin that hangs has the job's worker, so nobody else would grant this.
+                if job.request == "abandon":
+                    new = lifecycle.advance(new, self._host.clock())
+                commit(self._host, job, new)
+
+    def _now(self) -> float:
+        """If the clock was stepped, the job has changed, and a decision from before is stale."""
+        self._host.clock_steps.follow()
+        return self._host.clock()
+
+    def _pause(self, job: JobRecord, seen: AttemptStatus | None) -> float | None:
+        deadline = lifecycle.next_deadline(job, seen)
+        pause = None if deadline is None else max(0.01, deadline - self._host.clock())
+        if job.open and (job.ending or not job.launched):
+            # The longer it has taken, the less often it is worth asking.
+            since = (job.ending_at if job.ending else job.waiting_since) or 0.0
+            retry = min(max((self._host.clock() - since) / 10, _RETRY_SECONDS), _MAX_RETRY)
+            return min(pause or retry, retry)
+        return pause
+
+    def _step(self, job: JobRecord) -> tuple[JobRecord | None, AttemptStatus | None]:
+        host = self._host
+        if job.needs_newer and not (job.state_known and _asked_to_end(job)):
+            return None, None
+        if job.status.final and job.deleting:
+            remove_job(host, job, keep_output=job.deleting == "keep-output")
+            return None, None
+        advanced = lifecycle.advance(job, self._now())
+        if advanced is not job or not job.open:
+            return commit(host, job, self._with_shortfall(job, advanced)), None
+        handler = host.plugins.handler(job)
+        self._watch(handler)
+        if job.ending:
+            return self._wind_down(job, handler)
+        new, obstacle = job, ""
+        if not job.launched:
+            try:
+                handler.submit(host.attempt(job, host.store.environment(job.id)))
+                warnings = tuple(handler.runtime.launch_warnings(host.attempt(job)))
+                new = replace(job, launched=True, warnings=warnings)
+            except UnavailableError as error:
+                if rebound := self._defaults.fall_back(job, handler.gang):
+                    return commit(host, job, rebound), None
+                obstacle = str(error)
+            except (Exception, SystemExit) as error:
+                if not (isinstance(error, OSError) and error.errno in _SHORTAGES):
+                    failure = Failure(message=f"could not start: {describe(error)}", fatal=True)
+                    return commit(host, job, lifecycle.fail(job, failure, host.clock())), None
+                obstacle = f"cannot start yet: {error}"
+        if new.relabel and new.launched:
+            handler.update(host.attempt(new))
+            new = replace(new, relabel=False)
+        seen = handler.get_status(host.attempt(new))
+        if obstacle and seen.phase == "pending":
+            seen = replace(seen, reason=obstacle)
+        return commit(host, job, lifecycle.observe(new, seen, self._now())), seen
+
+    def _wind_down(self, job: JobRecord, handler: JobInterface) -> tuple[JobRecord, AttemptStatus]:
+        host = self._host
+        attempt = host.attempt(job)
+        handler.stop(attempt, force=job.request == "kill")
+        seen = handler.get_status(attempt)
+        if seen.live:
+            return commit(host, job, lifecycle.observe(job, seen, host.clock())), seen
+        handler.delete(attempt)
+        return commit(host, job, lifecycle.close_attempt(job, seen, host.clock())), seen
+
+    def _with_shortfall(self, old: JobRecord, new: JobRecord) -> JobRecord:
+        """A job that timed out in its queue keeps a note of what it lacked."""
+        if old.status != JobStatus.QUEUED or new.status != JobStatus.FAILED or old.wait.note:
+            return new
+        return replace(new, reason=f"{new.reason}; {Shortfalls(self._host).explain(old)}")
+
+
+def _asked_to_end(job: JobRecord) -> bool:
+    return bool(
+        job.request or job.deleting or (job.ending and job.ending.then == JobStatus.SUSPENDED)
+    )
+
+
+def _stage(job: JobRecord) -> tuple[object, ...]:
+    """When this changes, there is more to do at once."""
+    return job.attempt, job.open, job.ending, job.request, job.status.final

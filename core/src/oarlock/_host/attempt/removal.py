@@ -1,0 +1,100 @@
+"""Removes finished jobs, on request or when their time to live is over."""
+
+import contextlib
+import fcntl
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from oarlock._files.locks import folder_lock
+from oarlock._host.host import Host
+from oarlock._host.store.record import JobRecord
+from oarlock._host.store.store import StaleError
+from oarlock._model.errors import OarlockError, UnavailableError
+
+_MAX_LOCKS = 16
+
+
+def outputs(host: Host, job: JobRecord) -> list[Path]:
+    """The job's folders in the home that hold something it wrote."""
+    folder = host.home.job_folder(job.id)
+    output, code, archive = folder / "output", folder / "code", host.home.snapshot(job.id)
+    found = [output] if output.is_dir() and any(output.iterdir()) else []
+    if code.is_dir():
+        from oarlock._files.snapshot import changed_since
+
+        if not archive.exists() or changed_since(archive, code):
+            found.append(code)
+    return found
+
+
+def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
+    """Files first and the record last, so that an interrupted removal is finished later."""
+    folder = host.home.job_folder(job.id)
+    folder.parent.mkdir(exist_ok=True)
+    with folder_lock(folder.parent):  # a client and the controller may both be at it
+        if host.store.version(job.id) is None:
+            return
+        spared = outputs(host, job) if keep_output else []
+        # The archive goes last: without it, the unpacked code could not be told from output.
+        for path in sorted(folder.glob("*"), key=Path.is_file) if spared else [folder]:
+            if path not in spared:
+                _remove(path)
+        host.store.remove(job.id)
+
+
+@contextlib.contextmanager
+def kept(host: Host, job_ids: Iterable[str]) -> Iterator[None]:
+    """Stops the jobs from expiring meanwhile."""
+    folders = [host.home.job_folder(job_id) for job_id in job_ids if _may_expire(host, job_id)]
+    if len(folders) > _MAX_LOCKS:  # each is an open file, so one stands for all jobs
+        folders = [host.home.expiry_lock]
+        with contextlib.suppress(OSError):  # a full disk
+            folders[0].mkdir(exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        for folder in folders:
+            with contextlib.suppress(OSError):  # already gone
+                stack.enter_context(folder_lock(folder, fcntl.LOCK_SH))
+        yield
+
+
+def _may_expire(host: Host, job_id: str) -> bool:
+    job = host.store.get(job_id, peek=True)
+    return bool(job and (job.spec.ttl is not None or host.config.ttl is not None))
+
+
+def remove_expired(host: Host) -> None:
+    """Outputs are kept. A job that someone is following waits until they have its verdict."""
+    with contextlib.suppress(UnavailableError):  # readers call this, and go on under a full disk
+        host.clock_steps.follow()
+        _remove_expired(host)
+
+
+def _remove_expired(host: Host) -> None:
+    for job in host.store.expired(host.clock()):
+        folder = host.home.job_folder(job.id)
+        with contextlib.suppress(BlockingIOError, StaleError), contextlib.ExitStack() as stack:
+            for held in (host.home.expiry_lock, folder):
+                with contextlib.suppress(FileNotFoundError):
+                    stack.enter_context(folder_lock(held, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            job = host.store.save(replace(job, deleting="keep-output", expires_at=None))
+            remove_job(host, job, keep_output=True)
+
+
+def _remove(path: Path) -> None:
+    if not path.is_dir() or path.is_symlink():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # a job may leave folders without write permission
+        with contextlib.suppress(OSError):
+            for folder in (path, *path.rglob("*")):
+                if folder.is_dir() and not folder.is_symlink():
+                    folder.chmod(0o700)
+        try:
+            shutil.rmtree(path)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise OarlockError(f"cannot remove {error.filename}: {error.strerror}") from None

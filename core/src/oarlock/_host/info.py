@@ -1,0 +1,81 @@
+"""Describes a stored job for users."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+from oarlock._host.admission.shortfall import Shortfalls
+from oarlock._host.host import Host
+from oarlock._host.store.record import JobRecord
+from oarlock._model.info import AttemptInfo, JobInfo
+from oarlock._model.job import JobStatus, ReplicaState
+
+
+def attempt_infos(host: Host, job: JobRecord) -> list[AttemptInfo]:
+    found = (host.store.attempt(job.id, number) for number in range(1, job.attempt + 1))
+    infos = [AttemptInfo(number=a.number, reason=a.reason, replicas=a.replicas) for a in found if a]
+    if job.open:
+        infos.append(AttemptInfo(number=job.attempt, reason=job.reason, replicas=job.replicas))
+    return infos
+
+
+def job_infos(host: Host, jobs: Iterable[JobRecord]) -> list[JobInfo]:
+    shortfalls = Shortfalls(host)
+    return [job_info(host, job, shortfalls) for job in jobs]
+
+
+def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -> JobInfo:
+    shortfalls = shortfalls or Shortfalls(host)
+    spec, queued = job.spec, job.status == JobStatus.QUEUED
+    sizes = job.sizes or job.sizes_with()
+    replicas = job.replicas or tuple(
+        ReplicaState(role=role, index=index) for role in sizes for index in range(sizes[role])
+    )
+    if job.status.final and not job.attempt:
+        replicas = tuple(replace(replica, status="terminated") for replica in replicas)
+    if job.needs_newer:
+        reason = "; ".join(filter(None, [job.needs_newer, job.reason]))
+    else:
+        reason = shortfalls.explain(job) if queued else job.reason or _scaling(job, shortfalls)
+    code = os.path.join(host.home.jobs, job.id, "code") if spec.snapshot else None
+    return JobInfo(
+        id=job.id,
+        name=spec.name,
+        status=job.status,
+        reason="; ".join(filter(None, [job.problem, reason])),
+        attempt=job.attempt,
+        replicas=replicas,
+        framework=spec.framework,
+        runtime=job.runtime,
+        queue=job.queue,
+        priority=spec.priority,
+        gang_scheduler=job.binding.gang_scheduler,
+        user=job.user,
+        restarts=sum(job.retries.values()),
+        place=shortfalls.place(job) if queued else None,
+        elastic=spec.elastic_role is not None,
+        target=job.target,
+        resources=job.demand(job.sizes_with() if queued else sizes),
+        working_dir=spec.working_dir,
+        output_dir=job.output_dir and os.path.join(host.home.jobs, job.id, job.output_dir),
+        git_commit=job.git_commit,
+        labels=spec.labels,
+        annotations=spec.annotations,
+        submitted_at=job.submitted_at,
+        started_at=job.first_started_at,
+        finished_at=job.finished_at,
+        commands={name: role.command for name, role in spec.roles.items()},
+        snapshot_dir=code if code and os.path.isdir(code) else None,
+        warnings=job.warnings,
+    )
+
+
+def _scaling(job: JobRecord, shortfalls: Shortfalls) -> str:
+    role = job.spec.elastic_role
+    if not (role and job.target and job.status == JobStatus.RUNNING):
+        return ""
+    missing = job.target - job.sizes[role]
+    if missing <= 0:
+        return ""
+    lack = shortfalls.lack(job, job.demand({role: missing}))
+    return f"at {job.sizes[role]} of its target of {job.target}{': ' if lack else ''}{lack}"

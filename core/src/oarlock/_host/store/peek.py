@@ -1,0 +1,96 @@
+"""Reads a job's record without pydantic, whose import takes longer than a whole `oarlock list`.
+
+The result is for showing only: its `spec` has just the keys below. Anything unexpected, such as a
+newer release's key, is left to `record_format`, so a key that is missing here only costs time.
+"""
+
+import json
+from types import SimpleNamespace
+from typing import Any
+
+from oarlock._host.store.record import Binding, Ending, JobRecord, Wait
+from oarlock._model.duration import parse_duration
+from oarlock._model.job import FrameworkVersion, JobStatus, ReplicaState
+from oarlock._model.resources import Resources
+
+_SHOWN = {"name": "job", "framework": "command", "priority": 0} | dict.fromkeys(
+    ("runtime", "queue", "working_dir", "snapshot")
+)
+_DURATIONS = {
+    "restart_backoff",
+    "timeout",
+    "pending_timeout",
+    "stall_timeout",
+    "grace_period",
+    "ttl",
+}
+SPEC_KEYS = {
+    *(*_SHOWN, *_DURATIONS, "labels", "annotations", "roles", "options", "env", "image"),
+    *("max_restarts", "max_disruptions", "fatal_exit_codes", "suspend", "expand"),
+}
+ROLE_KEYS = {
+    *("command", "replicas", "min_replicas", "max_replicas", "resources", "processes"),
+    *("env", "image", "service", "ports", "start_after", "options"),
+}
+_VALUES = {
+    "wish": (None, "stop", "kill", "abandon", "suspend"),
+    "deleting": (None, "all", "keep-output"),
+}
+_REPLICA_STATUSES = ("pending", "running", "succeeded", "failed", "terminated")
+
+
+def peek_job(text: str) -> JobRecord | None:
+    """None if it holds anything unexpected."""
+    try:
+        return _job(json.loads(text))
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return None
+
+
+def _job(keys: dict[str, Any]) -> JobRecord:
+    wait, ending, binding = keys.get("wait", {}), keys.get("ending"), keys["binding"]
+    replicas = tuple(ReplicaState(**replica) for replica in keys.get("replicas", ()))
+    _expect(all(keys.get(key) in values for key, values in _VALUES.items()))
+    _expect(all(replica.status in _REPLICA_STATUSES for replica in replicas))
+    keys["request"] = keys.pop("wish", None)
+    keys |= {
+        "spec": _spec(keys["spec"]),
+        "binding": Binding(**binding | {"kind": FrameworkVersion(*binding["kind"])}),
+        "status": JobStatus(keys.get("status", JobStatus.QUEUED)),
+        "warnings": tuple(keys.get("warnings", ())),
+        "wait": Wait(**wait | {"lacked": frozenset(map(tuple, wait.get("lacked", ())))}),
+        "ending": ending and Ending(**ending | {"then": JobStatus(ending["then"])}),
+        "replicas": replicas,
+    }
+    return JobRecord(**keys)
+
+
+def _spec(keys: dict[str, Any]) -> SimpleNamespace:
+    _expect(keys.keys() <= SPEC_KEYS and isinstance(keys.get("priority", 0), int))
+    roles = {name: _role(role) for name, role in keys["roles"].items()}
+    return SimpleNamespace(
+        **{key: keys.get(key, default) for key, default in _SHOWN.items()},
+        **{key: keys.get(key) and parse_duration(keys[key]) for key in _DURATIONS & {*keys, "ttl"}},
+        labels=keys.get("labels", {}),
+        annotations=keys.get("annotations", {}),
+        roles=roles,
+        elastic_role=next((name for name, role in roles.items() if role.elastic), None),
+    )
+
+
+def _role(keys: dict[str, Any]) -> SimpleNamespace:
+    command, replicas = keys.get("command"), keys.get("replicas", keys.get("min_replicas") or 1)
+    _expect(keys.keys() <= ROLE_KEYS and isinstance(replicas, int))
+    low, high = keys.get("min_replicas") or replicas, keys.get("max_replicas") or replicas
+    return SimpleNamespace(
+        command=tuple(command) if isinstance(command, list) else command,
+        replicas=replicas,
+        bounds=(low, high),
+        elastic=low < high,
+        resources=Resources(keys.get("resources")),
+    )
+
+
+def _expect(condition: bool) -> None:
+    if not condition:
+        raise ValueError

@@ -1,0 +1,258 @@
+"""Jobs in the database. It is the truth about what users want; runtimes know what exists."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from oarlock._host.store.database import Database
+from oarlock._host.store.events import Events
+from oarlock._host.store.facts import Facts
+from oarlock._host.store.peek import peek_job
+from oarlock._host.store.record import ID_LETTERS, AttemptRecord, JobRecord
+from oarlock._model.errors import InputError, NotFoundError, OarlockError, quote
+from oarlock._model.job import JobStatus
+from oarlock._model.text import as_text
+
+if TYPE_CHECKING:
+    from oarlock._host.store.record_format import RecordFormat
+
+# The keywords of `Client.list` that take one text. The server offers each as a parameter.
+_FILTERS = {
+    "queue": "queue = ?",
+    "runtime": "runtime = ?",
+    "name": "name = ?",
+    "search": "instr(lower(id || ' ' || name), lower(?))",
+    "user": "ifnull(json_extract(record, '$.user'), '') = ?",
+}
+_STATUSES = {status.value for status in JobStatus}
+
+
+class StaleError(Exception):
+    """What a decision was based on has changed; read again and decide again."""
+
+
+class Store(Database):
+    """Jobs and their past attempts, with `facts` and `events` beside them.
+
+    With `peek`, a method returns records that are quick to read, but only fit to be shown.
+    """
+
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
+        super().__init__(path, durable=durable)
+        self.facts = Facts(self)
+        self.events = Events(self, self.facts)
+
+    # Jobs
+
+    def insert(self, job: JobRecord, environment: Mapping[str, str]) -> JobRecord:
+        with self.transaction():
+            job = replace(job, seq=self.query("SELECT ifnull(max(seq), 0) + 1 FROM jobs")[0][0])
+            values = (job.seq, job.id, job.spec.name, job.runtime, *_changing_columns(job))
+            self.query(f"INSERT INTO jobs VALUES ({', '.join('?' * len(values))})", *values)
+            variables = json.dumps(dict(environment))
+            self.query("INSERT INTO environments VALUES (?, ?)", job.id, variables)
+        return job
+
+    def save(self, job: JobRecord) -> JobRecord:
+        """Write a changed record, unless someone else has changed it since it was read."""
+        if not job.state_known:
+            raise OarlockError(f"{job.id} was not changed: it {job.needs_newer}")
+        with self.transaction():
+            if self.version(job.id) != job.version:
+                raise StaleError(job.id)
+            job = replace(job, version=job.version + 1)
+            self.query(
+                """UPDATE jobs SET queue = ?, status = ?, priority = ?, live = ?, active = ?,
+                held = ?, expires_at = ?, version = ?, record = ? WHERE seq = ?""",
+                *_changing_columns(job),
+                job.seq,
+            )
+            if job.status.final:
+                self.query("DELETE FROM environments WHERE job = ?", job.id)
+        return job
+
+    def remove(self, job_id: str) -> None:
+        with self.transaction():
+            self.events.remove_for(job_id)
+            self.query("DELETE FROM jobs WHERE id = ?", job_id)
+            for table in ("environments", "attempts"):
+                self.query(f"DELETE FROM {table} WHERE job = ?", job_id)
+
+    def live_installations(self) -> set[str]:
+        sql = """SELECT DISTINCT ifnull(json_extract(record, '$.installation'), '') FROM jobs
+            INDEXED BY jobs_live WHERE live"""
+        return {row[0] for row in self.query(sql)}
+
+    def version(self, job_id: str) -> int | None:
+        rows = self.query("SELECT version FROM jobs WHERE id = ?", job_id)
+        return rows[0][0] if rows else None
+
+    def get(self, job_id: str, *, peek: bool = False) -> JobRecord | None:
+        return next(iter(self._select("id = ?", job_id, peek=peek)), None)
+
+    def find(self, id_or_name: str, *, peek: bool = False) -> JobRecord:
+        """The job with that id, else the newest with that name, else one whose id so begins."""
+        start = id_or_name.encode(errors="replace").decode()
+        for where in ("id = ?", "name = ? ORDER BY seq DESC LIMIT 1"):
+            if found := self._select(where, start, peek=peek):
+                return found[0]
+        # It must reach the id's random part, or a misspelt name could mean another job.
+        where = "id > ? AND id < ? || '~' AND length(id) - ? < length(?) LIMIT 6"
+        found = self._select(where, start, start, ID_LETTERS, start, peek=peek)
+        if not found:
+            raise NotFoundError(f"no job has the id or name {quote(start)}; see `oarlock list`")
+        if len(found) > 1:
+            ids = ", ".join(job.id for job in found[:5]) + ", ..." * (len(found) > 5)
+            raise InputError(f"{quote(start)} begins several ids ({ids}); give more of it")
+        return found[0]
+
+    def page(
+        self,
+        *,
+        statuses: Collection[JobStatus] = (),
+        labels: Mapping[str, str] | None = None,
+        before: int | None = None,
+        limit: int | None = None,
+        **filters: str | None,
+    ) -> list[JobRecord]:
+        """Newest first, and only fit to be shown."""
+        given = {name: as_text(value) for name, value in filters.items() if value is not None}
+        where = ["seq < ?", *(_FILTERS[name] for name in given)]
+        values: list[object] = [before or 1 << 62, *given.values()]
+        for label in (labels or {}).items():
+            where.append(
+                "EXISTS (SELECT 1 FROM json_each(record, '$.spec.labels')"
+                " WHERE key = ? AND value = ?)"
+            )
+            values += map(as_text, label)
+        most = -1 if limit is None else limit
+        # One short index scan per status; `status IN (...)` would sort every match.
+        matches = f"SELECT seq, record FROM jobs WHERE {' AND '.join(where)}"
+        newest = "ORDER BY seq DESC LIMIT ?"
+        with self.transaction(write=False):
+            if statuses:
+                sql = f"{matches} AND status = ? {newest}"
+                names = {*statuses, *self._newer_statuses(statuses)}
+                rows = [row for one in names for row in self.query(sql, *values, one, most)]
+            else:
+                rows = self.query(f"{matches} {newest}", *values, most)
+        return [self._load(record, peek=True) for _, record in sorted(rows, reverse=True)[:limit]]
+
+    def _newer_statuses(self, wanted: Collection[JobStatus]) -> list[str]:
+        """Statuses that this release lacks. Their jobs are listed as pending, or as terminated."""
+        found, name = [], ""
+        # One index probe for each distinct status.
+        while name := self.query("SELECT min(status) FROM jobs WHERE status > ?", name)[0][0]:
+            if name not in _STATUSES:
+                [job] = self._select("status = ? LIMIT 1", name, peek=True)
+                found += [name] * (job.status in wanted)
+        return found
+
+    def census(self) -> list[tuple[str, str, JobStatus, int, float | None]]:
+        rows = self.query(
+            """SELECT runtime, queue, status, count(*),
+            min(CASE status WHEN 'queued' THEN json_extract(record, '$.waiting_since') END)
+            FROM jobs GROUP BY 1, 2, 3"""
+        )
+        return [(r[0], r[1], JobStatus(r[2]), r[3], r[4]) for r in rows if r[2] in _STATUSES]
+
+    def active_ids(self, *, queued: bool = True) -> list[str]:
+        """Oldest first."""
+        where = "active" if queued else "active AND status != 'queued'"
+        sql = f"SELECT id FROM jobs INDEXED BY jobs_active WHERE {where} ORDER BY +seq"
+        return [row[0] for row in self.query(sql)]
+
+    def only_holders(self, runtime: str) -> bool:
+        """Whether the runtime has jobs that need a controller, and none of them is queued."""
+        sql = """SELECT max(status = 'queued') FROM jobs INDEXED BY jobs_active
+            WHERE active AND runtime = ?"""
+        return bool(self.query(sql, runtime)[0][0] == 0)
+
+    def active_versions(self, runtime: str) -> list[tuple[str, int]]:
+        return self.query("SELECT id, version FROM jobs WHERE active AND runtime = ?", runtime)
+
+    def active_runtimes(self) -> list[str]:
+        sql = "SELECT DISTINCT runtime FROM jobs INDEXED BY jobs_active WHERE active"
+        return [row[0] for row in self.query(sql)]
+
+    def is_active(self, job_id: str) -> bool:
+        return bool(self.query("SELECT 1 FROM jobs WHERE id = ? AND active", job_id))
+
+    def any_live(self) -> bool:
+        return bool(self.query("SELECT 1 FROM jobs INDEXED BY jobs_live WHERE live LIMIT 1"))
+
+    def any_active(self) -> bool:
+        return bool(self.query("SELECT 1 FROM jobs INDEXED BY jobs_active WHERE active LIMIT 1"))
+
+    def line(self, runtime: str, queue: str) -> list[int]:
+        """The `seq` of each queued job of a queue, next first."""
+        rows = self.query(
+            """SELECT seq FROM jobs WHERE live AND runtime = ? AND queue = ? AND status = 'queued'
+            ORDER BY priority DESC, seq""",
+            runtime,
+            queue,
+        )
+        return [row[0] for row in rows]
+
+    def expired(self, now: float) -> list[JobRecord]:
+        found = self._select("expires_at IS NOT NULL AND expires_at <= ?", now)
+        return [job for job in found if not job.needs_newer]
+
+    def environment(self, job_id: str) -> dict[str, str]:
+        rows = self.query("SELECT variables FROM environments WHERE job = ?", job_id)
+        return json.loads(rows[0][0]) if rows else {}
+
+    def ids_with_deadlines(self) -> list[str]:
+        return [row[0] for row in self.query("SELECT id FROM jobs WHERE live OR expires_at")]
+
+    def stamp(self) -> object:
+        """Differs whenever any job has changed."""
+        return self.query("SELECT count(*), total(version) FROM jobs")
+
+    def _select(self, where: str, *values: object, peek: bool = False) -> list[JobRecord]:
+        rows = self.query(f"SELECT record FROM jobs WHERE {where}", *values)
+        return [self._load(row[0], peek=peek) for row in rows]
+
+    def _load(self, text: str, *, peek: bool) -> JobRecord:
+        try:
+            return (peek and peek_job(text)) or _format().load_job(text)
+        except ValueError:
+            raise self._damaged("a job's record cannot be read") from None
+
+    # Attempts that are over
+
+    def add_attempt(self, job_id: str, attempt: AttemptRecord) -> None:
+        record = _format().dump_attempt(attempt)
+        self.query("INSERT INTO attempts VALUES (?, ?, ?)", job_id, attempt.number, record)
+
+    def attempt(self, job_id: str, number: int) -> AttemptRecord | None:
+        sql = "SELECT record FROM attempts WHERE job = ? AND number = ?"
+        rows = self.query(sql, job_id, number)
+        try:
+            return _format().load_attempt(rows[0][0]) if rows else None
+        except ValueError:
+            raise self._damaged("an attempt's record cannot be read") from None
+
+
+@cache
+def _format() -> "RecordFormat":
+    from oarlock._host.store.record_format import RecordFormat  # it imports pydantic
+
+    return RecordFormat()
+
+
+def _changing_columns(job: JobRecord) -> tuple[object, ...]:
+    return (
+        job.queue,
+        str(job.status),
+        job.spec.priority,
+        not job.status.final,
+        job.active,
+        json.dumps(dict(job.held().milli)) if job.holding else None,
+        job.expires_at,
+        job.version,
+        _format().dump_job(job),
+    )

@@ -1,0 +1,1 @@
+"""Step 1: read a job file, check the job, and store it."""

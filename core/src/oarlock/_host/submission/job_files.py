@@ -1,0 +1,165 @@
+"""From a file, a mapping or a `JobSpec`, with overrides, to checked submissions."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from oarlock._contracts.reader import JobReader
+from oarlock._files import misplaced
+from oarlock._files.documents import Source
+from oarlock._host.host import Host
+from oarlock._host.submission.checks import Submission, absolute_folder
+from oarlock._host.submission.overrides import override
+from oarlock._host.submission.review import review
+from oarlock._model.errors import InputError, OarlockError, describe, quote
+from oarlock._model.options import Options, parse_options
+from oarlock._model.spec import JobSpec
+from oarlock._plugins.registry import Registry
+
+JobLike: TypeAlias = JobSpec | Mapping[str, Any] | str | os.PathLike[str]
+"""A job, its keys, or the path of a job file."""
+
+_T = TypeVar("_T")
+_SBATCH = re.compile(r"^#SBATCH\s", re.MULTILINE)
+
+
+def check_jobs(
+    host: Host,
+    job: JobLike,
+    overrides: Mapping[str, Any],
+    warn: Callable[[str], None],
+    *,
+    offline: bool,
+    any_runtime: bool = False,
+) -> list[Submission]:
+    def check(spec: JobSpec, warn_here: Callable[[str], None], name: str) -> Submission:
+        return Submission(host, spec, warn_here, name, offline=offline, any_runtime=any_runtime)
+
+    return read_jobs(host, job, overrides, warn, check)
+
+
+def read_jobs(
+    host: Host | Registry,
+    job: JobLike,
+    overrides: Mapping[str, Any],
+    warn: Callable[[str], None],
+    then: Callable[[JobSpec, Callable[[str], None], str], _T],
+    count_gpus: Callable[[JobSpec], int] | None = None,
+) -> list[_T]:
+    """`then` gets each job, a `warn` and the file's name.
+
+    A remote client has only a registry, and its own way to `count_gpus`.
+    """
+    source = None
+    if isinstance(job, str | os.PathLike):
+        source = Source.read(os.fspath(job))
+    name = source.name if source else ""
+    known = host if isinstance(host, Host) else None
+    with about_file(name, warn) as warn_here:
+        if source:
+            specs = [_parse(source, keys, warn_here) for keys in _read(host, source, warn_here)]
+        else:
+            keys = job.model_dump(exclude_unset=True) if isinstance(job, JobSpec) else job
+            specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
+        count_gpus = partial(_count_gpus, known) if known else count_gpus
+        specs = [override(known, spec, overrides, warn_here, count_gpus) for spec in specs]
+        for spec in specs:
+            review(spec, warn_here)
+        return [then(spec, warn_here, name) for spec in specs]
+
+
+def require_one(jobs: Sequence[object], file: JobLike) -> None:
+    if len(jobs) != 1:
+        raise InputError(f"holds {len(jobs)} jobs; submit them instead", source=str(file))
+
+
+def is_job_file(script: str, load_plugins: Callable[[], Registry]) -> bool:
+    """Whether a file that looks like a script is, or asks to be read as, a job."""
+    try:
+        source = Source.read(script)
+    except InputError:
+        return False
+    if _SBATCH.search(source.text) or script.endswith(".py"):
+        return bool(_SBATCH.search(source.text))
+    try:
+        jobs = _read(load_plugins(), source, lambda _: None)
+    except OarlockError:  # a job file with a mistake must not be handed to a shell
+        return not (source.text.startswith("#!") or script.endswith(".sh")) and _has_roles(source)
+    return all(isinstance(job, Mapping) and job.keys() & {"roles", "kind"} for job in jobs)
+
+
+def _has_roles(source: Source) -> bool:
+    return bool(re.search(r"(?m)^\W*(roles|kind)\b", source.text))
+
+
+def runtime_of(host: Host, spec: JobSpec) -> str:
+    default = host.config.default_runtime
+    if spec.runtime or not spec.queue:
+        return spec.runtime or default
+    homes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
+    return default if default in homes else min(homes, default=default)
+
+
+def _count_gpus(host: Host, spec: JobSpec) -> int:
+    return host.plugins.runtime(runtime_of(host, spec)).max_gpus()
+
+
+@contextlib.contextmanager
+def about_file(name: str, warn: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+    """Errors inside name the file, and so does the `warn` that this yields."""
+    try:
+        yield lambda message: warn(f"{name}: {message}" if name else message)
+    except InputError as error:
+        error.source = error.source or name
+        raise
+
+
+def _read(host: Host | Registry, source: Source, warn: Callable[[str], None]) -> Sequence[object]:
+    registry = host.registry if isinstance(host, Host) else host
+
+    def make(reader: type[JobReader]) -> JobReader:
+        if isinstance(host, Host) and reader.options_model is not Options:
+            return reader(host.plugins.options_of(reader))
+        return reader()
+
+    for name, reader in registry.readers.items():
+        try:
+            jobs = make(reader).read(source, warn)
+        except OarlockError:
+            raise
+        except Exception as error:
+            warn(f"the {name} reader failed, and was skipped: {describe(error)}")
+            continue
+        if jobs is not None:
+            return jobs
+    if _SBATCH.search(source.text) and not _has_roles(source):
+        plainly = shlex.join(["python" if source.name.endswith(".py") else "bash", source.name])
+        raise InputError(
+            "is a Slurm script, which no installed plugin reads; to run it and ignore its #SBATCH "
+            f"lines, write: -- {plainly}"
+        )
+    documents = source.documents()
+    if not documents:
+        raise InputError('is empty; a job needs a role, as in [roles.worker] command = "..."')
+    return documents
+
+
+def _parse(source: Source, document: object, warn: Callable[[str], None]) -> JobSpec:
+    if not isinstance(document, Mapping):
+        raise InputError(f"expected a table of keys such as roles, found {quote(document)}")
+    if "kind" in document and "roles" not in document:
+        raise InputError(f"no installed plugin reads {quote(document['kind'])}", field="kind")
+    # Keys that start with x- are for YAML anchors, and $schema is for editors.
+    keys = {k: v for k, v in document.items() if not k.startswith("x-") and k != "$schema"}
+    if source.path and keys.get("name") is None:
+        keys["name"] = source.path.stem
+    misplaced.check_job(keys, warn)
+    spec = parse_options(JobSpec, keys)
+    folder = source.path.parent if source.path else Path()
+    working_dir = absolute_folder(folder / os.path.expanduser(spec.working_dir or ""))
+    return spec.model_copy(update={"working_dir": working_dir})

@@ -1,0 +1,93 @@
+"""A job's attempt as plugins see it, and what they report back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from oarlock._model.job import ReplicaState
+from oarlock._model.spec import JobSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One attempt of a job.
+
+    `id` is a valid DNS label. `sizes` gives each role's replicas in this attempt.
+    `folder` is the job's own folder on the host; it lasts until the job is deleted.
+    `snapshot` is a gzipped tar of the working directory, if the job has one.
+    `time_left` is what remains of the job's timeout, in seconds.
+    `launched` says that a `submit` of this attempt has returned.
+    `restarts` counts those charged to `max_restarts`.
+    `shell_env` may hold secrets; it is what the runtime captured at submission.
+    """
+
+    id: str
+    spec: JobSpec
+    attempt: int
+    sizes: Mapping[str, int]
+    folder: Path
+    user: str = ""
+    submitted_at: float = 0.0
+    output_dir: str | None = None
+    snapshot: Path | None = None
+    time_left: float | None = None
+    launched: bool = False
+    restarts: int = 0
+    shell_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def members(self) -> list[tuple[str, int]]:
+        """The role and index of each replica."""
+        return [(role, index) for role, size in self.sizes.items() for index in range(size)]
+
+    def replica_folder(self, replica: str) -> Path:
+        """Where the host keeps this attempt's log and records of a replica, such as `worker-0`."""
+        return self.folder / f"attempt-{self.attempt}" / replica
+
+    def placeholder(self, name: str) -> str:
+        """Text that stands for a value which is known only once the replicas start.
+
+        `name` is a replica's name for its host, `secret` for the attempt's secret, or `files` for
+        the folder of `Pod.files`. The text is a host name that never resolves, so it needs no
+        quoting. See `Pod.fill`.
+        """
+        return f"{self.id}.{name}.invalid"
+
+
+class RetryBudget(NamedTuple):
+    """Restarts that are counted under their own name instead of against `max_restarts`."""
+
+    name: str
+    limit: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Why an attempt failed.
+
+    `collateral` marks an error that another replica probably caused, such as a broken
+    connection; the host waits a moment for the real cause.
+    `requeue` sends the job back to its queue, at no cost.
+    """
+
+    message: str
+    fatal: bool = False
+    budget: RetryBudget | None = None
+    collateral: bool = False
+    requeue: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptStatus:
+    """The state of an attempt. While `live` is true, its quota stays held.
+
+    `warnings` stay with the job until its next attempt, and do not change its verdict.
+    """
+
+    phase: Literal["pending", "running", "succeeded", "failed"]
+    live: bool
+    replicas: tuple[ReplicaState, ...] = ()
+    reason: str = ""
+    failure: Failure | None = None
+    last_output_at: float | None = None
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,38 @@
+"""Names that are known without loading any plugin."""
+
+# By the module of `_client.local` that has them.
+VERBS_BY_MODULE = {
+    "submitting": "validate dry_run submit",
+    "reading": "list status attempts events logs read_log follow wait outputs",
+    "changing": "stop abandon suspend resume scale update delete",
+    "queues": "queues.list queues.create queues.update queues.open queues.close queues.delete",
+    "installation": "nodes plugins schema",
+    "doctor": "doctor",
+    "forecasts": "forecast history",
+}
+BUILT_IN_VERBS = {verb: name for name, verbs in VERBS_BY_MODULE.items() for verb in verbs.split()}
+
+# What each of Oarlock's own plugins provides, for an installation that lacks it.
+_PROVIDED = {
+    "extender": ("command extender", "policy extender"),
+    "kubernetes": ("runtime type kubernetes", "plugin kubernetes"),
+    "manifests": ("command convert",),
+    "paddle": ("framework paddle", "plugin paddle"),
+    "placement": (
+        "gang scheduler placement",
+        "plugin placement",
+        "command place",
+        "command history",
+    ),
+    "pytorch": ("framework pytorch", "plugin pytorch"),
+    "server": ("command serve", "command token", "plugin server"),
+    "volcano_gang": ("gang scheduler volcano", "queue plugin volcano", "plugin volcano"),
+}
+
+
+def how_to_install(noun: str, name: str) -> str:
+    """Empty unless one of Oarlock's own plugins provides it."""
+    for folder, provided in _PROVIDED.items():
+        if f"{noun} {name.lower()}" in provided:
+            return f"in Oarlock's source folder, run pip install ./plugins/{folder}"
+    return ""

@@ -1,0 +1,1 @@
+"""Runs replicas as processes that outlive the controller, each under a supervisor."""

@@ -1,0 +1,92 @@
+"""Records and FIFOs: how supervisors and the host talk."""
+
+import errno
+import fcntl
+import os
+import select
+import time
+
+_READ_PAUSES_MS = (1, 2, 5, 10, *[50] * 200)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def write_record(path: str, *fields: object) -> None:
+    """Replace the file atomically."""
+    temporary = f"{path}.{os.getpid()}"
+    with open(temporary, "wb", buffering=0) as file:
+        file.write(" ".join(map(str, fields)).encode())
+    os.rename(temporary, path)
+
+
+def try_record(path: str, *fields: object) -> bool:
+    """False if the disk is full, or the folder is being deleted."""
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        write_record(path, *fields)
+    except OSError as error:
+        if error.errno not in (*_DISK_FULL, errno.ENOENT):
+            raise
+        return False
+    return True
+
+
+def insist_on_record(path: str, *fields: object) -> None:
+    """Wait for space on the disk: without its record, a run that succeeded would count as lost."""
+    while not try_record(path, *fields):
+        time.sleep(0.25)
+
+
+def send(fifo: str, message: bytes) -> bool:
+    """Write to a FIFO without blocking. False if nobody is reading it."""
+    try:
+        fd = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        os.write(fd, message)
+    except BlockingIOError:
+        pass  # its reader is behind, and will resync
+    except BrokenPipeError:
+        return False
+    finally:
+        os.close(fd)
+    return True
+
+
+def was_read(fifo: str) -> bool:
+    """False if its reader goes without emptying it: a killed one holds it open for a while."""
+    import termios
+
+    try:
+        fd = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    abandoned = select.poll()
+    abandoned.register(fd, 0)  # only errors, which mean that it has no reader
+    try:
+        for pause_ms in _READ_PAUSES_MS:
+            if not any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4))):
+                break
+            if abandoned.poll(pause_ms):
+                return False
+    finally:
+        os.close(fd)
+    return True
+
+
+def open_fifo(path: str) -> int:
+    """The reading end, opened so that it never sees end of file."""
+    try:
+        os.mkfifo(path, 0o600)
+    except FileExistsError:
+        pass
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
+def take_claim(folder: str) -> bool:
+    """True for exactly one caller, ever."""
+    try:
+        os.close(os.open(f"{folder}/claim", os.O_CREAT | os.O_EXCL, 0o600))
+    except FileExistsError:
+        return False
+    return True
