@@ -8,7 +8,8 @@ import click
 from pydantic import TypeAdapter, ValidationError
 
 import oarlock
-from oarlock_extender._client import Extender, check_url, is_loopback
+from oarlock_extender._client import Extender
+from oarlock_extender._options import check_url, is_loopback
 from oarlock_extender._verbs import GPU_RESOURCE, USER_KEY
 
 _Command = TypeVar("_Command", bound=Callable[..., None])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from oarlock import JobView, NodeQuota, QueueInfo, Refusal, Session, TaskView, UnavailableError
 from oarlock_extender import _replies as replies
 from oarlock_extender._bodies import Bodies, task_uid
-from oarlock_extender._client import ExtenderOptions
+from oarlock_extender._options import ExtenderOptions
 from oarlock_extender._transport import Transport
 from oarlock_extender._verbs import UNSCHEDULABLE
 

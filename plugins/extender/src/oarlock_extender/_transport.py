@@ -10,7 +10,7 @@ import httpx
 import msgspec
 
 from oarlock import Manifest, UnavailableError
-from oarlock_extender._client import is_loopback
+from oarlock_extender._options import is_loopback
 from oarlock_extender._replies import read_reply
 from oarlock_extender._verbs import CALLER_HEADER, REASON_HEADER
 

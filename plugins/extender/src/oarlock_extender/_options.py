@@ -1,0 +1,70 @@
+"""`[policies.extender]`, and the checks on an extender's address."""
+
+import ipaddress
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from oarlock import Duration, InputError, Options, Text
+from oarlock_extender._verbs import GPU_RESOURCE
+
+
+def check_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not url.isprintable() or not set(url).isdisjoint(" ?#"):
+        raise InputError("is not an HTTP address; write one like http://127.0.0.1:8713")
+    return url.rstrip("/")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class ExtenderOptions(Options):
+    """Volcano's arguments. A verb's value is its path; one that is not set is never called."""
+
+    urlPrefix: Text
+    httpTimeout: Duration = Field(default=1.0, gt=0, description="For each call.")
+    ignorable: bool = Field(default=False, description="Whether to go on when a call fails.")
+    managedResources: tuple[Text, ...] = Field(
+        default=(), description="If set, only tasks that request one of them are asked about."
+    )
+    gpuResource: Text = Field(default=GPU_RESOURCE, description="What `gpu` is called.")
+    onSessionOpenVerb: Text = ""
+    onSessionCloseVerb: Text = ""
+    jobEnqueueableVerb: Text = ""
+    queueOverusedVerb: Text = ""
+    predicateVerb: Text = ""
+    prioritizeVerb: Text = ""
+    jobReadyVerb: Text = ""
+    preemptableVerb: Text = ""
+    reclaimableVerb: Text = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_prefix(cls, data: Any) -> Any:
+        """TOML reads an unquoted `extender.urlPrefix` as a key of a nested table."""
+        if not isinstance(data, dict):
+            return data
+        plain = {}
+        for key, value in data.items():
+            nested = key == "extender" and isinstance(value, dict)
+            for written, given in value.items() if nested else [(key, value)]:
+                name = str(written).removeprefix("extender.")
+                if name in plain:
+                    raise InputError("is given twice; keep one", field=name)
+                plain[name] = given
+        return plain
+
+    _check_url = field_validator("urlPrefix")(check_url)
+
+    def path(self, verb: str) -> str:
+        return str(getattr(self, f"{verb}Verb"))
