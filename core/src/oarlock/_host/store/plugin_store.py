@@ -10,6 +10,8 @@ from oarlock._host.store.sqlite import SqliteFile
 from oarlock._model.errors import OarlockError, UnavailableError
 
 _Where: TypeAlias = Mapping[str, object]
+# Unlike = and !=, IS and IS NOT can compare with None.
+_COMPARISONS = {"": "IS", "!=": "IS NOT", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 
 
 class Table(NamedTuple):
@@ -28,9 +30,9 @@ class PluginStore(SqliteFile):
     """Tables of text and numbers in the file `path`, which is made on first use.
 
     Keep it in a context's folder, under a name that begins with the plugin's. Threads and processes
-    may share it. Commits survive a killed process, but not a power cut. Tables and indexes that the
-    file lacks are added; one with a higher `version` is refused. If the file cannot be used,
-    methods raise `UnavailableError`, which for a damaged one ends with `if_damaged`.
+    may share it. Commits survive a killed process, but not a power cut. Tables, columns and indexes
+    that the file lacks are added; one with a higher `version` is refused. If the file cannot be
+    used, methods raise `UnavailableError`, which for a damaged one ends with `if_damaged`.
 
     In a `where`, all entries must hold. `{"state": "open"}` asks for that value, a tuple for any of
     its items, and a key such as `"time <"` compares, with one of `< <= > >= !=`.
@@ -51,9 +53,10 @@ class PluginStore(SqliteFile):
         self, table: str, row: _Where, *, existing: Literal["keep", "replace"] = "keep"
     ) -> bool:
         """Add a row. False if one had its key, and was kept."""
-        verb = {"keep": "IGNORE", "replace": "REPLACE"}[existing]
-        into = f"{_name(table)} ({_names(row)}) VALUES ({_marks(row)})"
-        return self._change(f"INSERT OR {verb} INTO {into}", *row.values()) > 0
+        into = f"INTO {_name(table)} ({_names(row)}) VALUES ({_marks(row)})"
+        # INSERT OR IGNORE would also drop, in silence, a row that lacks its key.
+        sql = {"keep": f"INSERT {into} ON CONFLICT DO NOTHING", "replace": f"REPLACE {into}"}
+        return self._change(sql[existing], *row.values()) > 0
 
     def select(
         self,
@@ -91,25 +94,26 @@ class PluginStore(SqliteFile):
     def _open(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         super()._open()
-        if (found := self.query("PRAGMA user_version")[0][0]) > self._version:
-            raise OarlockError(f"{self.path} has the newer format {found}; upgrade Oarlock")
-        self.query("PRAGMA synchronous = NORMAL")
         # Switching to WAL fails at once, instead of waiting, if another process is doing it.
         with folder_lock(self.path.parent):
+            if (found := self.query("PRAGMA user_version")[0][0]) > self._version:
+                raise OarlockError(f"{self.path} has the newer format {found}; upgrade Oarlock")
             self.query("PRAGMA journal_mode = WAL")
+            self.query("PRAGMA synchronous = NORMAL")
             for name, table in self._tables.items():
                 self._create(name, table)
             if found < self._version:
                 self.query(f"PRAGMA user_version = {self._version:d}")
 
     def _create(self, name: str, table: Table) -> None:
-        key, *others = table.columns
-        kind = "INTEGER PRIMARY KEY AUTOINCREMENT" if table.numbered else "PRIMARY KEY"
-        columns = [f"{_name(key)} {kind}"]
-        for other in others:
-            [(default,)] = self.query("SELECT quote(?)", table.columns[other])
-            columns.append(f"{_name(other)} DEFAULT {default}")
-        self.query(f"CREATE TABLE IF NOT EXISTS {_name(name)} ({', '.join(columns)})")
+        key = next(iter(table.columns))
+        kind = "INTEGER PRIMARY KEY AUTOINCREMENT" if table.numbered else "PRIMARY KEY NOT NULL"
+        self.query(f"CREATE TABLE IF NOT EXISTS {_name(name)} ({_name(key)} {kind})")
+        present = self.query("SELECT name FROM pragma_table_info(?)", name)
+        for column, value in table.columns.items():
+            if (column,) not in present:
+                [(default,)] = self.query("SELECT quote(?)", value)
+                self.query(f"ALTER TABLE {_name(name)} ADD {_name(column)} DEFAULT {default}")
         for index in table.indexes:
             called = _name(f"{name}_by_{'_'.join(index)}")
             self.query(f"CREATE INDEX IF NOT EXISTS {called} ON {_name(name)} ({_names(index)})")
@@ -136,10 +140,10 @@ def _test(where: _Where | None) -> tuple[str, list[object]]:
     tests, values = ["1"], list[object]()
     for key, value in (where or {}).items():
         column, _, sign = key.partition(" ")
-        if sign not in ("", "<", "<=", ">", ">=", "!="):
+        if sign not in _COMPARISONS:
             raise ValueError(f"{sign!r} is not a comparison")
         items = value if isinstance(value, tuple) and not sign else (value,)
-        compared = f"IN ({_marks(items)})" if items is value else f"{sign or 'IS'} ?"
+        compared = f"IN ({_marks(items)})" if items is value else f"{_COMPARISONS[sign]} ?"
         tests.append(f"{_name(column)} {compared}")
         values += items
     return " AND ".join(tests), values
