@@ -24,9 +24,8 @@ def page(
 ) -> list[dict[str, Any]]:
     if not 1 <= limit <= _MAX_PAGE:
         raise InputError(f"must be from 1 to {_MAX_PAGE}", field="limit")
-    start = _find(ledger, before).seq if before is not None else 1 << 62
-    where = "seq < ? AND forecast <= ? ORDER BY seq DESC LIMIT ?"
-    return [_summary(task) for task in ledger.tasks(where, start, forecasts, limit)]
+    start = None if before is None else _find(ledger, before)
+    return [_summary(task) for task in ledger.page(start, limit, forecasts=forecasts)]
 
 
 def detail(ledger: Ledger, decision: str) -> dict[str, Any]:
@@ -38,14 +37,12 @@ def detail(ledger: Ledger, decision: str) -> dict[str, Any]:
 
 
 def _find(ledger: Ledger, name: str) -> Task:
-    """By its id, or else the latest of the job with that id or name."""
-    where = "? IN (id, job, json_extract(request, '$.name')) ORDER BY forecast, seq DESC LIMIT 1"
-    found = ledger.tasks(where, name.encode(errors="replace").decode())
+    found = ledger.find(name.encode(errors="replace").decode())
     if not found:
         raise NotFoundError(
             f"no decision or placed job is named {name[:80]!r}; see `oarlock history`"
         )
-    return found[0]
+    return found
 
 
 def _summary(task: Task) -> dict[str, Any]:

@@ -1,43 +1,40 @@
-"""Tasks, their holds and their history, in an SQLite file of the plugin's own."""
+"""Tasks, their holds and their history, in a store of the plugin's own."""
 
 import contextlib
 import fcntl
 import json
-import sqlite3
-import threading
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from oarlock import OarlockError, UnavailableError
+from oarlock import PluginStore, Table
 
 State: TypeAlias = Literal["waiting", "running", "success", "failed", "killed"]
 
+# Older versions of Oarlock share the file. They count on these defaults, and on the order of the
+# columns of `holds`.
 _FORMAT = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS tasks (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, line TEXT NOT NULL,
-    runtime TEXT NOT NULL, job TEXT NOT NULL, attempt INTEGER NOT NULL, open INTEGER NOT NULL,
-    forecast INTEGER NOT NULL, state TEXT NOT NULL, reason TEXT NOT NULL DEFAULT '',
-    priority INTEGER NOT NULL, submitted_at REAL NOT NULL, created_at REAL NOT NULL,
-    asked_at REAL NOT NULL, decided_at REAL, expires_at REAL,
-    overtaken INTEGER NOT NULL DEFAULT 0, refused TEXT NOT NULL DEFAULT '[]',
-    request TEXT NOT NULL, nodes TEXT NOT NULL DEFAULT '{{}}', verdicts TEXT NOT NULL DEFAULT '[]');
-CREATE INDEX IF NOT EXISTS tasks_by_job ON tasks (job);
-CREATE INDEX IF NOT EXISTS tasks_open ON tasks (line, state) WHERE open;
-CREATE INDEX IF NOT EXISTS tasks_closed ON tasks (forecast, seq) WHERE NOT open;
-CREATE TABLE IF NOT EXISTS holds (
-    name TEXT PRIMARY KEY, task TEXT NOT NULL, line TEXT NOT NULL, node TEXT NOT NULL,
-    usage TEXT NOT NULL);
-CREATE INDEX IF NOT EXISTS holds_by_task ON holds (task);
-PRAGMA user_version = {_FORMAT};
-COMMIT;
-"""
-_IN_LINE = """open AND line = ? AND state IN ('waiting', 'running')
-    ORDER BY priority DESC, submitted_at, seq"""
+_TABLES = {
+    "tasks": Table(
+        {
+            **dict.fromkeys(("seq", "id", "line", "runtime", "job", "attempt", "open", "forecast")),
+            **dict.fromkeys(("state", "priority", "request", "submitted_at", "created_at")),
+            **dict.fromkeys(("asked_at", "decided_at", "expires_at")),
+            **{"reason": "", "overtaken": 0, "refused": "[]", "nodes": "{}", "verdicts": "[]"},
+        },
+        indexes=[["id"], ["job"], ["line", "state"], ["open", "forecast"]],
+        numbered=True,
+    ),
+    "holds": Table(dict.fromkeys(("name", "task", "line", "node", "usage")), indexes=[["task"]]),
+}
+# As an inequality, so that a search uses the index of its other column, which is narrower.
+_OPEN = {"open !=": False}
+_NEWEST_FIRST = ["-seq"]
+_SERVING_ORDER = ["-priority", "submitted_at", "seq"]
+_END = 1 << 62
+_SEARCH_PAGE = 1000
 
 
 class Task(NamedTuple):
@@ -71,41 +68,12 @@ class Hold(NamedTuple):
     usage: str
 
 
-class Ledger:
+class Ledger(PluginStore):
     """A `line` is one runtime's tasks on one cluster."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lock = threading.RLock()
-        self._db: sqlite3.Connection | None = None
-
-    def close(self) -> None:
-        with self._lock:
-            if self._db:
-                self._db.close()
-            self._db = None
-
-    def query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._lock:
-            try:
-                self._db = self._db or self._connect()
-                return self._db.execute(sql, parameters).fetchall()
-            except (sqlite3.OperationalError, OSError) as error:
-                raise UnavailableError(f"cannot use {self.path}: {error}") from None
-            except sqlite3.DatabaseError as error:
-                fix = "move it aside, which loses only the history and the present holds"
-                raise UnavailableError(f"{self.path} is damaged: {error}; {fix}") from None
-
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._lock:
-            self.query("BEGIN IMMEDIATE")
-            try:
-                yield
-                self.query("COMMIT")
-            finally:
-                if self._db:
-                    self._db.rollback()
+        fix = "move it aside, which loses only the history and the present holds"
+        super().__init__(path, _TABLES, version=_FORMAT, if_damaged=fix)
 
     @contextlib.contextmanager
     def exclusive(self, line: str) -> Iterator[None]:
@@ -115,77 +83,101 @@ class Ledger:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        db = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
-        try:
-            [(version,)] = db.execute("PRAGMA user_version")
-            if version > _FORMAT:
-                raise OarlockError(f"{self.path} has the newer format {version}; upgrade Oarlock")
-            if not version:
-                db.execute("PRAGMA journal_mode = WAL")
-                db.executescript(_SCHEMA)
-            db.execute("PRAGMA synchronous = NORMAL")
-        except BaseException:
-            db.close()
-            raise
-        return db
-
     # Tasks
 
-    def tasks(self, where: str, *parameters: object) -> list[Task]:
-        rows = self.query(f"SELECT {', '.join(Task._fields)} FROM tasks WHERE {where}", *parameters)
-        return [Task(*row) for row in rows]
+    def open_tasks(self, job: str) -> list[Task]:
+        return self._tasks({"job": job, **_OPEN})
 
-    def waiting(self, line: str) -> list[Task]:
+    def withdrawn(self, job: str) -> list[Task]:
+        """The job's tasks whose nodes would not take its pods."""
+        return self._tasks({"job": job, "refused !=": "[]"})
+
+    def waiting(self, line: str, limit: int = -1) -> list[Task]:
         """In the order in which they are served."""
-        return self.tasks(_IN_LINE, line)
+        where = {"line": line, "state": ("waiting", "running"), **_OPEN}
+        return self._tasks(where, _SERVING_ORDER, limit)
 
     def first_waiting(self, line: str) -> str | None:
         """Its job."""
-        rows = self.query(f"SELECT job FROM tasks WHERE {_IN_LINE} LIMIT 1", line)
-        return rows[0][0] if rows else None
+        return next((task.job for task in self.waiting(line, 1)), None)
 
     def add(self, **columns: object) -> str:
         columns["id"] = task = uuid.uuid4().hex[:16]
-        marks = ", ".join("?" * len(columns))
-        self.query(f"INSERT INTO tasks ({', '.join(columns)}) VALUES ({marks})", *columns.values())
+        self.insert("tasks", columns)
         return task
 
     def change(self, task: str, **columns: object) -> bool:
         """False if the task has been closed meanwhile, and so is left as it is."""
-        changes = ", ".join(f"{name} = ?" for name in columns)
-        sql = f"UPDATE tasks SET {changes} WHERE id = ? AND open RETURNING 1"
-        return bool(self.query(sql, *columns.values(), task))
+        return bool(self.update("tasks", {"id": task, **_OPEN}, columns))
 
     def overtake(self, task: str) -> None:
-        self.query("UPDATE tasks SET overtaken = overtaken + 1 WHERE id = ?", task)
+        with self.transaction():
+            for (times,) in self.select("tasks", ["overtaken"], {"id": task}):
+                self.update("tasks", {"id": task}, {"overtaken": times + 1})
+
+    def _tasks(
+        self, where: Mapping[str, object], order: Sequence[str] = (), limit: int = -1
+    ) -> list[Task]:
+        rows = self.select("tasks", Task._fields, where, order=order, limit=limit)
+        return [Task(*row) for row in rows]
+
+    # History
+
+    def page(self, before: Task | None, limit: int, *, forecasts: bool) -> list[Task]:
+        """Newest first."""
+        where = {"seq <": before.seq if before else _END, "forecast <=": forecasts}
+        return self._tasks(where, _NEWEST_FIRST, limit)
+
+    def find(self, name: str) -> Task | None:
+        """By its id, or else the latest of the job with that id or name. Forecasts come last."""
+        with self.transaction(write=False):
+            if found := self._tasks({"id": name}):
+                return found[0]
+            quoted = json.dumps(name)  # searching for it spares parsing most requests
+            forecast, before = None, _END
+            columns = ("seq", "forecast", "job", "request")
+            while rows := self.select(
+                "tasks", columns, {"seq <": before}, order=_NEWEST_FIRST, limit=_SEARCH_PAGE
+            ):
+                for seq, is_forecast, job, request in rows:
+                    if is_forecast and forecast:
+                        continue
+                    if job == name or (quoted in request and json.loads(request)["name"] == name):
+                        [task] = self._tasks({"seq": seq})
+                        if not is_forecast:
+                            return task
+                        forecast = task
+                before = rows[-1][0]
+            return forecast
 
     def verdicts(self, task: str) -> Any:
-        return json.loads(self.query("SELECT verdicts FROM tasks WHERE id = ?", task)[0][0])
+        return json.loads(self.select("tasks", ["verdicts"], {"id": task})[0][0])
 
     def prune(self, keep: int) -> None:
         """Forecasts are counted apart, so they never push out a real decision."""
         for forecast in (False, True):
-            closed = "FROM tasks WHERE NOT open AND forecast = ?"
-            newest_old = f"SELECT seq {closed} ORDER BY seq DESC LIMIT 1 OFFSET ?"
-            self.query(f"DELETE {closed} AND seq <= ({newest_old})", forecast, forecast, keep)
+            closed = {"open": False, "forecast": forecast}
+            for (newest_old,) in self.select(
+                "tasks", ["seq"], closed, order=_NEWEST_FIRST, limit=1, offset=keep
+            ):
+                self.delete("tasks", {**closed, "seq <=": newest_old})
 
     # Holds
 
     def holds(self, line: str, now: float) -> list[Hold]:
         """Those that have not expired."""
-        sql = """SELECT name, node, usage FROM holds JOIN tasks ON task = id
-            WHERE holds.line = ? AND expires_at > ?"""
-        return [Hold(*row) for row in self.query(sql, line, now)]
+        with self.transaction(write=False):
+            rows = self.select("holds", ("task", *Hold._fields), {"line": line})
+            unexpired = {"id": tuple({row[0] for row in rows}), "expires_at >": now}
+            tasks = {task for (task,) in self.select("tasks", ["id"], unexpired)}
+        return [Hold(*row[1:]) for row in rows if row[0] in tasks]
 
     def held(self, task: str) -> int:
-        return int(self.query("SELECT count(*) FROM holds WHERE task = ?", task)[0][0])
+        return len(self.select("holds", ["task"], {"task": task}))
 
     def hold(self, line: str, task: str, holds: Sequence[Hold]) -> None:
         for hold in holds:
-            sql = "INSERT OR REPLACE INTO holds VALUES (?, ?, ?, ?, ?)"
-            self.query(sql, hold.name, task, line, hold.node, hold.usage)
+            self.insert("holds", {"task": task, "line": line, **hold._asdict()}, existing="replace")
 
     def release(self, *, task: str = "", name: str = "") -> None:
-        self.query("DELETE FROM holds WHERE task = ? OR name = ?", task, name)
+        self.delete("holds", {"task": task} if task else {"name": name})

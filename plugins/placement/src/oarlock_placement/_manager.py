@@ -69,13 +69,11 @@ class Manager:
         self._policies = policies
 
     def task(self, job: Job) -> Task | None:
-        return next(iter(self._ledger.tasks("job = ? AND open", job.id)), None)
+        return next(iter(self._ledger.open_tasks(job.id)), None)
 
     def refused_nodes(self, job: Job) -> list[str]:
-        return sorted({n for task in self._withdrawn(job.id) for n in json.loads(task.refused)})
-
-    def _withdrawn(self, job_id: str) -> list[Task]:
-        return self._ledger.tasks("job = ? AND refused != '[]'", job_id)
+        withdrawn = self._ledger.withdrawn(job.id)
+        return sorted({node for task in withdrawn for node in json.loads(task.refused)})
 
     def schedule(self, job: Job, request: Callable[[], Request]) -> Task:
         """The attempt's task, after the line has been served."""
@@ -175,7 +173,7 @@ class Manager:
     def complete(self, job_id: str, why: str = "its job was stopped while it waited") -> None:
         """Release the job's holds, or kill its task if that still waits."""
         with self._ledger.transaction():
-            if not (tasks := self._ledger.tasks("job = ? AND open", job_id)):
+            if not (tasks := self._ledger.open_tasks(job_id)):
                 return
             for task in tasks:
                 if task.state in ("waiting", "running"):
@@ -298,5 +296,5 @@ class Manager:
 
     def _expiry(self, task: Task) -> float:
         replicas = Request.loads(task.request).replicas
-        patience: int = 2 ** min(len(self._withdrawn(task.job)), _MAX_DOUBLINGS)
+        patience: int = 2 ** min(len(self._ledger.withdrawn(task.job)), _MAX_DOUBLINGS)
         return self._clock() + (self._options.hold + _SECONDS_TO_BIND_ONE * replicas) * patience
