@@ -10,7 +10,7 @@ import pytest
 
 import oarlock as api
 from oarlock import JobSpec, RoleSpec
-from oarlock._cli.main import cli
+from oarlock._cli.main import _MODULES
 from oarlock._plugins import hookspecs
 from scratch import ROOT
 
@@ -70,7 +70,7 @@ def test_every_key_and_command_is_documented():
         k for k in {**JobSpec.model_fields, **RoleSpec.model_fields} if f"`{k}" not in keys
     ] == []
     commands = (ROOT / "docs/commands.md").read_text()
-    assert [name for name in cli.commands if f"`{name}" not in commands] == []
+    assert [name for name in _MODULES if f"`{name}" not in commands] == []
 
 
 def test_links_lead_somewhere():

@@ -92,7 +92,7 @@ class Gang:
 
     def _unwatched(self) -> list[dict]:
         """Under another home's label, so that our watch costs the baselines nothing."""
-        text = json.dumps(self._pods).replace(self._host.store.get_meta("home_id"), "0" * 12)
+        text = json.dumps(self._pods).replace(self._host.store.facts.home_id, "0" * 12)
         return json.loads(text)
 
     def raw_http(self) -> float:

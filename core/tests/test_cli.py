@@ -6,7 +6,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from oarlock._cli.main import cli
+from oarlock._cli.main import _MODULES, _built_in, cli
 from scratch import BIN, eventually
 
 STUBBORN = ["sh", "-c", "trap 'echo term' TERM; echo up; while :; do sleep 0.05; done"]
@@ -191,7 +191,8 @@ def test_lifecycle_and_queue_commands(oarlock):
 
 
 def test_every_command_has_help_with_examples():
-    commands = [cli, *cli.commands.values(), *cli.commands["queue"].commands.values()]
+    built_in = {name: _built_in(name) for name in _MODULES}
+    commands = [cli, *built_in.values(), *built_in["queue"].commands.values()]
     assert [c.name for c in commands if not (c.help and "Examples:" in (c.epilog or ""))] == []
 
 

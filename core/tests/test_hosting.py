@@ -49,8 +49,8 @@ def test_a_finished_job_outlasts_its_time_to_live_for_remote_followers(hosting):
 def test_only_old_idempotency_keys_are_forgotten(tmp_path):
     store = Store(tmp_path / "store.db")
     for key, time in (("old", 999.0), ("new", 1.8e9)):
-        store.add_request(key, "digest", [key], time)
+        store.facts.add_keyed(key, {"digest": "digest", "jobs": [key], "time": time})
     store.facts.forget_keyed(1e9)
-    assert (store.request("old"), store.request("new")) == (None, ("digest", ["new"]))
+    assert (store.facts.keyed.get("old"), store.facts.keyed.get("new")["jobs"]) == (None, ["new"])
     assert store.query("SELECT key FROM meta WHERE key LIKE '%old'") == []
     store.close()

@@ -11,7 +11,7 @@ from oarlock._host.store.store import Store
 def test_migrations_run_in_order_once_and_whole(tmp_path, monkeypatch):
     path = tmp_path / "db"
     with contextlib.closing(Store(path)) as store:
-        store.set_meta("kept", 1)
+        store.facts.observed.set(1, "kept")
     added = ["CREATE TABLE later (x)", "INSERT INTO later VALUES (1)"]
     released = database.MIGRATIONS
     monkeypatch.setattr(database, "MIGRATIONS", [*released, [*added, "NOT SQL"]])
@@ -20,7 +20,8 @@ def test_migrations_run_in_order_once_and_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "MIGRATIONS", [*released, added])
     for _ in range(2):
         with contextlib.closing(Store(path)) as store:
-            assert (store.get_meta("kept"), store.query("SELECT x FROM later")) == (1, [(1,)])
+            assert store.facts.observed.get("kept") == 1
+            assert store.query("SELECT x FROM later") == [(1,)]
 
 
 @pytest.mark.parametrize("fault", ["newer", "damaged"])

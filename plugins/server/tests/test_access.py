@@ -6,7 +6,7 @@ import json
 import pytest
 
 import oarlock as api
-from oarlock_server._grants import check_job
+from granting import check_job
 from oarlock_server._tokens import Token
 
 CONFIG = """

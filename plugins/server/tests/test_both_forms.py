@@ -59,12 +59,16 @@ def running(client, job_id):
     eventually(lambda: client.status(job_id).status == "running" and text(client.logs(job_id)))
 
 
-def test_every_verb_has_a_remote_form():
-    from oarlock_server._client import HttpClient
+def test_both_backends_have_every_verb():
+    from oarlock._plugins.names import BUILT_IN_VERBS
+    from oarlock_server._backend import _ROUTES, HttpBackend
+    from oarlock_server._transport import Transport
 
     verbs = {name for name in vars(api.Client) if not name.startswith("_")}
-    # `run` is two others, and policies are objects of this process.
-    assert verbs - vars(HttpClient).keys() == {"run", "policies"}
+    # These are made of others, or concern only this process.
+    verbs -= {"run", "submit_all", "call", "close", "policies"}
+    verbs |= {f"queues.{name}" for name in vars(type(api.Client("x").queues)) if name[0] != "_"}
+    assert verbs == {*BUILT_IN_VERBS} == {*_ROUTES, *HttpBackend(Transport(print), None)._methods}
 
 
 def test_run_uses_the_folder_streams_logs_and_exits_with_the_verdict(oarlock, form):

@@ -5,7 +5,8 @@ import json
 import pytest
 
 import oarlock as api
-from oarlock_server._grants import _OPTIONS, _VOLUME, check_job
+from granting import check_job, plugin_classes
+from oarlock_kubernetes._grants import VOLUME
 from oarlock_server._tokens import Token
 
 CONFIG = """
@@ -127,9 +128,9 @@ def test_every_first_party_option_has_been_judged(shared_server):
 
     tables = keys(schema["properties"]["options"])
     assert {name: {*keys(table)} for name, table in tables.items() if keys(table)} == {
-        name: {*table} for name, table in _OPTIONS.items()
+        cls.name: {*cls.option_grants} for cls in plugin_classes() if cls.option_grants
     }
-    assert keys(keys(tables["kubernetes"])["volumes"]["items"]).keys() == _VOLUME.keys()
+    assert keys(keys(tables["kubernetes"])["volumes"]["items"]).keys() == VOLUME.keys()
 
 
 def test_a_private_claim_is_refused_wherever_it_is_named(shared_server):

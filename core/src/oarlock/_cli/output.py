@@ -4,19 +4,28 @@ import json
 import os
 import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Sequence
-from typing import TextIO
+from typing import Any, TextIO
+from unicodedata import east_asian_width
+
+import click
 
 from oarlock._model.text import plain
 
-_STYLES = {
-    **dict.fromkeys(("running", "open", "ok"), "green"),
-    "succeeded": "bold green",
-    **dict.fromkeys(("failed", "unavailable", "problem"), "bold red"),
-    **dict.fromkeys(("queued", "pending", "restarting", "scaling", "closing"), "yellow"),
-    **dict.fromkeys(("suspended", "terminating", "terminated", "closed", "disabled"), "dim"),
+_STYLES: dict[str, dict[str, Any]] = {
+    word: style
+    for words, style in (
+        ("running open ok", {"fg": "green"}),
+        ("succeeded", {"fg": "green", "bold": True}),
+        ("failed unavailable problem", {"fg": "red", "bold": True}),
+        ("queued pending restarting scaling closing", {"fg": "yellow"}),
+        ("suspended terminating terminated closed disabled", {"dim": True}),
+    )
+    for word in words.split()
 }
+_MIN_WRAPPED = 20
 
 
 def is_terminal(stream: TextIO) -> bool:
@@ -46,58 +55,53 @@ def print_json(value: object) -> None:
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """The last column may be long. With no `headings`, the first column labels each row."""
-    cells = [[_cell(value) for value in row] for row in rows]
-    if is_terminal(sys.stdout):
-        _print_styled(headings, cells)
-        return
-    lines = [[*headings], *cells] if headings else cells
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print_wide_table(headings, rows, long=0)
 
 
 def print_wide_table(headings: Sequence[str], rows: Sequence[Sequence[object]], long: int) -> None:
     """On a terminal that is too narrow, the last `long` columns go on lines below their row."""
-    cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) + 2 for column in zip(headings, *cells, strict=True)]
-    room = shutil.get_terminal_size().columns + 2
-    beside = len(headings)
-    while is_terminal(sys.stdout) and sum(widths[:beside]) > room and beside > len(headings) - long:
+    lines = [[*map(_cell, row)] for row in ([headings, *rows] if headings else rows)]
+    widths = [max(map(_width, column)) + 2 for column in zip(*lines, strict=True)]
+    terminal = is_terminal(sys.stdout)
+    columns = shutil.get_terminal_size().columns if terminal else sys.maxsize
+    beside = len(widths)
+    while sum(widths[:beside]) - 2 > columns and beside > len(widths) - long:
         beside -= 1
-    if beside == len(headings):
-        print_table(headings, rows)
-        return
-    from rich.console import Console
-    from rich.padding import Padding
-    from rich.text import Text
-
-    console = Console(highlight=False)
-    console.print(Text("".join(map(str.ljust, headings[:beside], widths)).rstrip(), "bold"))
-    for row in cells:
-        padded = zip(row[:beside], widths, strict=False)
-        console.print(Text.assemble(*((c.ljust(n), _STYLES.get(c, "")) for c, n in padded)))
-        for cell in row[beside:]:
-            if cell != "-":
-                console.print(Padding(Text(cell, "dim"), (0, 0, 0, 4), expand=False))
+    for number, line in enumerate(lines):
+        heading = bool(headings) and not number
+        *first, last = line[:beside]
+        text, indent = "", sum(widths[: beside - 1])
+        for at, cell in enumerate(first):
+            bold = heading or not (headings or at)
+            text += _styled(cell, bold=bold) + " " * (widths[at] - _width(cell))
+        parts = _wrapped(last, columns - indent)
+        print(text + f"\n{' ' * indent}".join(_styled(part, bold=heading) for part in parts))
+        for cell in [] if heading else line[beside:]:
+            for part in _wrapped(cell, columns - 4) if cell != "-" else ():
+                print(f"    {_styled(part, dim=True)}")
 
 
 def _cell(value: object) -> str:
     text = "" if value is None else str(value)
-    return "".join(c if c.isprintable() else " " for c in text) or "-"
+    return (
+        text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+    ) or "-"
 
 
-def _print_styled(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def _width(text: str) -> int:
+    return len(text) + (0 if text.isascii() else sum(east_asian_width(c) in "WF" for c in text))
 
-    table = Table(box=None, pad_edge=False, show_header=bool(headings), header_style="bold")
-    for position, heading in enumerate(headings or ("", "")):
-        style = "" if headings or position else "bold"
-        table.add_column(heading, no_wrap=position == 0, overflow="fold", style=style)
-    for row in rows:
-        table.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
-    Console(highlight=False).print(table)
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if len(text) <= width or width < _MIN_WRAPPED:
+        return [text.rstrip()]
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+
+
+def _styled(text: str, **style: Any) -> str:
+    style = {key: value for key, value in style.items() if value} or _STYLES.get(text, {})
+    bare = not style or not is_terminal(sys.stdout) or os.environ.get("NO_COLOR")
+    return text if bare else click.style(text, **style)
 
 
 def moment(timestamp: float | None) -> str:

@@ -36,7 +36,7 @@ class Submitter(Protocol):
         """Whether their token has the grant. An administrator's has all."""
 
     def require(self, grant: str, field: str, why: str = "") -> None:
-        """Refuse the job unless they have the grant. An empty grant allows everyone."""
+        """Refuse the job unless they have the grant. An empty one allows all. `why` is shown."""
 
     def require_keys(self, keys: Iterable[str], field: str) -> None:
         """Refuse labels or annotations with these keys, if the job's own would be refused."""

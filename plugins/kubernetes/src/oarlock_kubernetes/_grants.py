@@ -46,4 +46,4 @@ def _check_patch(patch: Mapping[str, Any], submitter: Submitter) -> None:
     for name, keys in patch.get("metadata", {}).items():
         submitter.require_keys(keys, f"pod_patch.metadata.{name}")
     if not submitter.has("pod-template"):
-        submitter.require("pod-patch", "pod_patch", "the token lacks the narrower pod-template")
+        submitter.require("pod-patch", "pod_patch", "the narrower pod-template will do too")

@@ -29,15 +29,15 @@ class Submitter:
 
     def require(self, grant: str, field: str, why: str = "") -> None:
         if grant and not self.has(grant):
-            needs = f"{why}, so it needs" if why else "needs"
-            message = f"{needs} the grant {grant}; ask an administrator for a token that has it"
+            parts = (f"needs the grant {grant}", why, "ask an administrator for a token with it")
+            message = "; ".join(filter(None, parts))
             raise RefusedError(403, message, field=".".join(filter(None, [self.table, field])))
 
     def require_keys(self, keys: Iterable[str], field: str) -> None:
         for key in keys:
             harmless = "/" not in key or key in _HARMLESS_KEYS or key.startswith(_HARMLESS_DOMAINS)
             if self.runtime_type != "local" and not harmless:
-                self.require("pod-patch", f"{field}.{key}", "has a domain")
+                self.require("pod-patch", f"{field}.{key}", "it has a domain")
 
 
 def check_job(submitter: Submitter, spec: JobSpec, plugins: Sequence[Any]) -> None:
