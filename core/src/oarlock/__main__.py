@@ -2,11 +2,10 @@ import gc
 
 
 def main() -> None:
-    gc.disable()  # imports make no garbage, and collecting during them is a tenth of their time
+    # Imports make no garbage, and collecting often during them is a tenth of their time.
+    gc.set_threshold(100_000)
     from oarlock._cli import main as cli
 
-    gc.freeze()
-    gc.enable()
     cli.main()
 
 

@@ -41,7 +41,7 @@ _FRESH_SECONDS = 0.5
 class Hosting:
     """The local home and configuration of `client`, for a server. Safe to share between threads.
 
-    Inside `with`, this process is the home's controller: it takes over from a transient one, and
+    Inside `with`, this process is the home's controller: it takes over from a detached one, and
     hands any live jobs back to one at the end. A home has one `Hosting` at a time.
     `timed` is told the seconds that each `"job"` or `"admission"` pass took.
     It decides nothing about who may do what; that is the server's to check.

@@ -20,7 +20,7 @@ def listening(home: Home) -> bool:
 
 
 def seize(home: Home) -> int | None:
-    """Have a transient controller exit, as it does for a server, and take its lock."""
+    """Have a detached controller exit, as it does for a server, and take its lock."""
     paths = (home.server_lock, home.controller_lock)
     claim, lock = (os.open(path, os.O_RDWR | os.O_CREAT, 0o600) for path in paths)
     try:

@@ -50,6 +50,7 @@ def fork(home: Home, registry: "Registry | None") -> None:
             import gc
 
             atexit._clear()  # they are the parent's
+            gc.set_threshold(700)  # Python's own, which the command line raised
             gc.freeze()  # the collector would otherwise copy, and close, what is the parent's
             os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
             become_controller(home, registry)

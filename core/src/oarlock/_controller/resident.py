@@ -29,7 +29,7 @@ class Resident:
     def start(self, registry: Registry) -> None:
         home = self._home
         try:
-            # A transient controller's look at the lock holds it for a moment.
+            # A detached controller's look at the lock holds it for a moment.
             if not self._take(home.server_lock, _RIVAL_SECONDS):
                 raise OarlockError(f"another server is running on {home.root}; stop it first")
             if not self._take(home.controller_lock, _TAKEOVER_SECONDS):

@@ -1,6 +1,7 @@
 """Loads entry points one by one, so that a broken plugin disables only itself."""
 
 import contextlib
+import importlib.metadata
 import inspect
 import logging
 import re
@@ -9,7 +10,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-import importlib_metadata
 import pluggy
 from pydantic import BaseModel, ConfigDict
 
@@ -81,9 +81,9 @@ class Loader:
             _log.debug("plugin %s %s provides %s", info.name, info.version, info.provides)
         self.registry.plugins.append(info)
 
-    def _entry_points(self) -> list[tuple[PluginInfo, importlib_metadata.EntryPoint]]:
+    def _entry_points(self) -> list[tuple[PluginInfo, importlib.metadata.EntryPoint]]:
         found = {}
-        for distribution in importlib_metadata.distributions():
+        for distribution in importlib.metadata.distributions():
             # Parsing only the files that name our group is quicker, and spares us others' typos.
             if f"[{GROUP}]" not in (distribution.read_text("entry_points.txt") or ""):
                 continue
@@ -205,7 +205,7 @@ def _observer(entry_point: str, hook: pluggy.HookImpl) -> type[Observer]:
 
 
 def _header(read: Callable[[str], str | None]) -> dict[str, str]:
-    """Name and version, without the e-mail parser that `Distribution.metadata` imports."""
+    """Name and version. `Distribution.metadata` would parse the whole README too."""
     text = read("METADATA") or read("PKG-INFO") or ""
     pairs = (line.partition(":") for line in text.partition("\n\n")[0].splitlines())
     return {"name": "unknown", "version": ""} | {k.lower(): v.strip() for k, _, v in pairs}

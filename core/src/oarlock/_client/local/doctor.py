@@ -1,12 +1,11 @@
 """Checks the installation, the home and each runtime."""
 
 import contextlib
+import importlib.metadata
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-
-import importlib_metadata
 
 from oarlock._client.connection import Connection
 from oarlock._contracts.plugin import Check
@@ -80,7 +79,7 @@ def _runtime(host: Host, name: str) -> Iterator[Check]:
 def _installation() -> Check:
     """The all-in-one build laid over a thin install leaves files with two owners."""
     owners: dict[str, set[str]] = {}
-    for distribution in importlib_metadata.distributions():
+    for distribution in importlib.metadata.distributions():
         name = distribution.name or ""
         if name.startswith(GROUP):
             for entry in distribution.entry_points.select(group=GROUP):
@@ -89,7 +88,7 @@ def _installation() -> Check:
         {name for names in owners.values() if len(names) > 1 for name in names} - {GROUP}
     )
     if not extra:
-        return Check("installation", True, f"oarlock {importlib_metadata.version(GROUP)}")
+        return Check("installation", True, f"oarlock {importlib.metadata.version(GROUP)}")
     return Check(
         "installation",
         False,
