@@ -44,9 +44,12 @@ def test_the_example_trains(oarlock):
     ("roles", "world"),
     [
         pytest.param(
-            {"master": {"command": ["python", TRAIN], "processes": 2}},
-            2,
-            id="master only, wrapped",
+            {
+                "master": {"command": ["python", TRAIN], "processes": 2},
+                "worker": {"command": f"python {QUOTED}"},
+            },
+            3,
+            id="master of two processes, worker of one",
         ),
         pytest.param(
             {
@@ -91,12 +94,43 @@ def test_a_plain_replica_gets_what_torchrun_would_give_it(oarlock):
     assert real["TORCHELASTIC_RUN_ID"] == real["OARLOCK_JOB_ID"]
 
 
-def test_wrapping_leaves_the_arguments_as_they_are(oarlock):
+def test_several_processes_get_what_torchrun_would_give_them(oarlock):
+    oarlock.write(
+        "show.py",
+        """
+        import json, os, pathlib, sys
+        pathlib.Path(sys.argv[1] + os.environ["RANK"]).write_text(json.dumps({**os.environ}))
+        """,
+    )
+
+    def seen(program):
+        command = [program, "show.py", program]
+        roles = {"master": {"command": command}, "worker": {"command": command, "processes": 2}}
+        job = run(oarlock, roles)
+        for rank in range(3):
+            env = json.loads((oarlock.folder / f"{program}{rank}").read_text())
+            # Each job has its own id and ports.
+            port = env["OARLOCK_PEERS_MASTER"].rpartition(":")[2]
+            yield {
+                name: value.replace(job.id, "ID").replace(port, "PORT")
+                for name, value in env.items()
+                if not name.startswith("OARLOCK_") and name != "PYTHONPATH"
+            }
+
+    for ours, real in zip([*seen("python")], [*seen("torchrun")], strict=True):
+        assert ours.keys() == real.keys()
+        different = {name for name in real if ours[name] != real[name]}
+        assert different == {"TORCHELASTIC_USE_AGENT_STORE", "TORCHELASTIC_ERROR_FILE"}
+        assert ours["TORCHELASTIC_USE_AGENT_STORE"] == "False"
+
+
+def test_a_job_that_asks_for_a_feature_of_torchrun_has_it_and_keeps_its_arguments(oarlock):
     oarlock.write("show.py", "import sys; print(sys.argv)")
     # torchrun would take --r for an option of its own, and the rest for templates.
     arguments = ["show.py", "--r", "$$", "${local_rank}", "--", "x"]
-    job = run(oarlock, {"worker": {"command": [sys.executable, *arguments], "processes": 2}})
-    assert oarlock.log(job.id).count(str(arguments)) == 2
+    roles = {"worker": {"command": [sys.executable, *arguments], "processes": 2}}
+    log = oarlock.log(run(oarlock, roles, env={"PET_TEE": "3"}).id)
+    assert all(f"[default{rank}]:{arguments}" in log for rank in range(2)), log
 
 
 CRASH = """
@@ -124,7 +158,7 @@ CRASH = """
         ("raise", 2, r"worker-0 (exited with code 1:|raised) ValueError: bad batch( \(rank 2\))?"),
         ("kill", 2, r"worker-0 (exited with code 1:|raised) rank 2 was killed by SIGKILL"),
     ],
-    ids=["exception", "SIGKILL", "exception inside torchrun", "SIGKILL inside torchrun"],
+    ids=["exception", "SIGKILL", "exception in one of several", "SIGKILL in one of several"],
 )
 def test_the_verdict_names_the_rank_that_failed(oarlock, how, processes, verdict):
     oarlock.write("crash.py", CRASH)
@@ -134,9 +168,15 @@ def test_the_verdict_names_the_rank_that_failed(oarlock, how, processes, verdict
     assert re.fullmatch(verdict, job.reason), oarlock.log(job.id)
 
 
+def test_the_verdict_names_the_rank_that_failed_under_torchrun(oarlock):
+    oarlock.write("crash.py", CRASH)
+    job = run(oarlock, {"worker": {"command": "torchrun crash.py raise", "processes": 2}}, status=1)
+    assert job.reason == "worker-0 exited with code 1: ValueError: bad batch (rank 1)"
+
+
 def test_an_error_before_any_group_is_not_hidden_by_torchrun(oarlock):
     oarlock.write("early.py", "import os\nif os.environ['RANK'] == '1':\n    import absent")
-    job = run(oarlock, {"worker": {"command": "python early.py", "processes": 2}}, status=1)
+    job = run(oarlock, {"worker": {"command": "torchrun early.py", "processes": 2}}, status=1)
     assert job.reason == (
         "worker-0 exited with code 1: ModuleNotFoundError: No module named 'absent' (rank 1)"
     )

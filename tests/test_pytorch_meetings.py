@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from savers import SAVER
 from scratch import eventually
 
 pytestmark = pytest.mark.frameworks
@@ -68,7 +69,11 @@ def test_a_meeting_in_an_earlier_attempt_counts(oarlock):
 @pytest.mark.parametrize(
     ("code", "how", "cause"),
     [
-        ("", {"processes": 2}, "never called torch.distributed.init_process_group"),
+        (
+            "",
+            {"command": "torchrun script.py", "processes": 2},
+            "never called torch.distributed.init_process_group",
+        ),
         (
             "torch.optim.Optimizer([torch.ones(1)], {})",
             {"command": "sh start.sh"},
@@ -123,11 +128,13 @@ def test_ranks_have_the_whole_grace_period(oarlock):
         signal.pause()
     """
     flags = ("-f", "pytorch", "--processes", 2, "--grace-period", "2m")
-    job = oarlock.submit(*flags, "--", "python", oarlock.write("save.py", script))
-    eventually(lambda: oarlock.log(job).count("ready") == 2, 200)
-    oarlock("stop", job)
-    oarlock.client.wait(job, 200)
-    assert oarlock.log(job).count("saved") == 2
+    oarlock.write("save.py", script)
+    jobs = [oarlock.submit(*flags, "--", program, "save.py") for program in ("python", "torchrun")]
+    eventually(lambda: all(oarlock.log(job).count("ready") == 2 for job in jobs), 200)
+    oarlock("stop", *jobs)
+    for job in jobs:
+        oarlock.client.wait(job, 200)
+        assert oarlock.log(job).count("saved") == 2
 
 
 LOADER = """
@@ -146,21 +153,32 @@ LOADER = """
 """
 
 
-@pytest.mark.parametrize(
-    ("flag", "command"),
-    [
-        ("-n", "exec python save.py"),
-        ("--processes", "exec python save.py"),
-        ("--processes", "python save.py; true"),
-        ("--processes", "trap : TERM; python save.py"),
-    ],
-)
-def test_a_rank_with_a_data_loader_saves_when_it_is_stopped(oarlock, flag, command):
-    oarlock.write("save.py", LOADER)
-    job = oarlock.submit("-f", "pytorch", flag, 2, "--grace-period", "1h", "sh", "-c", command)
+@pytest.mark.parametrize("flag", ["-n", "--processes"])
+def test_a_rank_with_a_data_loader_saves_when_it_is_stopped(oarlock, flag):
+    script = oarlock.write("save.py", LOADER)
+    job = oarlock.submit("-f", "pytorch", flag, 2, "--grace-period", "1h", "python", script)
     eventually(lambda: oarlock.log(job).count("ready") == 2, 200)
     oarlock("stop", job)
     assert oarlock.log(job).count("saved after 1") == 2, oarlock.log(job)
+
+
+def test_under_torchrun_a_rank_saves_before_its_helpers_are_stopped(oarlock):
+    oarlock.write("save.py", SAVER)
+    oarlock.write(
+        "rank.sh",
+        """
+        case $RANK in
+        0) exec python save.py ;;
+        1) python save.py; true ;;
+        2) trap : TERM; python save.py ;;
+        esac
+        """,
+    )
+    flags = ("--processes", 3, "--grace-period", "1h")
+    job = oarlock.submit(*flags, "--", "torchrun", "--no-python", "sh", "rank.sh")
+    eventually(lambda: oarlock.log(job).count("up") == 3, 200)
+    oarlock("stop", job)
+    assert oarlock.log(job).count("saved after 1 TERM") == 3, oarlock.log(job)
 
 
 def test_torchruns_own_restarts_end_a_rank_whole(oarlock):

@@ -1,12 +1,17 @@
 """8 no-op ranks from command to exit, with no controller running, against torchrun."""
 
+import sys
 from collections.abc import Iterator
 
-from harness import Bench, Result, Stopwatch, require
+from harness import BIN, Bench, Result, Stopwatch, require
 from subjects._launchers import RANKS, Launcher, oarlock, torchrun
 
 # One byte each, to show that every rank ran.
 _RANK = "with open('ran', 'a') as file: file.write('.')\n"
+
+
+def _one_replica(script: str) -> list[object]:
+    return [BIN / "oarlock", "run", "--processes", RANKS, "--", sys.executable, script]
 
 
 def measure(bench: Bench) -> Iterator[Result]:
@@ -23,5 +28,9 @@ def measure(bench: Bench) -> Iterator[Result]:
         scratch.settle()
         return watch.seconds
 
-    ours, theirs = bench.medians(lambda: sample(oarlock), lambda: sample(torchrun))
-    yield Result(f"{RANKS} no-op ranks, command to exit", ours, theirs, "torchrun", at_most=1 / 3.5)
+    *ours, theirs = bench.medians(
+        lambda: sample(oarlock), lambda: sample(_one_replica), lambda: sample(torchrun)
+    )
+    for flag, seconds in zip(("-n", "--processes"), ours, strict=True):
+        name = f"{RANKS} no-op ranks with {flag}, command to exit"
+        yield Result(name, seconds, theirs, "torchrun", at_most=1 / 5)

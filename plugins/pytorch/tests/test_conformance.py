@@ -8,7 +8,7 @@ class TestWorkers(JobConformance):
     plugin = PyTorch
 
 
-class TestUnderTorchrun(TestWorkers):
+class TestSeveralProcesses(TestWorkers):
     @pytest.fixture
     def job_keys(self):
         role = {"command": "python train.py", "processes": 2}

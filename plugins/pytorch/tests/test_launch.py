@@ -13,6 +13,7 @@ from oarlock_pytorch import PyTorch
 TRAIN = "python train.py"
 RUN = ["-m", "torch.distributed.run"]
 EACH = ["--no-python", "--"]
+TEE = {"PET_TEE": "3"}  # one of torchrun's own features
 
 
 @pytest.fixture
@@ -103,29 +104,49 @@ def test_addresses_come_from_the_runtime_and_sizes_from_the_attempt():
         ("python train.py 'unclosed", ["python", *RUN]),
     ],
 )
-def test_several_processes_are_started_by_torchrun(client, command, launcher):
-    [replica] = client.dry_run(job(worker=role(command, processes=2)))
+def test_a_launcher_runs_on_the_commands_own_interpreter(client, command, launcher):
+    [replica] = client.dry_run(job(worker=role(command, processes=2, env=TEE)))
     assert replica["command"] == [*launcher, *EACH, *as_written(command)]
     assert replica["env"]["PET_NPROC_PER_NODE"] == "2"
     assert "RANK" not in replica["env"]
+
+    [replica] = client.dry_run(job(worker=role(command, processes=2)))
+    words = replica["command"]
+    assert words[:2] == [launcher[0].replace("torchrun", "python3"), "-S"]
+    assert words[words.index("--") + 1 :] == as_written(command)
+    assert len(" ".join(words)) < 600
+
+
+@pytest.mark.parametrize("name", ["PET_MAX_RESTARTS", "TORCHELASTIC_ENABLE_FILE_TIMER"])
+@pytest.mark.parametrize("where", ["job", "other role", "shell"])
+def test_a_variable_for_torchrun_puts_every_role_under_it(client, monkeypatch, name, where):
+    keys = job(master=role(), worker=role(processes=2))
+    if where == "shell":
+        monkeypatch.setenv(name, "1")
+    else:
+        (keys if where == "job" else keys["roles"]["master"])["env"] = {name: "1"}
+    commands = [replica["command"] for replica in client.dry_run(keys)]
+    assert commands == [["python", *RUN, *EACH, *as_written(TRAIN)]] * 2
 
 
 @pytest.mark.parametrize("interpreter", ["~/python", "$HOME/python", '"${HOME}/python"'])
 def test_the_shell_expands_the_interpreter(client, tmp_path, interpreter):
     (tmp_path / "python").symlink_to("/bin/echo")
     command = f"{interpreter} train.py"
-    [replica] = client.dry_run(job(worker=role(command, processes=2)))
+    [replica] = client.dry_run(job(worker=role(command, processes=2, env=TEE)))
     shown = subprocess.check_output(replica["command"], env={"HOME": tmp_path}, text=True)
     assert shown == " ".join([*RUN, *EACH, *as_written(command)]) + "\n"
 
 
 @pytest.mark.parametrize("argument", ["$RANK", "$$", "$$$x", "${local_rank}", "$$local_rank"])
 def test_arguments_survive_the_templating_of_torchrun(client, argument):
-    [replica] = client.dry_run(job(worker=role(["python", argument], processes=2)))
+    [replica] = client.dry_run(job(worker=role(["python", argument], processes=2, env=TEE)))
     assert Template(replica["command"][-1]).safe_substitute(local_rank="0") == argument
 
 
-@pytest.mark.parametrize("worker", [role(processes=3), role("torchrun --nproc 3 train.py")])
+@pytest.mark.parametrize(
+    "worker", [role(processes=3, env=TEE), role("torchrun --nproc 3 train.py")]
+)
 def test_one_role_under_torchrun_puts_the_other_under_it(client, worker):
     replicas = client.dry_run(job(master=role(), worker={**worker, "replicas": 2}))
     assert replicas[0]["command"] == ["python", *RUN, *EACH, *as_written(TRAIN)]
@@ -224,6 +245,7 @@ def test_refusals_name_the_field(client, keys, field, message):
     assert refusal.value.field == field
 
 
-def test_torch_is_never_imported():
-    code = "import sys, oarlock_pytorch; print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+def test_loading_the_plugin_imports_neither_torch_nor_its_helpers():
+    code = "import sys, oarlock_pytorch; print(*sorted(m for m in sys.modules if 'torch' in m))"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert loaded == ["oarlock_pytorch", "oarlock_pytorch._job", "oarlock_pytorch._options"]

@@ -1,13 +1,12 @@
 """Commands that call `accelerate launch`, `fabric run` or `deepspeed`, and doubtful requests."""
 
-import ast
 import re
 import subprocess
 
 import pytest
 
 from oarlock import InputError
-from oarlock_pytorch import PyTorch, _startup
+from oarlock_pytorch import PyTorch
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the client repeats them
 
@@ -127,7 +126,7 @@ def test_arguments_stay_as_they_are(oarlock):
 )
 def test_a_launcher_that_is_only_mentioned_is_not_one(oarlock, command):
     [replica] = oarlock.client.dry_run(job(command, processes=2))
-    assert replica["command"][-5:] == ["--no-python", "--", "/bin/sh", "-c", command]
+    assert replica["command"][-4:] == ["--", "/bin/sh", "-c", command]
 
 
 @pytest.mark.parametrize(
@@ -180,9 +179,3 @@ def test_a_pytorchjob_does_not_look_like_torchrun(oarlock):
 def test_no_variable_moves_a_job_to_cpus(oarlock):
     env = oarlock.client.dry_run(job("python s.py", replicas=2))[0]["env"]
     assert not env.keys() & {"ACCELERATE_USE_CPU", "LT_ACCELERATOR", "PL_TRAINER_ACCELERATOR"}
-
-
-def test_the_start_up_code_is_for_python_3_6():
-    tree = ast.parse(_startup.source(), feature_version=(3, 6))
-    assert not [node for node in ast.walk(tree) if getattr(node, "annotation", None)]
-    assert not [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]

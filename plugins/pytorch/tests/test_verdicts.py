@@ -55,7 +55,7 @@ CAUSES = {
         traceback("ConnectionRefusedError: [Errno 111] Connection refused", rank=1),
         "ConnectionRefusedError: [Errno 111] Connection refused",
     ),
-    "before a sibling's echo": (
+    "before a sibling's secondary failure": (
         traceback(BUG, rank=3) + traceback(CLOSED, rank=2) + report({3: 1}, stopped=[2]),
         f"{BUG} (rank 3)",
     ),
@@ -102,7 +102,7 @@ CAUSES = {
         "torch.distributed.DistNetworkError: EADDRINUSE, address already in use",
     ),
 }
-ECHOES = {
+SECONDARY = {
     "one rank": traceback(CLOSED, rank=0),
     "wrapped by the script": traceback(CLOSED, "RuntimeError: training failed", rank=0),
     "after a handled error": traceback(BUG) + traceback(CLOSED, rank=0),
@@ -132,9 +132,9 @@ def test_the_cause_is_found(case):
     assert not FRAMEWORK.is_collateral(cause)
 
 
-@pytest.mark.parametrize("case", ECHOES)
-def test_a_dead_peer_is_only_an_echo(case):
-    assert FRAMEWORK.is_collateral(FRAMEWORK.find_error(ECHOES[case]))
+@pytest.mark.parametrize("case", SECONDARY)
+def test_a_dead_peer_is_a_secondary_failure(case):
+    assert FRAMEWORK.is_collateral(FRAMEWORK.find_error(SECONDARY[case]))
 
 
 @pytest.mark.parametrize(

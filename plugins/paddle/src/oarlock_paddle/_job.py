@@ -1,9 +1,11 @@
-"""The `paddle` framework."""
+"""The `paddle` framework.
+
+Every command that loads plugins imports this module, so each method imports its own helpers.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from oarlock import Job, JobSpec, Peers, Replica, ReplicaState, ReplicatedJob, RetryBudget
-from oarlock_paddle import _barriers, _errors, _meeting, _validation, _variables
 from oarlock_paddle._options import PaddleOptions
 from oarlock_paddle._roles import LABELS, PSERVER, ROLES, trainer_role
 
@@ -24,21 +26,31 @@ class PaddleJob(ReplicatedJob):
     )
 
     def configure(self, spec: JobSpec) -> JobSpec:
+        from oarlock_paddle import _validation
+
         options = PaddleOptions.of(spec)
         _validation.check(spec, options)
         table = options.model_dump(exclude_none=True)
         return spec.model_copy(update={"options": {**spec.options, "paddle": table}})
 
     def submission_warnings(self, spec: JobSpec) -> Sequence[str]:
+        from oarlock_paddle import _validation
+
         return _validation.doubts(spec)
 
     def environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
+        from oarlock_paddle import _variables
+
         return _variables.required(replica, peers)
 
     def default_environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
+        from oarlock_paddle import _variables
+
         return _variables.defaults(replica, peers)
 
     def command(self, replica: Replica) -> Sequence[str]:
+        from oarlock_paddle import _barriers
+
         command = super().command(replica)
         if (replica.role, replica.index) == (PSERVER, 0) and _barriers.has_barriers(
             replica.job.spec
@@ -50,11 +62,15 @@ class PaddleJob(ReplicatedJob):
         return {LABELS[replica.role]: replica.job.id}  # a name may not be a valid label value
 
     def python_startup(self, replica: Replica) -> str:
+        from oarlock_paddle import _meeting
+
         return _meeting.startup(replica.job)
 
     def attempt_warnings(
         self, job: Job, replicas: Sequence[ReplicaState], reports: Mapping[str, Sequence[str]]
     ) -> Sequence[str]:
+        from oarlock_paddle import _meeting
+
         return _meeting.warnings(job, replicas, reports)
 
     def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
@@ -73,9 +89,13 @@ class PaddleJob(ReplicatedJob):
         return RetryBudget("restart_limit", limit)
 
     def find_error(self, lines: Sequence[str]) -> str | None:
+        from oarlock_paddle import _errors
+
         return _errors.find_error(lines, super().find_error)
 
     def is_collateral(self, error: str) -> bool:
+        from oarlock_paddle import _errors
+
         return super().is_collateral(error) or _errors.lost_a_peer(error)
 
 

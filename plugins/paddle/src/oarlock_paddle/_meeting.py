@@ -10,7 +10,7 @@ from oarlock_paddle._roles import PSERVER
 
 # Runs in each Python of a trainer. It travels as text, as Oarlock need not be installed there.
 _STARTUP = """\
-import functools, os, sys
+import os, sys
 noted, importing = set(), []
 
 def note(fact):
@@ -28,11 +28,15 @@ def note(fact):
 def watch(owner, name, fact):
     original = getattr(owner, name, None)
     if original is not None:
-        @functools.wraps(original)
         def watched(*args, **kwargs):
             if not importing:
                 note(fact)
             return original(*args, **kwargs)
+        # As functools.wraps, whose import would cost every Python more than all of this code.
+        for key in ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__"):
+            if hasattr(original, key):
+                setattr(watched, key, getattr(original, key))
+        vars(watched).update(getattr(original, "__dict__", {}), __wrapped__=original)
         if owner is os:
             watched.__module__ = "os"  # where pickle will find it
             if original in os.supports_fd:

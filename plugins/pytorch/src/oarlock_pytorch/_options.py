@@ -6,14 +6,16 @@ from pydantic import Field
 
 from oarlock import JobSpec, Options
 
+PORT = "rendezvous"
+
 
 class PyTorchOptions(Options):
     """A job file's `[options.pytorch]`."""
 
     launcher: Literal["auto", "kubeflow", "torchrun", "none"] = Field(
         default="auto",
-        description="torchrun: the command calls it, out of sight. none: never add it. "
-        "kubeflow: never add it, and count RANK and WORLD_SIZE as Kubeflow's operator does.",
+        description="torchrun: the command calls it, out of sight. none: never add a launcher. "
+        "kubeflow: never add one, and count RANK and WORLD_SIZE as Kubeflow's operator does.",
     )
 
 

@@ -17,7 +17,7 @@ def _is_on(variable: str, default: str = "") -> bool:
 
 
 def _watch_state(module: Any) -> None:
-    def starts(args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def starts(args: "list[Any]", kwargs: "dict[str, Any]") -> Any:
         state = args[0]
         if state._shared_state:
             return None
@@ -53,12 +53,12 @@ def _watch_state(module: Any) -> None:
     )
 
 
-def _main_process_first(args: list[Any], kwargs: dict[str, Any]) -> None:
+def _main_process_first(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     if argument(args, kwargs, 1, "local", True):
         once_per_machine("main_process_first")
 
 
-def _launches_one(args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _launches_one(args: "list[Any]", kwargs: "dict[str, Any]") -> Any:
     """Without several GPUs, `accelerate launch` starts one process, whatever it was asked for.
 
     Once it has put its settings into variables, it is replaced by torchrun, or by the script if

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 # Given by `source`, and by Oarlock.
-SETTINGS: dict[str, Any]
-report: Callable[[str], None]
+SETTINGS: "dict[str, Any]"
+report: "Callable[[str], None]"
 
 
 class Settings:
@@ -18,16 +18,16 @@ class Settings:
     shares_machine: bool
     starts_own_ranks: bool
     given_local_rank: bool
-    lightning_defaults: dict[str, str]
+    lightning_defaults: "dict[str, str]"
 
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, values: "dict[str, Any]") -> None:
         vars(self).update(values)
 
 
 settings = Settings(SETTINGS)  # noqa: F821
 _report_file = os.environ.get("OARLOCK_REPORT_FILE", "")
-_noted: set[str] = set()
-_on_import: dict[str, list[Callable[[Any], object]]] = {}
+_noted: "set[str]" = set()
+_on_import: "dict[str, list[Callable[[Any], object]]]" = {}
 
 
 def note(fact: str) -> None:
@@ -40,12 +40,12 @@ def note(fact: str) -> None:
         report(line)  # noqa: F821
 
 
-def _reported() -> list[str]:
+def _reported() -> "list[str]":
     with open(_report_file, "rb") as file:
         return file.read().decode("utf-8", "replace").splitlines()
 
 
-def quietly(function: Callable[..., Any], *args: Any) -> Any:
+def quietly(function: "Callable[..., Any]", *args: Any) -> Any:
     try:
         return function(*args)
     except Exception:
@@ -57,7 +57,7 @@ def count(variable: str) -> int:
     return quietly(int, os.environ.get(variable)) or 0
 
 
-def watch(owner: Any, name: str, before: Callable[[list[Any], dict[str, Any]], Any]) -> None:
+def watch(owner: Any, name: str, before: "Callable[[list[Any], dict[str, Any]], Any]") -> None:
     """Call `before` with each call's arguments, which it may change.
 
     It may return a function, which is then called with whether the call returned, and with what.
@@ -89,11 +89,11 @@ def watch(owner: Any, name: str, before: Callable[[list[Any], dict[str, Any]], A
     setattr(owner, name, watched)
 
 
-def argument(args: list[Any], kwargs: dict[str, Any], at: int, name: str, default: Any) -> Any:
+def argument(args: "list[Any]", kwargs: "dict[str, Any]", at: int, name: str, default: Any) -> Any:
     return args[at] if len(args) > at else kwargs.get(name, default)
 
 
-def on_import(name: str, callback: Callable[[Any], object]) -> None:
+def on_import(name: str, callback: "Callable[[Any], object]") -> None:
     if name in sys.modules:
         quietly(callback, sys.modules[name])
     else:

@@ -12,10 +12,10 @@ from oarlock_pytorch._startup.hooks import argument, count, note, on_import, set
 from oarlock_pytorch._startup.meetings import note_rank, own_groups
 
 # The (devices, num_nodes) with which the script has spanned the gang, and whether we added to them.
-_spanning: dict[tuple[Any, Any], bool] = {}
-_launches: list[bool] = []
+_spanning: "dict[tuple[Any, Any], bool]" = {}
+_launches: "list[bool]" = []
 # By id: trainers that we joined up and that have not trained, with these of their arguments.
-_alone: dict[int, dict[str, Any]] = {}
+_alone: "dict[int, dict[str, Any]]" = {}
 _SETUP = ("accelerator", "precision", "plugins", "benchmark", "deterministic")
 
 
@@ -32,14 +32,14 @@ def _starts_own_ranks() -> bool:
     return settings.starts_own_ranks and not launched and not spawned
 
 
-def _device_count(devices: Any) -> int | None:
+def _device_count(devices: Any) -> "int | None":
     if isinstance(devices, str):
         devices = devices.strip("[], ").split(",") if "," in devices else int(devices)
     size = devices if isinstance(devices, int) else len(devices)
     return size if size > 0 else None
 
 
-def _missing(devices: Any, nodes: Any) -> dict[str, int]:
+def _missing(devices: Any, nodes: Any) -> "dict[str, int]":
     """The arguments that complete the script's own. None is one that it left out."""
     if _starts_own_ranks():
         os.environ.pop("TORCHELASTIC_RUN_ID", None)
@@ -61,7 +61,7 @@ def _missing(devices: Any, nodes: Any) -> dict[str, int]:
 
 
 def _size(owner: Any, prefix: str) -> None:
-    def before(args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def before(args: "list[Any]", kwargs: "dict[str, Any]") -> Any:
         hidden: dict[str, str] = {}
         missing: dict[str, int] = {}
         asked: tuple[Any, Any] = (None, None)
@@ -98,14 +98,14 @@ def _size(owner: Any, prefix: str) -> None:
     watch(owner, "__init__", before)
 
 
-def _remember_if_alone(trainer: Any, devices: Any, kwargs: dict[str, Any]) -> None:
+def _remember_if_alone(trainer: Any, devices: Any, kwargs: "dict[str, Any]") -> None:
     """Under torchrun it would have run alone, and the script may count on that."""
     on_cpus = type(trainer.accelerator).__name__ == "CPUAccelerator"
     if (on_cpus and own_groups) if devices is None else _device_count(devices) == 1:
         _alone[id(trainer)] = {name: kwargs[name] for name in _SETUP if name in kwargs}
 
 
-def _evaluates(args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _evaluates(args: "list[Any]", kwargs: "dict[str, Any]") -> Any:
     """Only training needs the group. Joined up, a script's own shards would be split again."""
     trainer = args[0]
     if id(trainer) not in _alone:
@@ -119,7 +119,7 @@ def _evaluates(args: list[Any], kwargs: dict[str, Any]) -> Any:
     return lambda *_: setattr(trainer, "_accelerator_connector", joined)
 
 
-def _forgets(args: list[Any], kwargs: dict[str, Any]) -> None:
+def _forgets(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     _alone.pop(id(args[0]), None)
 
 
@@ -132,7 +132,7 @@ def _watch_trainer(module: Any) -> None:
         watch(module.Trainer, name, _evaluates)
 
 
-def _launches_ranks(args: list[Any], kwargs: dict[str, Any]) -> None:
+def _launches_ranks(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     """LOCAL_RANK would tell it that they have been started. It sets the variable again."""
     own = type(args[0].cluster_environment).__name__ == "LightningEnvironment"
     if own and not _launches and _starts_own_ranks() and os.environ.get("LOCAL_RANK") == "0":
@@ -140,7 +140,7 @@ def _launches_ranks(args: list[Any], kwargs: dict[str, Any]) -> None:
     _launches.append(True)
 
 
-def _prepares_data(args: list[Any], kwargs: dict[str, Any]) -> None:
+def _prepares_data(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     trainer = args[0].trainer
     for module in (trainer.datamodule, trainer.lightning_module):
         overridden = module is not None and "DataHooks" not in module.prepare_data.__qualname__
@@ -148,7 +148,7 @@ def _prepares_data(args: list[Any], kwargs: dict[str, Any]) -> None:
             once_per_machine("prepare_data")
 
 
-def _goes_first(args: list[Any], kwargs: dict[str, Any]) -> None:
+def _goes_first(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     if argument(args, kwargs, 1, "local", False):
         once_per_machine("rank_zero_first")
 

@@ -7,11 +7,11 @@ from oarlock_pytorch._startup.hooks import argument, count, note, on_import, set
 
 # Libraries with their own ways for processes to meet.
 _OTHER_TRANSPORTS = ("horovod", "jax", "mpi4py.MPI", "paddle", "ray", "xgboost", "zmq")
-_launcher_pids: list[int] = []
-_joining: list[bool] = []
-own_groups: list[bool] = []
+_launcher_pids: "list[int]" = []
+_joining: "list[bool]" = []
+own_groups: "list[bool]" = []
 # While a library may still decide to ignore the group that it forms, a meeting goes in here.
-held_meetings: list[list[bool]] = []
+held_meetings: "list[list[bool]]" = []
 _in_gang = "RANK" in os.environ and max(settings.replicas, count("WORLD_SIZE")) > 1
 # Its torchrun knows nothing of the other replicas.
 _standalone = settings.replicas > 1 and count("GROUP_WORLD_SIZE") == 1
@@ -39,13 +39,13 @@ def _may_meet(*_: Any) -> None:
     note_rank("may have met")
 
 
-def _ports() -> list[str]:
+def _ports() -> "list[str]":
     peers = [value for name, value in os.environ.items() if name.startswith("OARLOCK_PEERS_")]
     return [address.rpartition(":")[2] for address in ",".join(peers).split(",")]
 
 
 def _watch_groups(c10d: Any) -> None:
-    def joins(args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def joins(args: "list[Any]", kwargs: "dict[str, Any]") -> Any:
         _joining.append(True)
         own_groups.append(True)
         note_rank("joining")
@@ -92,7 +92,7 @@ def _watch_groups(c10d: Any) -> None:
 
 
 def _watch_sockets(module: Any) -> None:
-    def connects(args: list[Any], kwargs: dict[str, Any]) -> None:
+    def connects(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
         if isinstance(args[1], tuple) and str(args[1][1]) in [*_ports(), os.environ["MASTER_PORT"]]:
             _met()
         _reaches_out()

@@ -14,7 +14,7 @@ _SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "ash", "busybox")
 _SIGQUIT, _SIGTERM = 3, 15
 
 
-def _closes(args: list[Any], kwargs: dict[str, Any]) -> None:
+def _closes(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     number = argument(args, kwargs, 1, "death_sig", None)
     if number is None:  # a rank has failed, and none is going to save
         return
@@ -27,7 +27,7 @@ def _closes(args: list[Any], kwargs: dict[str, Any]) -> None:
         watch(os, "killpg", _signals_the_rank_alone)
 
 
-def _signals_the_rank_alone(args: list[Any], kwargs: dict[str, Any]) -> None:
+def _signals_the_rank_alone(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     """Its helpers get theirs from the replica's supervisor, once it has ended."""
     if args[1] == _SIGTERM:
         for pid in _with_foreground(args[0]):
@@ -35,7 +35,7 @@ def _signals_the_rank_alone(args: list[Any], kwargs: dict[str, Any]) -> None:
         args[1] = 0
 
 
-def _with_foreground(pid: int) -> list[int]:
+def _with_foreground(pid: int) -> "list[int]":
     """A shell with a trap neither ends nor passes the signal on while its command runs."""
     is_shell = os.path.basename(quietly(os.readlink, f"/proc/{pid}/exe") or "") in _SHELLS
     if not (is_shell and quietly(_has_signal, pid, ("SigCgt", "SigIgn"), _SIGTERM)):
@@ -47,7 +47,7 @@ def _with_foreground(pid: int) -> list[int]:
     return [pid, *(found for child in foreground for found in _with_foreground(child))]
 
 
-def _has_signal(pid: int, masks: tuple[str, ...], number: int) -> bool:
+def _has_signal(pid: int, masks: "tuple[str, ...]", number: int) -> bool:
     with open(f"/proc/{pid}/status") as file:
         return any(int(line[7:], 16) >> (number - 1) & 1 for line in file if line.startswith(masks))
 
