@@ -17,6 +17,11 @@ def _no_settings_of_this_account(monkeypatch, tmp_path):
         monkeypatch.setenv(name, value)
 
 
+def by_stack(*cases):
+    """Under `--dist loadgroup`, a stack's tests share one worker, and its run of plain torchrun."""
+    return [pytest.param(*case, marks=pytest.mark.xdist_group(case[0])) for case in cases]
+
+
 def run(oarlock, script, *flags, status=0):
     """The job, and its log."""
     oarlock.write("script.py", script)
@@ -27,7 +32,7 @@ def run(oarlock, script, *flags, status=0):
 
 @pytest.mark.parametrize(
     ("stack", "form"),
-    [
+    by_stack(
         ("lightning", "-n 2 -- torchrun train.py"),
         ("fabric", "-n 2 -- python train.py"),
         ("fabric", "--processes 2 -- python train.py"),
@@ -40,7 +45,7 @@ def run(oarlock, script, *flags, status=0):
         ("accelerate", "-n 2 -- accelerate launch --multi_gpu --main_process_port 1 train.py"),
         # Without the start-up code, the variables alone size it.
         ("fabric", "-n 2 -- env PYTHONPATH=. python train.py"),
-    ],
+    ),
 )
 def test_it_trains_as_under_torchrun(oarlock, stack, form):
     assert_trains_as_under_torchrun(oarlock, stack, form)
@@ -48,10 +53,10 @@ def test_it_trains_as_under_torchrun(oarlock, stack, form):
 
 @pytest.mark.parametrize(
     ("stack", "files"),
-    [
+    by_stack(
         ("lightning", ["epoch=11-step=96.ckpt", "last.ckpt"]),
         ("transformers", ["checkpoint-40", "checkpoint-60"]),
-    ],
+    ),
 )
 def test_the_example_trains(oarlock, stack, files):
     log = oarlock("run", SCRIPTS[stack].with_name("job.toml")).stdout
@@ -60,7 +65,7 @@ def test_the_example_trains(oarlock, stack, files):
     assert sorted(path.name for path in output.iterdir()) == files
 
 
-@pytest.mark.parametrize(("stack", "steps_left"), [("lightning", 56), ("transformers", 20)])
+@pytest.mark.parametrize(("stack", "steps_left"), by_stack(("lightning", 56), ("transformers", 20)))
 def test_replicas_resume_after_a_restart(oarlock, stack, steps_left):
     form = "-n 2 --max-restarts 1 -- python crash_once.py train.py"
     job = assert_trains_as_under_torchrun(oarlock, stack, form)

@@ -21,7 +21,16 @@ def evaluated_annotations(node):
             yield from evaluated_annotations(child)
 
 
-@pytest.mark.parametrize("source", [_startup.source, _ranks.source])
+def start_up_code():
+    """With the parts that it holds as text, to compile only when they are needed."""
+    source = _startup.source()
+    calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    deferred = [call.args[0].value for call in calls if getattr(call.func, "id", "") == "defer"]
+    assert deferred
+    return "\n".join([source, *deferred])
+
+
+@pytest.mark.parametrize("source", [start_up_code, _ranks.source])
 def test_it_is_for_python_3_6_and_its_standard_library(source):
     tree = ast.parse(source(), feature_version=(3, 6))
     assert {type(node) for node in evaluated_annotations(tree) if node} == {ast.Name, ast.Constant}

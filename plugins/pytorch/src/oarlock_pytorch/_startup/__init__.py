@@ -2,8 +2,18 @@
 
 from oarlock_pytorch._bundle import bundle
 
+# Modules that matter only once one of these packages is imported.
+_DEFERRED = {
+    "lightning": ("lightning", "pytorch_lightning", "lightning_fabric"),
+    "accelerate": ("accelerate", "transformers"),
+    "torchrun": ("torch.distributed.elastic",),
+}
+
 
 def source(**settings: object) -> str:
     """`settings` are the attributes of `hooks.Settings`."""
-    code = bundle("_startup", "hooks", "meetings", "lightning", "accelerate", "torchrun")
-    return f"SETTINGS = {settings!r}\n{code}"
+    deferred = (
+        f"defer({bundle('_startup', module)!r}, *{packages})\n"
+        for module, packages in _DEFERRED.items()
+    )
+    return f"SETTINGS = {settings!r}\n{bundle('_startup', 'hooks', 'meetings')}{''.join(deferred)}"

@@ -5,8 +5,7 @@ import sys
 from typing import Any
 
 from oarlock_pytorch._startup.hooks import argument, count, note, on_import, settings, watch
-from oarlock_pytorch._startup.lightning import once_per_machine
-from oarlock_pytorch._startup.meetings import held_meetings, note_rank
+from oarlock_pytorch._startup.meetings import held_meetings, note_rank, once_per_machine
 
 _USE_CPU = "ACCELERATE_USE_CPU"
 _execve = getattr(os.execve, "__wrapped__", os.execve)  # what it starts here is observed too

@@ -27,6 +27,7 @@ class Settings:
 settings = Settings(SETTINGS)  # noqa: F821
 _report_file = os.environ.get("OARLOCK_REPORT_FILE", "")
 _noted: "set[str]" = set()
+_before_import: "dict[str, Callable[[], None]]" = {}
 _on_import: "dict[str, list[Callable[[Any], object]]]" = {}
 
 
@@ -100,10 +101,25 @@ def on_import(name: str, callback: "Callable[[Any], object]") -> None:
         _on_import.setdefault(name, []).append(callback)
 
 
+def defer(code: str, *packages: str) -> None:
+    """Run it just before the first of the packages is imported. Most Pythons never compile it."""
+    pending = [code]
+
+    def run() -> None:
+        if pending:
+            exec(pending.pop(), globals())
+
+    _before_import.update(dict.fromkeys(packages, run))
+    if not sys.modules.keys().isdisjoint(packages):
+        quietly(run)
+
+
 class _Finder:
     """Finds nothing itself. It has the usual loader call back once the module has run."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name in _before_import:
+            quietly(_before_import.pop(name))
         if name not in _on_import:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

@@ -8,8 +8,8 @@ import os
 import sys
 from typing import Any
 
-from oarlock_pytorch._startup.hooks import argument, count, note, on_import, settings, watch
-from oarlock_pytorch._startup.meetings import note_rank, own_groups
+from oarlock_pytorch._startup.hooks import argument, count, on_import, settings, watch
+from oarlock_pytorch._startup.meetings import note_rank, once_per_machine, own_groups
 
 # The (devices, num_nodes) with which the script has spanned the gang, and whether we added to them.
 _spanning: "dict[tuple[Any, Any], bool]" = {}
@@ -17,11 +17,6 @@ _launches: "list[bool]" = []
 # By id: trainers that we joined up and that have not trained, with these of their arguments.
 _alone: "dict[int, dict[str, Any]]" = {}
 _SETUP = ("accelerator", "precision", "plugins", "benchmark", "deterministic")
-
-
-def once_per_machine(step: str) -> None:
-    if settings.shares_machine:
-        note("once " + step)
 
 
 def _starts_own_ranks() -> bool:

@@ -22,6 +22,11 @@ def note_rank(fact: str) -> None:
         note(fact)
 
 
+def once_per_machine(step: str) -> None:
+    if settings.shares_machine:
+        note("once " + step)
+
+
 def _met() -> None:
     """Launchers meet each other whatever their ranks do."""
     if held_meetings:
