@@ -56,6 +56,17 @@ def test_ranks_are_numbered_through_replicas_and_roles(oarlock):
     ]
 
 
+def test_ranks_are_numbered_again_after_a_resize(oarlock):
+    oarlock.configure('[scheduling]\ncooldown = "1h"')  # only `scale` resizes it
+    command = "echo $RANK/$WORLD_SIZE; [ $OARLOCK_ATTEMPT = 2 ] || sleep 600"
+    role = {"command": command, "processes": 2, "replicas": 1, "min_replicas": 1, "max_replicas": 2}
+    job = oarlock.client.submit({"framework": "pytorch", "roles": {"worker": role}}).id
+    eventually(lambda: sorted(oarlock.log(job).split()) == ["0/2", "1/2"])
+    oarlock("scale", job, 2)
+    assert oarlock.client.wait(job, 100).status == "succeeded"
+    assert sorted(oarlock.log(job, attempt=2).split()) == [f"{rank}/4" for rank in range(4)]
+
+
 @pytest.mark.parametrize("program", [["python", "-m", "show"], ["./show.py"]])
 def test_arguments_stay_as_they_are(oarlock, program):
     script = f"#!{sys.executable}\nimport json, sys; print(json.dumps(sys.argv[1:]))"
