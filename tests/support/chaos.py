@@ -173,7 +173,7 @@ class Round:
         victims = {"driver": [], "supervisor": []}
         for process in self.oarlock.processes():
             with contextlib.suppress(psutil.Error):
-                if "keeper.main()" in " ".join(process.cmdline()):
+                if "forking.main()" in " ".join(process.cmdline()):
                     victims["supervisor"].append(process)
                 elif _open(process, "/driver.lock"):
                     victims["driver"].append(process)

@@ -80,6 +80,7 @@ if TYPE_CHECKING:
     from oarlock._model.spec import RoleSpec as RoleSpec
     from oarlock._plugins.hookspecs import hookimpl as hookimpl
     from oarlock._plugins.registry import PluginInfo as PluginInfo
+    from oarlock._supervisor.supervisor import ReplicaSupervisor as ReplicaSupervisor
 
 _EXPORTS = {
     "_cli.output": "print_json print_table",
@@ -114,6 +115,7 @@ _EXPORTS = {
     "_model.spec": "JobSpec RoleSpec",
     "_plugins.hookspecs": "hookimpl",
     "_plugins.registry": "PluginInfo",
+    "_supervisor.supervisor": "ReplicaSupervisor",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

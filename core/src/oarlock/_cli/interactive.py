@@ -11,12 +11,12 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from oarlock._builtin.local.replica import LocalReplica
 from oarlock._cli.log_printer import LogPrinter
 from oarlock._cli.output import say
 from oarlock._client.client import Client
 from oarlock._model.errors import OarlockError
 from oarlock._model.log import LogChunk
+from oarlock._supervisor.replica import LocalReplica
 from oarlock._supervisor.standalone.files import send, write_record
 
 _PAUSE_SECONDS = 0.05

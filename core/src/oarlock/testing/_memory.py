@@ -33,7 +33,10 @@ class Clock:
 
 @dataclass
 class MemoryPod:
-    """A replica that was started: what it was given, and how it is doing."""
+    """A replica that was started: what it was given, and how it is doing.
+
+    In `spec` the secret is filled in, and the folder of its files is `/files`.
+    """
 
     job: Job
     spec: Pod
@@ -123,6 +126,7 @@ class _MemoryOptions(Options):
 
 class _Memory(RuntimeClient):
     name = "memory"
+    capabilities = ("files", "secret")
     options_model = _MemoryOptions
     options: _MemoryOptions
     _cluster: ClassVar[MemoryCluster]
@@ -209,8 +213,14 @@ class _Memory(RuntimeClient):
                 live=True,
                 started_at=cluster.clock(),
             )
-            started.setdefault(pod.name, MemoryPod(job, pod, state))
+            started.setdefault(pod.name, MemoryPod(job, self._filled(job, pod), state))
         cluster._notify(job.id)
+
+    def _filled(self, job: Job, pod: Pod) -> Pod:
+        values = {job.placeholder("files"): "/files"} if pod.files else {}
+        if pod.mentions(secret := job.placeholder("secret")):
+            values[secret] = self.attempt_secret(job)
+        return pod.fill(values) if values else pod
 
     def _started(self, method: str, job: Job) -> Mapping[str, MemoryPod]:
         return self._cluster._enter(method)._pods.get(_key(job), {})
@@ -226,7 +236,9 @@ class _Memory(RuntimeClient):
         cluster = self._cluster
         for pod in self._started("stop_pods", job).values():
             if pod.state.live:
-                pod.kill_at = pod.kill_at or cluster.clock() + job.spec.grace_period
+                own = pod.spec.grace_period
+                grace_period = job.spec.grace_period if own is None else own
+                pod.kill_at = pod.kill_at or cluster.clock() + grace_period
                 if force or cluster.clock() >= pod.kill_at:
                     cluster._end(pod, status="terminated", exit_code=137, signal="SIGKILL")
                 elif not cluster.ignores_term:

@@ -1,11 +1,7 @@
 """The local runtime's side of the contract."""
 
-import builtins
-import contextlib
 import os
-import select
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,15 +10,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from oarlock._builtin.local import environment, machine
+from oarlock._builtin.local import machine
 from oarlock._builtin.local.allocations import Allocation, Allocations, preview, sharing_warning
-from oarlock._builtin.local.gpus import Gpus
-from oarlock._builtin.local.launcher import Launcher
-from oarlock._builtin.local.plans import Plan
-from oarlock._builtin.local.replica import LocalReplica, replica_folder
+from oarlock._builtin.local.gpus import ROCR, Gpus
 from oarlock._contracts.plugin import Check, ListenerType
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
-from oarlock._files.logs import LogFile
 from oarlock._model.attempt import Job
 from oarlock._model.errors import InputError, UnavailableError, WrongRuntimeError
 from oarlock._model.job import ReplicaState
@@ -32,7 +24,8 @@ from oarlock._model.queue import NodeQuota, QuotaSummary
 from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 from oarlock._plugins.hookspecs import hookimpl
-from oarlock._supervisor.standalone.files import open_fifo
+from oarlock._supervisor import environment
+from oarlock._supervisor.supervisor import ReplicaSupervisor
 
 _MAX_GPUS = 1024
 
@@ -69,6 +62,7 @@ class LocalRuntime(RuntimeClient):
     options_model = LocalOptions
     job_options_model = LocalJobOptions
     options: LocalOptions
+    capabilities = ReplicaSupervisor.capabilities
     grant = "local"
     # A server's local job runs in a snapshot, which `working_dir` never replaces.
     option_grants = dict.fromkeys(("ignores", "optional_resources", "working_dir"), "")
@@ -76,18 +70,17 @@ class LocalRuntime(RuntimeClient):
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
         self._allocations = Allocations(context.folder)
-        self._launcher = Launcher()
+        self._supervisor = ReplicaSupervisor(self)
         named, capacity = self.options.gpus, self.options.capacity
         counted = [str(index) for index in range(capacity.gpu)] if "gpu" in capacity else None
         self._gpus = Gpus(counted if named is None else named, context.folder / "gpu-tool")
-        self._events = str(context.folder / "events")
 
     def cluster_name(self) -> str:
         return os.uname().nodename
 
     def close(self) -> None:
         self._allocations.close()
-        self._launcher.close()
+        self._supervisor.close()
 
     # Capacity
 
@@ -138,24 +131,6 @@ class LocalRuntime(RuntimeClient):
         idle = self._total - self._allocations.in_use()
         return QuotaSummary((NodeQuota(name=self.cluster_name(), total=self._total, idle=idle),))
 
-    # Listeners
-
-    def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
-        if listener_type == "task":
-            self.context.folder.mkdir(parents=True, exist_ok=True)
-            events = open_fifo(self._events)
-            threading.Thread(target=self._listen, args=(events, stop), daemon=True).start()
-
-    def _listen(self, events: int, stop: threading.Event) -> None:
-        poll = select.poll()
-        poll.register(events, select.POLLIN)
-        while not stop.is_set():
-            if poll.poll(1000):
-                with contextlib.suppress(BlockingIOError):
-                    for job_id in dict.fromkeys(os.read(events, 1 << 20).decode().split()):
-                        self.notify("task", job_id)
-        os.close(events)
-
     # Replicas
 
     def adapt(self, spec: JobSpec, warn: Callable[[str], None]) -> JobSpec:
@@ -189,7 +164,7 @@ class LocalRuntime(RuntimeClient):
         ignored = LocalJobOptions.model_validate(spec.options.get(self.name, {})).ignores
         warnings = [f"{what}: does not apply on a local runtime" for what in ignored]
         if spec.snapshot:
-            from oarlock._builtin.local.import_path import live_code
+            from oarlock._supervisor.import_path import live_code
 
             warnings += live_code(spec, environment.submitting_shell())
         return [*warnings, *self._check_gpus(spec)]
@@ -222,7 +197,7 @@ class LocalRuntime(RuntimeClient):
         return [sharing_warning(gpu, busy[gpu]) for gpu in last if gpu in busy]
 
     def capture_environment(self) -> Mapping[str, str]:
-        return environment.capture()
+        return self._supervisor.capture_environment()
 
     def snapshot_limit(self) -> int:
         return self.options.snapshot_limit
@@ -252,50 +227,56 @@ class LocalRuntime(RuntimeClient):
         share = self.options.busy_gpus == "share"
         return self._allocations.take(job, ports, usable, busy, share=share)
 
-    def _plan(self, job: Job, allocated: Mapping[str, Allocation]) -> Plan:
-        held = {name: allocation["gpus"] for name, allocation in allocated.items()}
-        return Plan(job, self._gpus, held, self._total.cpu)
+    def _equipped(self, job: Job, pod: Pod, gpus: Sequence[str]) -> Pod:
+        """With the variables for its GPUs and its share of the CPUs."""
+        # Libraries otherwise start a thread per core in every process, and they fight.
+        processes = sum(size * job.spec.roles[role].processes for role, size in job.sizes.items())
+        share = pod.resources.cpu / job.spec.roles[pod.role].processes
+        threads = max(1, int(share or self._total.cpu / processes))
+        defaults = {"OMP_NUM_THREADS": str(threads), **pod.default_env}
+        env = {}
+        if self._gpus.names or gpus:
+            defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # so that indexes match nvidia-smi's
+            if pod.env.keys().isdisjoint(self._gpus.variables):
+                env = self._gpus.environment(gpus, {**job.shell_env, **pod.env})
+        defaults = {name: value for name, value in defaults.items() if name not in job.shell_env}
+        return replace(pod, env={**env, **pod.env}, default_env=defaults)
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
-        plan = self._plan(job, preview(job, {}, self._gpus.usable(job.shell_env)))
-        added = [replace(pod, env=plan.added_env(pod), default_env={}) for pod in pods]
-        return super().render_pods(job, added)
+        held = preview(job, {}, self._gpus.usable(job.shell_env))
+        return super().render_pods(
+            job, [self._equipped(job, p, held[p.name]["gpus"]) for p in pods]
+        )
 
     def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
-        self._launcher.launch(self._plan(job, self._take(job, {})).prepare(self.context, pods))
+        held = self._take(job, {})
+        unset = [ROCR] if self._gpus.amd and self._gpus.names else []  # it would renumber the GPUs
+        if any(pod.env.keys() & self._gpus.variables for pod in pods):
+            # Nor may it come back in a job that this one submits, which inherits that choice.
+            job = replace(job, shell_env={k: v for k, v in job.shell_env.items() if k not in unset})
+        equipped = [self._equipped(job, pod, held[pod.name]["gpus"]) for pod in pods]
+        self._supervisor.start(job, equipped, unset=unset)
 
     def launch_warnings(self, job: Job) -> Sequence[str]:
         allocated = self._allocations.get(job) if _needs_gpus(job) else {}
         return [warning for held in allocated.values() for warning in held.get("warnings", ())]
 
-    def _replicas(self, job: Job) -> builtins.list[LocalReplica]:
-        return [LocalReplica(self.context.folder, job, *member) for member in job.members()]
-
     def list_pods(self, job: Job) -> Sequence[ReplicaState]:
-        return [state for replica in self._replicas(job) if (state := replica.observe())]
+        return self._supervisor.observe(job)
 
     def stop_pods(self, job: Job, *, force: bool = False) -> None:
-        if lost := [replica for replica in self._replicas(job) if not replica.stop(force=force)]:
-            from oarlock._builtin.local.survivors import end_survivors
-
-            end_survivors(lost)
+        self._supervisor.stop(job, force=force)
 
     def release(self, job: Job) -> None:
-        for replica in self._replicas(job):
-            Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
+        self._supervisor.release(job)
         self._allocations.release(job)
 
     def last_output_at(self, job: Job) -> float | None:
-        folders = (replica_folder(job, f"{role}-{index}") for role, index in job.members())
-        return max(filter(None, map(_last_output_at, folders)), default=None)
+        return self._supervisor.last_output_at(job)
 
-
-def _last_output_at(folder: Path) -> float | None:
-    """A deleted log may have been written until its folder last changed."""
-    try:
-        return LogFile(folder).last_written() or folder.stat().st_mtime
-    except FileNotFoundError:
-        return time.time()
+    def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
+        if listener_type == "task":
+            self._supervisor.listen(stop)
 
 
 def _needs_gpus(job: Job) -> bool:

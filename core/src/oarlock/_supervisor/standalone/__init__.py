@@ -2,6 +2,7 @@
 
 It holds the replica's lock, owns its process tree, writes its log and records its exit.
 It runs without site-packages, and its memory is every replica's, so it imports little.
+It is also shipped to machines whose Python is 3.6, which is why signatures quote newer types.
 
 Files in a replica's folder:
     lock     held while the supervisor lives
@@ -11,6 +12,7 @@ Files in a replica's folder:
     process  pid, start time and birth of the command
     exit     wait status, cause, time, and whether the whole tree is gone
     log.N    output, from byte N
+    files/   the pod's files
     input    a FIFO, for `run -i`; `size` is that terminal's
 
 A second control FIFO lies outside the job's folder, so that the supervisor can be found after

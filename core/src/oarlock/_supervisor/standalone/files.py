@@ -36,6 +36,15 @@ def insist_on_record(path: str, *fields: object) -> None:
         time.sleep(0.25)
 
 
+def write_files(folder: str, texts: "dict[str, str]") -> None:
+    """For this user alone. One that starts with `#!` is executable."""
+    os.makedirs(folder, 0o700, exist_ok=True)
+    for name, text in texts.items():
+        with open(f"{folder}/{name}", "wb") as file:
+            os.fchmod(file.fileno(), 0o700 if text.startswith("#!") else 0o600)
+            file.write(text.encode("utf-8", "surrogateescape"))
+
+
 def send(fifo: str, message: bytes) -> bool:
     """Write to a FIFO without blocking. False if nobody is reading it."""
     try:

@@ -1,7 +1,5 @@
 """The launcher: reads each gang's plan from standard input, and forks its supervisors."""
 
-from __future__ import annotations
-
 import fcntl
 import marshal
 import os
@@ -26,15 +24,15 @@ def main() -> None:
 
     set_subreaper = subreaper_switch()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # supervisors are never waited for
-    while size := int.from_bytes(sys.stdin.buffer.read(8)):
+    for size in iter(lambda: int.from_bytes(sys.stdin.buffer.read(8), "big"), 0):
         plan = marshal.loads(sys.stdin.buffer.read(size))
         try:
             for replica in plan["replicas"]:
-                if held := _lock_and_claim(replica["folder"], replica.get("control")):
-                    if not os.fork():
-                        _become_supervisor(plan, replica, held, set_subreaper)
-                    for fd in held:
-                        os.close(fd)
+                held = lock_and_claim(replica["folder"], replica.get("control"))
+                if held and not os.fork():
+                    _become_supervisor(plan, replica, held, set_subreaper)
+                for fd in held:
+                    os.close(fd)
         except OSError as error:
             os.write(1, os.fsencode(str(error)))
             break
@@ -42,7 +40,7 @@ def main() -> None:
     os._exit(0)
 
 
-def _lock_and_claim(folder: str, outer_control: str | None) -> list[int]:
+def lock_and_claim(folder: str, outer_control: "str | None") -> "list[int]":
     """The replica's lock and control FIFOs, unless it was ever started or cancelled."""
     os.makedirs(folder, exist_ok=True)
     lock = os.open(f"{folder}/lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -64,10 +62,10 @@ def _lock_and_claim(folder: str, outer_control: str | None) -> list[int]:
 
 
 def _become_supervisor(
-    plan: dict[str, Any],
-    replica: dict[str, Any],
-    held: list[int],
-    set_subreaper: Callable[[int], object],
+    plan: "dict[str, Any]",
+    replica: "dict[str, Any]",
+    held: "list[int]",
+    set_subreaper: "Callable[[int], object]",
 ) -> None:
     try:
         os.setsid()

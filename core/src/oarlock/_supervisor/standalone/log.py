@@ -36,8 +36,8 @@ class Log:
         path = f"{self._folder}/log.{self._starts[-1]}"
         fd, done = self._create(f"{self._folder}/restored"), 0
         try:
-            while block := os.pread(self._fd, _BLOCK, done):
-                done += os.write(fd, block)
+            while done < os.fstat(self._fd).st_size:
+                done += os.write(fd, os.pread(self._fd, _BLOCK, done))
             os.rename(f"{self._folder}/restored", path)
             self._fd, fd = fd, self._fd
         finally:

@@ -1,7 +1,5 @@
 """A replica's process tree, and the order in which it is asked to stop."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time
@@ -13,6 +11,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # `signal` imports enum, which takes longer than all the rest
 
+MARKER = "OARLOCK_REPLICA_ID"  # finds a replica's processes once its supervisor is lost
 _PR_SET_CHILD_SUBREAPER = 36
 _DRAIN_SECONDS = 1.0
 _TRAP_SECONDS = 3.0
@@ -46,12 +45,14 @@ class Termination:
         self._visit([pid for pid in roots if pid not in self._detached] or roots, children)
         if time.monotonic() >= self._background_at:
             for shell in [*self._shells]:
-                if self._signalled.isdisjoint(left := children(shell)):
+                left = children(shell)
+                if self._signalled.isdisjoint(left):
                     self._shells.remove(shell)
                     self._visit([child for child in left if _in_background(child)], children)
 
-    def _visit(self, siblings: list[int], children: Callable[[int], list[int]]) -> None:
-        pipes = {link for pid in siblings if (link := _link(f"{pid}/fd/1")).startswith("pipe:")}
+    def _visit(self, siblings: "list[int]", children: "Callable[[int], list[int]]") -> None:
+        outputs = (_link(f"{pid}/fd/1") for pid in siblings)
+        pipes = {link for link in outputs if link.startswith("pipe:")}
         for pid in siblings:
             # The `tee` of a pipeline ends with its input, and must pass on the last words.
             if _link(f"{pid}/fd/0") in pipes:
@@ -118,7 +119,7 @@ def send_signal(pid: int, number: int) -> bool:
     return True
 
 
-def descendants() -> list[int]:
+def descendants() -> "list[int]":
     own, children = os.getpid(), _children_lookup()
     tree: dict[int, None] = {}
     # Twice, because a parent that exits meanwhile hands its children to us.
@@ -126,17 +127,17 @@ def descendants() -> list[int]:
         found = children(own)
         for pid in found:
             found += children(pid)
-        tree |= dict.fromkeys(found)
+        tree.update(dict.fromkeys(found))
     return [*tree]
 
 
-def _children_lookup() -> Callable[[int], list[int]]:
+def _children_lookup() -> "Callable[[int], list[int]]":
     own = os.getpid()
     # Scanning every process makes stopping a thousand replicas quadratic.
     return _children if os.path.exists(f"/proc/{own}/task/{own}/children") else _scan()
 
 
-def _children(pid: int) -> list[int]:
+def _children(pid: int) -> "list[int]":
     found: list[int] = []
     try:
         threads = os.listdir(f"/proc/{pid}/task")
@@ -147,16 +148,17 @@ def _children(pid: int) -> list[int]:
     return found
 
 
-def _scan() -> Callable[[int], list[int]]:
+def _scan() -> "Callable[[int], list[int]]":
     """As `_children`, for a kernel that does not list them."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        if fields := _read_proc(f"{name}/stat").rpartition(b")")[2].split(None, 2):
+        fields = _read_proc(f"{name}/stat").rpartition(b")")[2].split(None, 2)
+        if fields:
             children.setdefault(int(fields[1]), []).append(int(name))
     return lambda pid: children.pop(pid, [])
 
 
-def subreaper_switch() -> Callable[[int], object]:
+def subreaper_switch() -> "Callable[[int], object]":
     """On Linux, makes orphans of the tree our children, even those that left the session."""
     if sys.platform != "linux":
         return lambda _on: None

@@ -18,7 +18,7 @@ def apply_settings(umask: int, niceness: int, *cpus: int) -> None:
         os.write(2, f"oarlock: the niceness is {os.nice(0)}, not the submitting shell's\n".encode())
 
 
-def apply_limits(limits: dict[str, list[int]]) -> None:
+def apply_limits(limits: "dict[str, list[int]]") -> None:
     """`limits` has the soft and the hard one for each name, such as NOFILE."""
     for name, (soft, hard) in limits.items():
         number = getattr(resource, f"RLIMIT_{name}")
@@ -35,7 +35,7 @@ def apply_limits(limits: dict[str, list[int]]) -> None:
                 pass
 
 
-def own_limits() -> dict[str, tuple[int, int]]:
+def own_limits() -> "dict[str, tuple[int, int]]":
     names = (name for name in dir(resource) if name.startswith("RLIMIT_"))
     return {name[7:]: resource.getrlimit(getattr(resource, name)) for name in names}
 

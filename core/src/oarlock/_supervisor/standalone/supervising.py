@@ -1,7 +1,5 @@
 """One replica's life: wait for its peers' ports, start it, copy its output, stop it, record it."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import select
@@ -9,7 +7,7 @@ import sys
 import time
 
 from . import processes
-from .files import insist_on_record, open_fifo, send, take_claim, try_record
+from .files import insist_on_record, open_fifo, send, take_claim, try_record, write_files
 from .log import Log
 from .settings import apply_limits, apply_settings
 
@@ -30,11 +28,14 @@ _ATTACH_SECONDS = 10.0
 class Supervisor:
     """`held` are the replica's lock, and its control FIFOs. An older plan lacks some keys."""
 
-    def __init__(self, plan: dict[str, Any], replica: dict[str, Any], held: list[int]) -> None:
+    def __init__(
+        self, plan: "dict[str, Any]", replica: "dict[str, Any]", held: "list[int]"
+    ) -> None:
         self._plan = plan
         self._replica = replica
         self._folder: str = replica["folder"]
         self._lock, *self._controls = held
+        self._grace_period: float = replica.get("grace_period", plan["grace_period"])
         self._log = Log(self._folder, plan["log_max_size"])
         self._signals, wakeup = os.pipe()
         self._sources = [self._signals, *self._controls]
@@ -50,11 +51,12 @@ class Supervisor:
         self._kill_at: float | None = None
         self._deadline: float | None = None
         os.set_blocking(wakeup, False)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(wakeup)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
 
-    def run(self) -> None:
+    def run(self) -> "tuple[int | None, str]":
+        """The command's wait status, if it ran, and what ended it."""
         self._await_ports()
         if self._replica.get("stdin"):
             self._await_console()
@@ -73,6 +75,7 @@ class Supervisor:
         if self._console:
             self._console.report_if_cut_short(attached=self._attached)
         insist_on_record(*self._exit_record(gone=True))
+        return self._status, self._cause
 
     def close(self) -> None:
         for path in (f"{self._folder}/control", self._replica.get("control", "")):
@@ -136,7 +139,10 @@ class Supervisor:
             pid = os.getpid()
             insist_on_record(f"{self._folder}/process", pid, time.time(), processes.birth(pid))
             self.notify()
-            env = self._plan["env"] | self._replica["env"]
+            if self._replica.get("files"):
+                step = "write its files"
+                write_files(f"{self._folder}/files", self._replica["files"])
+            env = {**self._plan["env"], **self._replica["env"]}
             if self._plan["settings"]:
                 apply_settings(*self._plan["settings"])
             apply_limits(self._plan.get("limits", {}))
@@ -225,9 +231,9 @@ class Supervisor:
             self._reap()  # an exit that came first is the replica's own
             if self._status is None:
                 self._cause = cause
-            self._kill_at = time.monotonic() + self._plan["grace_period"]
+            self._kill_at = time.monotonic() + self._grace_period
             if self._pid:
-                self._termination = processes.Termination(self._pid, self._plan["grace_period"])
+                self._termination = processes.Termination(self._pid, self._grace_period)
                 self._termination.advance(command_ended=self._status is not None)
 
     def _reap(self) -> bool:
@@ -244,7 +250,7 @@ class Supervisor:
             if pid == self._pid and self._status is None:
                 self._status, self._exited_at = status, time.time()
 
-    def _exit_record(self, *, gone: bool) -> tuple[str, object, str, float, int]:
+    def _exit_record(self, *, gone: bool) -> "tuple[str, object, str, float, int]":
         """Its path and fields, once the log has the command's last words."""
         for _ in range(32):
             if self._output not in self._sources or not self._copy_output():

@@ -13,7 +13,6 @@ from oarlock._model.attempt import Job
 from oarlock._model.job import ReplicaState
 from oarlock._supervisor.standalone import files
 
-MARKER = "OARLOCK_REPLICA_ID"
 _LOST = "was lost: its supervisor was killed, or the machine restarted"
 _RECORDS = {
     "exit": r"(-|\d+) [a-z]+ \d+\.\d+ [01]",
@@ -22,15 +21,11 @@ _RECORDS = {
 }
 
 
-def replica_folder(job: Job, name: str) -> Path:
-    return job.folder / f"attempt-{job.attempt}" / name
-
-
 class LocalReplica:
     def __init__(self, runtime_folder: Path, job: Job, role: str, index: int) -> None:
         self._launched = job.launched
         self._blank = ReplicaState(role=role, index=index)
-        self.folder = str(replica_folder(job, self._blank.name))
+        self.folder = str(job.replica_folder(self._blank.name))
         self.marker = f"{job.id}/{job.attempt}/{self._blank.name}"
         self.control = f"{runtime_folder}/supervisors/{self.marker.replace('/', '.')}"
 

@@ -15,7 +15,7 @@ from typing import Any
 from oarlock._model.errors import UnavailableError
 
 # Imported rather than run as a script, so that its bytecode is cached.
-_MAIN = "import sys; sys.path.append(sys.argv[1]); import keeper; keeper.main()"
+_MAIN = "import sys; sys.path.append(sys.argv[1]); from standalone import forking; forking.main()"
 _TIMEOUT_MS = 120_000
 
 

@@ -1,0 +1,177 @@
+"""What a runtime needs to run replicas as processes."""
+
+import contextlib
+import io
+import os
+import select
+import shutil
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from oarlock._contracts.runtime import RuntimeClient
+from oarlock._files.logs import LogFile
+from oarlock._model.attempt import Job
+from oarlock._model.job import ReplicaState
+from oarlock._model.pod import Pod
+from oarlock._supervisor import environment, plans
+from oarlock._supervisor.launcher import Launcher
+from oarlock._supervisor.replica import LocalReplica
+from oarlock._supervisor.standalone.files import open_fifo
+
+
+class ReplicaSupervisor:
+    """Runs a runtime's replicas as processes, each under a supervisor that outlives the controller.
+
+    A supervisor waits for its pod's `wait_for` ports, writes the pod's files, and runs its command
+    in the job's snapshot or working directory. It keeps the log and the report in
+    `job.replica_folder`, where the runtime's default `read_log` and `read_report` find them.
+    It ends the whole process tree when the command exits, when it is asked to, or at the job's
+    timeout. All state is on disk, so every method can be repeated, by a later process too.
+
+    Make one in the runtime's constructor; that does no I/O. Most methods are for replicas on this
+    machine. `archive` and `plan` are for machines that have no Oarlock.
+    """
+
+    capabilities: ClassVar[Collection[str]] = ("files", "secret", "timeout")
+    """What a runtime that starts its replicas this way can claim."""
+
+    def __init__(self, runtime: RuntimeClient) -> None:
+        self._runtime = runtime
+        self._context = runtime.context
+        self._launcher = Launcher()
+
+    @staticmethod
+    def capture_environment() -> Mapping[str, str]:
+        """For `capture_environment`: this process's variables, umask, niceness, CPUs and limits.
+
+        `start` gives them to the replicas, which otherwise inherit no variables at all.
+        """
+        return environment.capture()
+
+    def start(
+        self,
+        job: Job,
+        pods: Sequence[Pod],
+        *,
+        hosts: Mapping[str, str] | None = None,
+        unset: Collection[str] = (),
+    ) -> None:
+        """For `create_pods`: start each pod that was never started, without waiting for it.
+
+        Args:
+            pods: To wrap a command or add variables, pass copies from `dataclasses.replace`.
+            hosts: By replica name, the real hosts, if `allot` gave placeholders.
+            unset: Variables of the submitting shell that the replicas must not inherit.
+
+        Raises:
+            UnavailableError: The supervisors could not be started, as on a full disk.
+            OarlockError: The job's snapshot is missing or damaged.
+        """
+        values = {job.placeholder(name): host for name, host in (hosts or {}).items()}
+        secret = job.placeholder("secret")
+        if any(pod.mentions(secret) for pod in pods):
+            values[secret] = self._runtime.attempt_secret(job)
+        filled = [pod.fill(values) for pod in pods] if values else pods
+        self._launcher.launch(plans.launcher_plan(self._context, job, filled, unset))
+
+    def observe(self, job: Job) -> Sequence[ReplicaState]:
+        """For `list_pods`: the replicas that were started. A lost one has failed, `disrupted`."""
+        return [state for replica in self._replicas(job) if (state := replica.observe())]
+
+    def last_output_at(self, job: Job) -> float | None:
+        """For `last_output_at`: when any replica last printed."""
+        folders = (job.replica_folder(f"{role}-{index}") for role, index in job.members())
+        return max(filter(None, map(_last_output_at, folders)), default=None)
+
+    def stop(self, job: Job, *, force: bool = False) -> None:
+        """For `stop_pods`: begin to end every replica. One that has not started never will.
+
+        Args:
+            force: Send KILL now. Otherwise send TERM, and KILL after the pod's grace period.
+        """
+        if lost := [replica for replica in self._replicas(job) if not replica.stop(force=force)]:
+            from oarlock._supervisor.survivors import end_survivors
+
+            end_survivors(lost)
+
+    def release(self, job: Job) -> None:
+        """For `release`: remove the pods' files and the attempt's secret. Logs and reports stay."""
+        for replica in self._replicas(job):
+            Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
+            shutil.rmtree(f"{replica.folder}/files", ignore_errors=True)
+        job.replica_folder("secret").unlink(missing_ok=True)
+
+    def listen(self, stop: threading.Event) -> None:
+        """For `start_listener("task", stop)`: `notify` when a replica starts or ends.
+
+        Returns at once. While nobody listens, a supervisor that ends starts the controller.
+        """
+        self._context.folder.mkdir(parents=True, exist_ok=True)
+        events = open_fifo(str(self._context.folder / "events"))
+        threading.Thread(target=self._listen, args=(events, stop), daemon=True).start()
+
+    def close(self) -> None:
+        """For `close`: end the process that forks supervisors. Replicas keep running."""
+        self._launcher.close()
+
+    @staticmethod
+    def archive() -> bytes:
+        """The supervisor as a zip file, which Python 3.6 or later runs with nothing installed.
+
+        `python3 ARCHIVE PLAN VALUES` runs one replica in the foreground. Both arguments are JSON
+        files. PLAN is from `plan`. VALUES has a text for each name that was given to
+        `Job.placeholder`, as in `{"worker-0": "node17", "secret": "..."}`, except `files`.
+
+        The replica inherits that process's variables, and TERM stops it gracefully. The exit status
+        is the command's, or 128 plus its signal. It is 125 if the command never ran, or if it was
+        stopped or timed out and then exited with 0. A folder's replica never runs twice.
+        """
+        import zipfile
+
+        data = io.BytesIO()
+        with zipfile.ZipFile(data, "w") as archive:
+            sources = sorted(Path(__file__).with_name("standalone").glob("*.py"))
+            texts = {f"standalone/{path.name}": path.read_bytes() for path in sources}
+            texts["__main__.py"] = b"from standalone.foreground import main\n\nmain()\n"
+            for name, text in texts.items():
+                archive.writestr(zipfile.ZipInfo(name), text)  # undated, so always the same bytes
+        return data.getvalue()
+
+    def plan(self, job: Job, pod: Pod, *, folder: str, cwd: str) -> dict[str, Any]:
+        """Offline: what `archive` needs to run the pod, in JSON's types. It holds no secret.
+
+        Args:
+            folder: The full path, on that machine, for the replica's log (see `LogFile`), its
+                `report` and its records. It may hold placeholders, as may `cwd`.
+            cwd: Where the command runs. Unpack the job's snapshot there first.
+        """
+        return {
+            **plans.job_plan(self._context, job, cwd),
+            **plans.replica_plan(pod, folder),
+            "default_env": dict(pod.default_env),
+            "sitecustomize": pod.sitecustomize,
+        }
+
+    def _replicas(self, job: Job) -> list[LocalReplica]:
+        return [LocalReplica(self._context.folder, job, *member) for member in job.members()]
+
+    def _listen(self, events: int, stop: threading.Event) -> None:
+        poll = select.poll()
+        poll.register(events, select.POLLIN)
+        while not stop.is_set():
+            if poll.poll(1000):
+                with contextlib.suppress(BlockingIOError):
+                    for job_id in dict.fromkeys(os.read(events, 1 << 20).decode().split()):
+                        self._runtime.notify("task", job_id)
+        os.close(events)
+
+
+def _last_output_at(folder: Path) -> float | None:
+    """A deleted log may have been written until its folder last changed."""
+    try:
+        return LogFile(folder).last_written() or folder.stat().st_mtime
+    except FileNotFoundError:
+        return time.time()

@@ -1,0 +1,64 @@
+"""Ends the processes of replicas whose supervisor was lost.
+
+A controller of the first release may import this beside its own modules, and pass its own replicas.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import psutil
+
+from oarlock._supervisor.standalone import processes
+
+if TYPE_CHECKING:
+    from oarlock._supervisor.replica import LocalReplica
+
+# psutil derives start times from the boot time, which it knows only to the second.
+_START_TOLERANCE = 2.0
+
+
+def end_survivors(replicas: Sequence[LocalReplica]) -> None:
+    """Kill what is left of them. Each is recorded as gone only when a search finds nothing."""
+    for _ in range(3):
+        survivors = _find(replicas)
+        if not survivors:
+            for replica in replicas:
+                replica.record_gone()
+            return
+        for process in survivors:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(survivors, timeout=0.1)
+
+
+def _find(replicas: Sequence[LocalReplica]) -> list[psutil.Process]:
+    markers = {replica.marker for replica in replicas}
+    sessions = {start[0] for replica in replicas if (start := replica.started()) and _runs(*start)}
+    found = set()
+    children: dict[int, list[psutil.Process]] = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.status() == psutil.STATUS_ZOMBIE or pid == os.getpid():
+                continue
+            children.setdefault(process.ppid(), []).append(process)
+            if os.getsid(pid) in sessions or process.environ().get(processes.MARKER) in markers:
+                found.add(process)
+    tree = list(found)
+    for process in tree:
+        tree.extend(children.pop(process.pid, ()))
+    return tree
+
+
+def _runs(pid: int, started_at: float, birth: str) -> bool:
+    """Whether `pid` is still the process that started then, and not a stranger."""
+    if birth:
+        return processes.birth(pid) == birth
+    try:
+        return abs(psutil.Process(pid).create_time() - started_at) < _START_TOLERANCE
+    except psutil.Error:
+        return False
