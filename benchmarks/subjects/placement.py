@@ -1,4 +1,4 @@
-"""Placing 1,000 gangs of 8, one after another, each taking up its room before the next.
+"""Placing 1,000 gangs of 8, one after another, each taking its resources before the next.
 
 Nodes are of four sizes, in zones and racks; some are tainted, cordoned or partly used. Gangs are
 of five shapes, two with several roles, and all fit. The time includes building the engine's view

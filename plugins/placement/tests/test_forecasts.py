@@ -40,7 +40,7 @@ def test_the_strategies(where):
     assert where(listing, job(10, gpu=1)) == {"a": 8, "c": 2}
     assert where(listing, job(4, gpu=1), strategy="spread") == {"a": 2, "b": 1, "c": 1}
     assert where(listing, job(1, gpu=1), strategy="exclusive") == {"b": 1}
-    assert "c has room for 0 of worker: is not empty" in where(
+    assert "c has capacity for 0 of worker: is not empty" in where(
         listing, job(3), strategy="exclusive"
     )
     own = job(3, gpu=1) | {"options": {"placement": {"strategy": "spread"}}}
@@ -93,8 +93,10 @@ def test_each_predicate_gives_its_reason(where):
     summary, *rest = where(
         listing, job(1, "j", options, gpu=2, memory="2Gi", **{"example.com/nic": 1})
     )
-    assert summary.startswith("worker: room for 0 of 1 x gpu 2, memory 2Gi, example.com/nic 1 (")
-    assert dict(line.split(" has room for 0 of worker: ") for line in rest) == {
+    assert summary.startswith(
+        "worker: capacity for 0 of 1 x gpu 2, memory 2Gi, example.com/nic 1 ("
+    )
+    assert dict(line.split(" has capacity for 0 of worker: ") for line in rest) == {
         "cordoned": "cordoned",
         "down": "not ready",
         "other": "lacks the label pool=p",
@@ -161,7 +163,7 @@ def test_sidecars_count_and_huge_amounts_do_not_overflow(where):
         in where([node("a", cpu=2)], job(1, "j", patched(containers=[sidecar]), cpu=1))[0]
     )
     assert where([node("a", memory="7Ei")], job(2, memory="1Ti")) == {"a": 2}
-    assert "room for 0" in where([node("a")], job(2, memory="7Ei"))[0]
+    assert "capacity for 0" in where([node("a")], job(2, memory="7Ei"))[0]
 
 
 def test_never_is_told_from_not_now(where):
@@ -200,7 +202,7 @@ def test_place_obeys_policies_and_counts_earlier_jobs(oarlock):
     assert x["placements"] == [{"role": "worker", "index": n, "node": "c"} for n in range(3)]
     assert {placed["node"] for placed in y["placements"]} == {"b"}
     assert (z["name"], z["fits"], z["placements"], z["roles"][0]["room"]) == ("z", False, [], 2)
-    assert "a has room for 0 of worker: policy picky: not for worker" in z["reasons"]
+    assert "a has capacity for 0 of worker: policy picky: not for worker" in z["reasons"]
     assert boom["reasons"] == ["policy picky failed in predicate: KeyError: 'boom'"]
 
     text = oarlock("place", *files[:3], "--nodes", "-", input=json.dumps(listing), env=env).stdout
@@ -227,7 +229,7 @@ def test_a_machine_takes_any_number_of_replicas_that_need_nothing_of_it(oarlock)
     for found in oarlock.json("place", path, path):
         [role] = found["roles"]
         assert (found["fits"], role["room"], role["nodes"][0]["reasons"]) == (True, None, [])
-    assert "2 wanted, room for any number" in oarlock("place", path).stdout
+    assert "2 wanted, capacity for any number" in oarlock("place", path).stdout
 
 
 UNWEIGHTED = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": ["near"]}}
@@ -264,7 +266,7 @@ def test_a_listing_may_be_yaml(oarlock):
 
 def test_every_missing_label_is_named_in_order(where):
     reasons = where([node("a")], job(1, "j", {"node_selector": {"z": "1", "b": "2"}}))
-    assert "a has room for 0 of worker: lacks the label b=2 and z=1" in reasons
+    assert "a has capacity for 0 of worker: lacks the label b=2 and z=1" in reasons
 
 
 def test_a_sidecar_takes_its_host_port(where):

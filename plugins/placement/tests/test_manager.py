@@ -109,7 +109,7 @@ def test_completion_releases_and_wakes_the_first_in_line(cluster):
         assert cluster.ask(due).state == "success"
 
 
-def test_an_expired_hold_frees_its_room_and_its_gang_is_placed_again(cluster):
+def test_an_expired_hold_frees_its_nodes_and_its_gang_is_placed_again(cluster):
     lost = cluster.ask("lost", 6)
     cluster.now += 61
     assert cluster.gpus() == (8, 0)
@@ -132,7 +132,7 @@ def test_small_gangs_overtake_a_large_one_only_so_often(cluster):
     cluster.ask("impossible", 9)
     assert [cluster.ask(f"small{n}", 1).state for n in range(3)] == ["success"] * 3
     cluster.restart()
-    assert cluster.ask("fourth", 1).reason == "it fits, but room is being kept for large"
+    assert cluster.ask("fourth", 1).reason == "it fits, but capacity is reserved for large"
     assert cluster.ask("cpu", 1, {"cpu": 1000, PODS: 1000}).state == "success"
     cluster.manager.complete("large")
     assert cluster.ask("fourth").state == "success"
@@ -140,7 +140,7 @@ def test_small_gangs_overtake_a_large_one_only_so_often(cluster):
     assert ("large", "killed") in cluster.states()
 
 
-def test_no_room_is_kept_behind_the_pods_of_others(cluster):
+def test_nothing_is_reserved_behind_the_pods_of_others(cluster):
     cluster.restart(backfill=0)
     cluster.cache.set_pod("foreign", Occupant("a", GPU))
     assert (cluster.ask("large", 8).state, cluster.ask("small", 1).state) == ("waiting", "success")
@@ -181,7 +181,7 @@ def test_a_task_that_is_killed_while_it_runs_holds_nothing(cluster):
     assert cluster.gpus() == (8, 0)
 
 
-def test_racing_requests_never_share_room(cluster):
+def test_racing_requests_never_share_capacity(cluster):
     with ThreadPoolExecutor(8) as pool:
         tasks = [*pool.map(lambda n: cluster.ask(f"job{n}", 3), range(24))]
     assert len({task.id for task in tasks}) == 24

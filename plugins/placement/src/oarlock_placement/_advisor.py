@@ -79,7 +79,7 @@ class Advisor:
         self, candidates: Candidates, request: Request, shape: Shape, nodes: Sequence[NodeQuota]
     ) -> Advice:
         task = _task_view(request, shape)
-        left = [int(index) for index in np.flatnonzero(candidates.room(shape))]
+        left = [int(index) for index in np.flatnonzero(candidates.capacity(shape))]
         refusals: dict[int, tuple[str, str]] = {}
         for policy in self._policies:
             for index in left:

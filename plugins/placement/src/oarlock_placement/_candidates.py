@@ -137,12 +137,12 @@ class Candidates:
             found["exclusive"] = (self.used(CLAIMS) == 0) * UNLIMITED
         return found
 
-    def room(self, shape: Shape) -> Counts:
+    def capacity(self, shape: Shape) -> Counts:
         """How many replicas each node can take, by all of the built-in predicates."""
-        room: Counts = self.fleet.screen(shape).allowed * UNLIMITED
+        capacity: Counts = self.fleet.screen(shape).allowed * UNLIMITED
         for limit in self.limits(shape).values():
-            np.minimum(room, limit, out=room)
-        return room
+            np.minimum(capacity, limit, out=capacity)
+        return capacity
 
     def usage(self, node: int) -> dict[str, int]:
         return {name: int(used[node]) for name, used in self._used.items() if is_resource(name)}

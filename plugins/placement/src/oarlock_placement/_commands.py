@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 import oarlock
-from oarlock import Client, InputError
+from oarlock import InputError
 from oarlock_placement._options import Strategy
 
 _SHOWN_NODES = 20
@@ -29,7 +29,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @_json
 @click.pass_obj
 def place(
-    client: Client,
+    client: "oarlock.Client",
     /,
     files: Sequence[str],
     nodes: str | None,
@@ -61,7 +61,7 @@ def place(
         verdict = "fits" if result["fits"] else "does not fit"
         print(f"{chr(10) * bool(number)}{result['name']}: {verdict} ({result['strategy']})")
         in_table = tuple(
-            f"{n['node']} has room" for r in result["roles"] for n in r["nodes"][:_SHOWN_NODES]
+            f"{n['node']} has capacity" for r in result["roles"] for n in r["nodes"][:_SHOWN_NODES]
         )
         for reason in result["reasons"]:
             if not reason.startswith(in_table):
@@ -77,7 +77,7 @@ def place(
 @_json
 @click.pass_obj
 def history(
-    client: Client,
+    client: "oarlock.Client",
     /,
     decision: str | None,
     limit: int,
@@ -115,35 +115,37 @@ def _row(entry: Mapping[str, Any]) -> tuple[object, ...]:
     )
 
 
-def _print_roles(result: Mapping[str, Any], most: int | None, *, verdicts: bool) -> None:
+def _print_roles(result: Mapping[str, Any], max_nodes: int | None, *, verdicts: bool) -> None:
     indexes = defaultdict(list)
     for placed in result["placements"]:
         indexes[placed["role"], placed["node"]].append(str(placed["index"]))
     for role in result["roles"]:
         free = "" if role["pinned"] else "; kube-scheduler will choose its nodes"
-        print(f"\n{role['role']}: {role['replicas']} wanted, room for {_room(role)}{free}")
+        print(f"\n{role['role']}: {role['replicas']} wanted, capacity for {_capacity(role)}{free}")
         shown = [
-            node for n, node in enumerate(role["nodes"]) if node["placed"] or n < (most or n + 1)
+            node
+            for n, node in enumerate(role["nodes"])
+            if node["placed"] or n < (max_nodes or n + 1)
         ]
         names = [*dict.fromkeys(name for node in shown for name in node["predicates"])] * verdicts
         rows = [
             (
                 node["node"],
                 ",".join(indexes[role["role"], node["node"]]),
-                _room(node),
+                _capacity(node),
                 *(_verdict(node["predicates"].get(name)) for name in names),
                 "; ".join(node["reasons"]),
             )
             for node in shown
         ]
         oarlock.print_table(
-            ("NODE", "REPLICAS", "ROOM", *map(str.upper, names), "LIMITED BY"), rows
+            ("NODE", "REPLICAS", "CAPACITY", *map(str.upper, names), "LIMITED BY"), rows
         )
         if hidden := role["candidates"] - len(shown):
             print(f"and {hidden} more")
 
 
-def _room(of: Mapping[str, Any]) -> str:
+def _capacity(of: Mapping[str, Any]) -> str:
     return "any number" if of["room"] is None else str(of["room"])
 
 

@@ -35,15 +35,15 @@ class _Group:
     shape: Shape
     advice: Advice
     roles: list[Shape]
-    room: Counts
+    capacity: Counts
     scores: Scores
 
 
-def room_for(candidates: Candidates, shape: Shape, advice: Advice | None) -> Counts:
-    room = candidates.room(shape)
+def capacity_for(candidates: Candidates, shape: Shape, advice: Advice | None) -> Counts:
+    capacity = candidates.capacity(shape)
     if advice and advice.refusals:
-        room[[*advice.refusals]] = 0
-    return room
+        capacity[[*advice.refusals]] = 0
+    return capacity
 
 
 def place(
@@ -82,9 +82,11 @@ class _Gang:
         self._groups: list[_Group] = []
         for shape in request.shapes:
             self._join(shape, advice.get(shape.role) or Advice())
-        # The role with least room to spare chooses first.
+        # The role with least spare capacity chooses first.
         if len(self._groups) > 1:
-            self._groups.sort(key=lambda g: np.minimum(g.room, g.shape.count).sum() / g.shape.count)
+            self._groups.sort(
+                key=lambda g: np.minimum(g.capacity, g.shape.count).sum() / g.shape.count
+            )
 
     def _join(self, shape: Shape, advice: Advice) -> None:
         for group in self._groups:
@@ -98,8 +100,8 @@ class _Gang:
                 return
         scores = _priorities.score(self._candidates, shape, self._strategy, self._options.weights)
         scores[[*advice.scores]] += [*advice.scores.values()]
-        room = room_for(self._candidates, shape, advice)
-        self._groups.append(_Group(shape, advice, [shape], room, scores))
+        capacity = capacity_for(self._candidates, shape, advice)
+        self._groups.append(_Group(shape, advice, [shape], capacity, scores))
 
     def place(self, within: Mask) -> Placement | None:
         best = self._fill(within)
@@ -127,14 +129,16 @@ class _Gang:
 
     def _domains(self, domains: Counts, within: Mask) -> list[int]:
         ranked = [
-            _strategies.best_domains(domains, group.room * within, group.scores, group.shape.count)
+            _strategies.best_domains(
+                domains, group.capacity * within, group.scores, group.shape.count
+            )
             for group in self._groups
         ]
         common = set(ranked[0]).intersection(*ranked[1:])
         return [domain for domain in ranked[0] if domain in common][:_MAX_DOMAINS]
 
     def _fill(self, within: Mask) -> Placement | None:
-        if any((group.room * within).sum() < group.shape.count for group in self._groups):
+        if any((group.capacity * within).sum() < group.shape.count for group in self._groups):
             return None
         if len(self._groups) > 1 and self._strategy == "pack" and (found := self._one_node(within)):
             return found
@@ -147,8 +151,8 @@ class _Gang:
         usage = Counter[str]()
         for group in self._groups:
             usage.update({name: n * group.shape.count for name, n in group.shape.usage.items()})
-            within = within & (group.room >= group.shape.count)
-        within &= self._candidates.room(replace(self._groups[0].shape, usage=usage)) > 0
+            within = within & (group.capacity >= group.shape.count)
+        within &= self._candidates.capacity(replace(self._groups[0].shape, usage=usage)) > 0
         if not within.any():
             return None
         scores = np.sum([group.scores for group in self._groups], axis=0)
@@ -161,12 +165,12 @@ class _Gang:
         taken = scratch.fleet.zeros.copy()
         placement: Placement = {}
         for group in groups:
-            room = (
-                room_for(scratch, group.shape, group.advice) if placement else group.room
+            capacity = (
+                capacity_for(scratch, group.shape, group.advice) if placement else group.capacity
             ) * within
-            if room.sum() < group.shape.count:
+            if capacity.sum() < group.shape.count:
                 return None
-            nodes = choose(room, group.scores, group.shape.count, taken)
+            nodes = choose(capacity, group.scores, group.shape.count, taken)
             for node, times in Counter(nodes).items() if group is not groups[-1] else ():
                 scratch.add(node, group.shape.usage, times)
                 taken[node] += times

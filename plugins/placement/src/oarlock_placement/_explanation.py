@@ -9,7 +9,7 @@ import numpy as np
 from oarlock import Resources
 from oarlock_placement import _constraints
 from oarlock_placement._candidates import Candidates, Counts
-from oarlock_placement._engine import Advice, Placement, room_for
+from oarlock_placement._engine import Advice, Placement, capacity_for
 from oarlock_placement._objects import CLAIMS, ONE, PODS, UNLIMITED, is_resource, resources_in
 from oarlock_placement._request import Request, Shape
 
@@ -39,10 +39,11 @@ class Explanation:
         every = {name for role in self._roles for name in role.shape.usage}
         return scarce or (every if CLAIMS in every else set(filter(is_resource, every)))
 
-    def roles(self, placement: Placement | None, most: int | None) -> list[dict[str, Any]]:
-        """With the verdicts on up to `most` nodes: those chosen, then those with most room."""
+    def roles(self, placement: Placement | None, max_nodes: int | None) -> list[dict[str, Any]]:
+        """With verdicts on up to `max_nodes`: those chosen, then those with most capacity."""
         return [
-            role.report((placement or {}).get(role.shape.role, []), most) for role in self._roles
+            role.report((placement or {}).get(role.shape.role, []), max_nodes)
+            for role in self._roles
         ]
 
 
@@ -53,8 +54,8 @@ class _Role:
         self._advice = advice
         self._allowed = candidates.fleet.screen(shape).allowed
         self._limits = candidates.limits(shape)
-        self._room = room_for(candidates, shape, advice)
-        self.total = int(self._room.sum())
+        self._capacity = capacity_for(candidates, shape, advice)
+        self.total = int(self._capacity.sum())
 
     def need(self) -> str:
         each = resources_in(self.shape.usage)
@@ -82,10 +83,10 @@ class _Role:
         causes = self._causes().most_common(_MAX_CAUSES)
         parts += [f"{n} node{'s' * (n != 1)}: {cause}" for cause, n in causes]
         why = "; ".join(parts) or "there are no nodes"
-        return f"{shape.role}: room for {self.total} of {self.need()} ({why})"
+        return f"{shape.role}: capacity for {self.total} of {self.need()} ({why})"
 
     def _causes(self) -> Counter[str]:
-        """For each node, the first predicate that holds it to its room."""
+        """For each node, the first predicate that holds it to its capacity."""
         nodes, causes = self._candidates.fleet.nodes, Counter[str]()
         for node in np.flatnonzero(~self._allowed):
             causes[
@@ -95,7 +96,7 @@ class _Role:
         left = self._allowed.copy()
         left[[*self._advice.refusals]] = False
         for name, limit in self._limits.items():
-            binding = left & (limit == self._room)
+            binding = left & (limit == self._capacity)
             causes[self._cause(name)] += int(binding.sum())
             left &= ~binding
         return +causes
@@ -105,10 +106,10 @@ class _Role:
             return f"limited by {'the pod count' if predicate == PODS else predicate}"
         return "not empty, or full with one" if CLAIMS in self.shape.usage else "held exclusively"
 
-    def report(self, chosen: list[int], most: int | None) -> dict[str, Any]:
-        placed, order = Counter(chosen), self._room.copy()
+    def report(self, chosen: list[int], max_nodes: int | None) -> dict[str, Any]:
+        placed, order = Counter(chosen), self._capacity.copy()
         order[chosen] = 2 * UNLIMITED
-        shown: Counts = np.argsort(-order, kind="stable")[:most]
+        shown: Counts = np.argsort(-order, kind="stable")[:max_nodes]
         return {
             "role": self.shape.role,
             "replicas": self.shape.count,
@@ -121,7 +122,7 @@ class _Role:
 
     def _verdict(self, node: int, placed: int) -> dict[str, Any]:
         """A predicate's verdict is how many replicas it allows, or None for any number."""
-        record, room = self._candidates.fleet.nodes[node], int(self._room[node])
+        record, capacity = self._candidates.fleet.nodes[node], int(self._capacity[node])
         refusals = _constraints.refusals(self.shape.constraints, record)
         if node in self._advice.refusals:
             name, why = self._advice.refusals[node]
@@ -133,18 +134,18 @@ class _Role:
         return {
             "node": record.name,
             "placed": placed,
-            "room": _bounded(room),
+            "room": _bounded(capacity),
             "predicates": predicates,
-            "reasons": [*refusals.values(), *self._binding(node, room)],
+            "reasons": [*refusals.values(), *self._binding(node, capacity)],
         }
 
-    def _binding(self, node: int, room: int) -> Iterator[str]:
+    def _binding(self, node: int, capacity: int) -> Iterator[str]:
         for name, limit in self._limits.items():
-            if limit[node] != room or _bounded(room) is None:
+            if limit[node] != capacity or _bounded(capacity) is None:
                 continue
             if name == "exclusive":
                 taken = "is not empty" if CLAIMS in self.shape.usage else "is held exclusively"
-                yield "takes one exclusive replica" if room else taken
+                yield "takes one exclusive replica" if capacity else taken
             elif is_resource(name):
                 free, each = int(self._candidates.free(name)[node]), self.shape.usage[name]
                 yield f"{name}: {_amount(name, free)} free, {_amount(name, each)} for each"

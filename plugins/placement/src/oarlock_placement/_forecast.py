@@ -58,7 +58,7 @@ def _by_node(roles: Sequence[dict[str, Any]]) -> Iterator[str]:
     for role in [role for role in limited if role["room"] < role["replicas"]] or limited:
         for node in role["nodes"][:_NODES_IN_REASONS]:
             why = "; ".join(node["reasons"])
-            yield f"{node['node']} has room for {node['room']} of {role['role']}: {why}"
+            yield f"{node['node']} has capacity for {node['room']} of {role['role']}: {why}"
 
 
 def record(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+import oarlock_kubernetes
 from oarlock import (
     FrameworkVersion,
     Gang,
@@ -21,7 +22,6 @@ from oarlock import (
     Submitter,
     UnavailableError,
 )
-from oarlock_kubernetes import KubernetesRuntime
 from oarlock_placement._options import JobOptions, PlacementOptions
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class PlacementGang(GangScheduler):
 
     def check(self) -> None:
         runtime = self.runtime
-        if not isinstance(runtime, KubernetesRuntime):
+        if not isinstance(runtime, oarlock_kubernetes.KubernetesRuntime):
             raise InputError(f"placement needs a Kubernetes runtime, not {runtime.name}")
         # A job for a cluster that is out of reach is accepted, and waits.
         with contextlib.suppress(UnavailableError):

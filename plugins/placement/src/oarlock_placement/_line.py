@@ -94,7 +94,7 @@ class Pass:
         rivals = [rival for rival in self._blocked if self._competes(rival, request, placement)]
         for rival in rivals:
             if rival.overtaken >= options.backfill:
-                return Decision(f"it fits, but room is being kept for {rival.task.job}")
+                return Decision(f"it fits, but capacity is reserved for {rival.task.job}")
         for rival in rivals:
             rival.overtaken += 1
         verdicts = Explanation(candidates, request, advice).roles(placement, STORED_NODES)
@@ -111,7 +111,7 @@ class Pass:
         reasons = explanation.shortfall()
         verdicts = cache(lambda: json.dumps(explanation.roles(None, STORED_NODES)))
         decision = Decision("; ".join(reasons), verdicts)
-        # Room is kept only where our own gangs would make it. Others' pods may stay for ever.
+        # Reserve only what our own gangs will free. Others' pods may stay for ever.
         if place(self._cache.view("drained"), request, self._options, advice):
             return replace(decision, lacks=frozenset(explanation.lacks()))
         if place(self._cache.view("bare"), request, self._options) is None:

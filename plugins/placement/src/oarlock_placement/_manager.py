@@ -263,7 +263,7 @@ class Manager:
         self._first_waiting = waiting[0].job if waiting else None
 
     def _clean_up(self, tasks: Sequence[Task], now: float) -> list[Task]:
-        """A job that was abandoned never says so; its task must not keep room for ever."""
+        """A job that was abandoned never says so; its task must not reserve capacity for ever."""
         # Seen silent twice, so that a controller that has been away gives every job time to ask.
         silent = [task for task in tasks if task.asked_at < now - _FORGOTTEN_SECONDS]
         self._silent = {task.job: self._silent.get(task.job, now) for task in silent}

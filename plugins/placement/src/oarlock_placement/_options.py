@@ -29,7 +29,8 @@ class PlacementOptions(Options):
         default=60.0, description="How long a placed gang has to be bound to its nodes."
     )
     backfill: Annotated[Integer, Field(ge=0)] = Field(
-        default=3, description="How many gangs may overtake a waiting one before room is kept."
+        default=3,
+        description="How many gangs may overtake a waiting one before nodes are reserved.",
     )
     history: Annotated[Integer, Field(ge=1, le=100_000)] = Field(
         default=1000, description="How many finished decisions to keep, and as many forecasts."

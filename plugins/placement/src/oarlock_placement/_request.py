@@ -15,7 +15,7 @@ _PROBE = Node("probe", {}, {}, (Taint("probe", "", "NoSchedule"),))
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """A role. Unless it is `pinned`, kube-scheduler chooses its nodes, and ours only show room."""
+    """A role. Unless it is `pinned`, kube-scheduler picks its nodes; ours only show it fits."""
 
     role: str
     count: int
@@ -49,7 +49,7 @@ class Request:
 
     @cached_property
     def likeness(self) -> str:
-        """Requests with the same one fit in the same room."""
+        """Requests with the same one fit in the same places."""
         return json.dumps([self.strategy, [(s.role, s.count, s.usage, s.key) for s in self.shapes]])
 
     def dumps(self) -> str:

@@ -36,7 +36,7 @@ export function decisionView(page, id) {
   page.live(body, () => request("history", { decision: id }), render);
 }
 
-function verdicts({ role, replicas, request: each, room, pinned, candidates, nodes }) {
+function verdicts({ role, replicas, request: each, room: capacity, pinned, candidates, nodes }) {
   // A predicate that allows any number on every node says nothing.
   const limiting = nodes.flatMap(({ predicates }) =>
     Object.keys(predicates).filter((name) => predicates[name] !== null),
@@ -44,7 +44,7 @@ function verdicts({ role, replicas, request: each, room, pinned, candidates, nod
   const columns = [
     ["Node", (node) => h("strong", node.node), "lead name"],
     ["Placed", (node) => node.placed > 0 && h("span.badge.good", node.placed), "number"],
-    ["Room", (node) => h("strong", node.room ?? "any"), "number"],
+    ["Capacity", (node) => h("strong", node.room ?? "any"), "number"],
     ...[...new Set(limiting)].map((name) => [
       sentence(resourceLabel(name)),
       (node) => verdict(node, name),
@@ -54,7 +54,7 @@ function verdicts({ role, replicas, request: each, room, pinned, candidates, nod
   ];
   const summary = [
     `${count(replicas, "replica")}${resources(each) && `, each ${resources(each)}`}.`,
-    `There is room for ${room?.toLocaleString("en") ?? "any number"} on ${count(candidates, "node")}.`,
+    `There is capacity for ${capacity?.toLocaleString("en") ?? "any number"} on ${count(candidates, "node")}.`,
     nodes.length < candidates && `The best ${nodes.length} are shown.`,
     !pinned && "kube-scheduler chooses the nodes.",
     "Each column says how many replicas that predicate allows.",
@@ -68,8 +68,8 @@ function verdicts({ role, replicas, request: each, room, pinned, candidates, nod
   );
 }
 
-function verdict({ predicates, room }, name) {
+function verdict({ predicates, room: capacity }, name) {
   const allowed = predicates[name] ?? null;
   if (allowed === null) return h("span.muted", "any");
-  return h("span", { class: allowed === room && `limit ${room ? "warn" : "bad"}` }, allowed);
+  return h("span", { class: allowed === capacity && `limit ${capacity ? "warn" : "bad"}` }, allowed);
 }
