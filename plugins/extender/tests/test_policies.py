@@ -105,7 +105,7 @@ def test_admission_counts_each_job_before_the_next(sim):
     assert statuses(sim, jobs[1:4]) == ["running", "running", "queued"]
 
 
-def test_a_job_that_waits_for_room_does_not_use_up_the_cap(sim):
+def test_a_job_that_waits_for_capacity_does_not_use_up_the_cap(sim):
     jobs = [submit(sim, 0, cpu=4), submit(sim, 3, cpu=1), submit(sim, 1)]
     assert statuses(sim, jobs) == ["running", "queued", "running"]
 

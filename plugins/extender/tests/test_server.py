@@ -181,14 +181,14 @@ def refusing(why):
 
 @pytest.mark.parametrize("permit", [False, True])
 @pytest.mark.parametrize("at_open", [False, True])
-def test_a_policy_that_raises_refuses_or_permits(serve, policy, capsys, permit, at_open):
+def test_a_policy_that_raises_refuses_or_permits(serve, policy, caplog, permit, at_open):
     methods = [method for method in METHODS.values() if at_open or method != "on_session_open"]
     broken = policy(**dict.fromkeys(methods, lambda *_: sys.exit("oops")))
     why = f"policy test failed in {'on_session_open' if at_open else 'predicate'}: SystemExit: oops"
     http = serve(broken, permit_on_error=permit)
     for _ in range(2):
         assert replies(http) == (NEUTRAL if permit else refusing(why))
-    assert capsys.readouterr().err.splitlines().count(why) == 1
+    assert caplog.messages.count(why) == 1
 
 
 def test_an_answer_of_the_wrong_type_is_an_error(serve, policy):
@@ -196,9 +196,9 @@ def test_an_answer_of_the_wrong_type_is_an_error(serve, policy):
     assert "it returned False; return None or a Refusal" in reply["status"]
 
 
-def test_scores_of_the_wrong_type_are_logged(serve, policy, capsys):
+def test_scores_of_the_wrong_type_are_logged(serve, policy, caplog):
     assert ask(serve(policy(prioritize=lambda *_: [1, 2])), "prioritize") == {"nodeScore": {}}
-    assert "it returned [1, 2]; return scores by node name" in capsys.readouterr().err
+    assert "it returned [1, 2]; return scores by node name" in caplog.text
 
 
 class UnprintableError(Exception):
@@ -219,7 +219,7 @@ def test_a_policy_is_asked_again_whatever_it_raised(serve, policy, error):
     assert ask(http, "predicate") == {}
 
 
-def test_a_slow_policy_holds_up_only_its_caller_and_builds_no_backlog(serve, policy, capsys):
+def test_a_slow_policy_holds_up_only_its_caller_and_builds_no_backlog(serve, policy, caplog):
     release, asked = threading.Event(), []
 
     def predicate(task, node):
@@ -239,7 +239,7 @@ def test_a_slow_policy_holds_up_only_its_caller_and_builds_no_backlog(serve, pol
             eventually(lambda: asked)
             with socket.create_connection(address, 30) as impatient:
                 send(impatient, "abandoned")
-            eventually(lambda: "the caller gave up" in capsys.readouterr().err, 20)
+            eventually(lambda: "the caller gave up" in caplog.text, 20)
             assert http.get("/healthz").status_code == 200
             other = http.post("/predicate", json=ALL["predicate"], headers={"oarlock-caller": "a"})
             assert other.json() == {}

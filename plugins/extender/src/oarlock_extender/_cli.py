@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import click
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 import oarlock
 from oarlock_extender._client import Extender
@@ -18,6 +18,8 @@ _PORT = 8713
 
 def _positive(kind: Any) -> Callable[[click.Context, click.Parameter, str], Any]:
     def parse(_context: click.Context, _parameter: click.Parameter, text: str) -> Any:
+        from pydantic import TypeAdapter
+
         try:
             value = TypeAdapter(kind).validate_python(text)
         except ValidationError as error:

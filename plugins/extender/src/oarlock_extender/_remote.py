@@ -1,7 +1,7 @@
 """Asks an extender each verb, and reads the replies of any Volcano version."""
 
 import contextlib
-import sys
+import logging
 from collections.abc import Iterator, Sequence
 
 from oarlock import JobView, NodeQuota, QueueInfo, Refusal, Session, TaskView, UnavailableError
@@ -11,6 +11,7 @@ from oarlock_extender._options import ExtenderOptions
 from oarlock_extender._transport import Transport
 from oarlock_extender._verbs import UNSCHEDULABLE
 
+_log = logging.getLogger(__name__)
 _REFUSING_CODES = range(6)  # Volcano accepts the node on any other
 
 
@@ -112,7 +113,7 @@ class Remote:
                 raise
             if self._ignored.get(path) != str(error):
                 self._ignored[path] = str(error)
-                print(f"policy extender is ignored: {error}", file=sys.stderr)
+                _log.warning("policy extender is ignored: %s", error)
 
 
 def _refusal(reply: replies.Predicate) -> Refusal | None:

@@ -1,7 +1,7 @@
 """The HTTP side of the server: a bare ASGI application, as Volcano calls it per task and node."""
 
+import logging
 import socket
-import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -20,6 +20,7 @@ from oarlock_extender._views import Views
 _Event: TypeAlias = Mapping[str, Any]
 _Receive: TypeAlias = Callable[[], Awaitable[_Event]]
 _Send: TypeAlias = Callable[[_Event], Awaitable[None]]
+_log = logging.getLogger(__name__)
 _CALLER = CALLER_HEADER.encode()
 _MAX_CALLERS = 32
 _MAX_HOPS = 3
@@ -46,7 +47,7 @@ class Application:
         self._max_body = max_body
         self._callers: dict[str, Caller] = {}
         # Volcano asks the same every second.
-        self._log = lru_cache(maxsize=4096)(_log)
+        self._log = lru_cache(maxsize=4096)(_log_line)
 
     async def __call__(self, scope: _Event, receive: _Receive, send: _Send) -> None:
         status, reply = await self._respond(scope, receive)
@@ -119,11 +120,8 @@ class Application:
         return status, Reply({"error": message})
 
 
-def _log(line: str) -> None:
-    try:
-        print(line if line.isprintable() else ascii(line), file=sys.stderr, flush=True)
-    except OSError:  # a closed log must not fail the request
-        return
+def _log_line(line: str) -> None:
+    _log.warning("%s", line if line.isprintable() else ascii(line))
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -16,8 +16,8 @@ from oarlock_extender._verbs import CALLER_HEADER, REASON_HEADER
 
 _Body = TypeVar("_Body")
 _MAX_REPLY = 10 << 20
-# After a time-out, a path rests for this many more: a pass may ask about thousands of nodes.
-_REST = 10
+# After a time-out, a path is skipped for this many more: a pass may ask about thousands of nodes.
+_BACKOFF_TIMEOUTS = 10
 
 
 class Answer(NamedTuple, Generic[_Body]):
@@ -33,7 +33,7 @@ class Transport:
         self.address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         self._url = url
         self._timeout = timeout
-        self._resting: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
         self._client = httpx.Client(
             headers={
                 "content-type": "application/json",
@@ -46,7 +46,7 @@ class Transport:
         weakref.finalize(self, self._client.close)
 
     def retry_all(self) -> None:
-        self._resting.clear()
+        self._retry_at.clear()
 
     def ask(self, path: str, request: Manifest, shape: type[_Body]) -> Answer[_Body]:
         content, reason = self.post(path, request)
@@ -57,12 +57,12 @@ class Transport:
 
     def post(self, path: str, request: Manifest) -> Answer[bytes]:
         late = self.failure(path, f"did not answer within {self._timeout:g}s")
-        if time.monotonic() < self._resting.get(path, 0):
+        if time.monotonic() < self._retry_at.get(path, 0):
             raise late
         try:
             return self._exchange(path, msgspec.json.encode(request))
         except (httpx.TimeoutException, TimeoutError):
-            self._resting[path] = time.monotonic() + _REST * self._timeout
+            self._retry_at[path] = time.monotonic() + _BACKOFF_TIMEOUTS * self._timeout
             raise late from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise self.failure(path, f"cannot be reached: {error}") from None
