@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
+import oarlock_kubernetes
 from oarlock import (
     Gang,
     GangScheduler,
@@ -19,13 +20,13 @@ from oarlock import (
     Text,
     UnavailableError,
 )
-from oarlock_kubernetes import ApiError, dns_label
 from oarlock_volcano_gang._objects import (
     COMMAND,
     POD_GROUP,
     QUEUE,
     cluster,
     given,
+    label,
     reference,
     set_spec,
 )
@@ -64,7 +65,7 @@ class VolcanoGang(GangScheduler):
     def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
         try:
             group = self.runtime.create(POD_GROUP, self._manifest(job, pods))
-        except ApiError as error:
+        except oarlock_kubernetes.ApiError as error:
             # Volcano's webhook refuses a queue that is closed, or so new that it is not yet open.
             if re.search(r"(?i)\bqueue\b|exceeded quota", str(error)):
                 raise UnavailableError(f"Volcano: {error}") from None
@@ -79,7 +80,7 @@ class VolcanoGang(GangScheduler):
         annotations = {
             **pod.annotations,
             "scheduling.k8s.io/group-name": gang.name,
-            "volcano.sh/task-spec": dns_label(pod.role),
+            "volcano.sh/task-spec": label(pod.role),
             "volcano.sh/task-index": str(pod.index),
         }
         pod = replace(pod, annotations=annotations, scheduler_name=self.scheduler_name())
@@ -99,9 +100,9 @@ class VolcanoGang(GangScheduler):
         runtime = cluster(self.runtime)
         return {
             "minMember": len(pods),
-            "minTaskMember": dict(Counter(dns_label(pod.role) for pod in pods)),
+            "minTaskMember": dict(Counter(label(pod.role) for pod in pods)),
             "minResources": runtime.quantities(runtime.requests(job, pods)) or None,
-            "queue": dns_label(job.spec.queue or "default"),
+            "queue": label(job.spec.queue or "default"),
             "priorityClassName": runtime.priority_class(job),
         }
 

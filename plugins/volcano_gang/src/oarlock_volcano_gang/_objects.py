@@ -1,19 +1,26 @@
-"""Volcano's kinds, and what gangs and queues both do with them."""
+"""Volcano's kinds, and what gangs and queues both do with them.
+
+Every command loads this plugin, so the Kubernetes plugin's names are looked up only on use.
+"""
 
 from typing import Any
 
+import oarlock_kubernetes
 from oarlock import FrameworkVersion, InputError, Manifest, RuntimeClient
-from oarlock_kubernetes import KubernetesRuntime
 
 POD_GROUP = FrameworkVersion("PodGroup", "scheduling.volcano.sh/v1beta1")
 QUEUE = FrameworkVersion("Queue", "scheduling.volcano.sh/v1beta1")
 COMMAND = FrameworkVersion("Command", "bus.volcano.sh/v1alpha1")
 
 
-def cluster(runtime: RuntimeClient) -> KubernetesRuntime:
-    if not isinstance(runtime, KubernetesRuntime):
+def cluster(runtime: RuntimeClient) -> "oarlock_kubernetes.KubernetesRuntime":
+    if not isinstance(runtime, oarlock_kubernetes.KubernetesRuntime):
         raise InputError(f"volcano needs a kubernetes runtime, and this one is {runtime.name}")
     return runtime
+
+
+def label(name: str) -> str:
+    return oarlock_kubernetes.dns_label(name)
 
 
 def reference(manifest: Manifest) -> Manifest:

@@ -1,8 +1,7 @@
 """Mirrors Oarlock's queues as Volcano Queues. One that another owner made is only read."""
 
 from oarlock import Manifest, QueueInfo, QueueInterface, QueueState
-from oarlock_kubernetes import dns_label
-from oarlock_volcano_gang._objects import COMMAND, QUEUE, cluster, given, reference, set_spec
+from oarlock_volcano_gang._objects import COMMAND, QUEUE, cluster, given, label, reference, set_spec
 
 # Volcano makes these itself, if need be after we have looked.
 _VOLCANOS_OWN = ("default", "root")
@@ -21,7 +20,7 @@ class VolcanoQueue(QueueInterface):
     framework_version = QUEUE
 
     def create(self, queue: QueueInfo) -> None:
-        name = dns_label(queue.name)
+        name = label(queue.name)
         if name not in _VOLCANOS_OWN and self.runtime.get(QUEUE, name) is None:
             metadata = {"name": name, "labels": cluster(self.runtime).labels()}
             self.runtime.create(QUEUE, {"metadata": metadata, "spec": given(self._spec(queue))})
@@ -56,14 +55,14 @@ class VolcanoQueue(QueueInterface):
             self.runtime.delete(QUEUE, found["metadata"]["name"])
 
     def get_state(self, queue: QueueInfo) -> QueueState:
-        name = dns_label(queue.name)
+        name = label(queue.name)
         found = cluster(self.runtime).watched("queue", QUEUE, name)
         if found is None:
             return "open" if name == "default" else "unavailable"
         return _STATES.get(found.get("status", {}).get("state") or None, "unavailable")
 
     def _own(self, queue: QueueInfo) -> Manifest | None:
-        found = self.runtime.get(QUEUE, dns_label(queue.name))
+        found = self.runtime.get(QUEUE, label(queue.name))
         labels = found["metadata"].get("labels", {}) if found else {}
         return found if cluster(self.runtime).labels().items() <= labels.items() else None
 
