@@ -184,6 +184,26 @@ def test_references_expand_as_in_kubernetes(render):
     assert "$(IP)" in main["command"]
 
 
+def test_a_framework_says_which_of_a_manifests_variables_it_replaces(oarlock):
+    env = variables(MASTER_PORT=1, TF_CONFIG="{}", PET_RDZV_BACKEND="c10d", PL_TRAINER_DEVICES=2)
+    roles = {"Worker": replica(2, env=env, restart="Never")}
+    job, [warning] = one(kubeflow(roles=roles))
+    assert [*job.env] == ["TF_CONFIG", "PET_RDZV_BACKEND", "PL_TRAINER_DEVICES"]
+    assert warning.startswith("env[MASTER_PORT]: is replaced")
+    text = json.dumps(kubeflow("TFJob", roles))
+    job = oarlock.json("convert", "-", input=text, env=install_frameworks(oarlock))
+    assert [*job["env"]] == ["MASTER_PORT", "PET_RDZV_BACKEND", "PL_TRAINER_DEVICES"]
+
+
+def test_a_broken_plugin_does_not_hide_a_frameworks_variables(tmp_path, monkeypatch):
+    for name, entry in (("malformed", "no equals sign"), ("absent", "pytorch = no_such_module")):
+        info = tmp_path / f"site/{name}-1.dist-info"
+        info.mkdir(parents=True)
+        (info / "entry_points.txt").write_text(f"[oarlock]\n{entry}\n")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert one(worker_with(env=variables(RANK=1, A=2)))[0].env == {"A": "2"}
+
+
 def test_nested_references_are_bounded(render):
     env = variables(V0="x" * 100, **{f"V{n + 1}": f"$(V{n})" * 10 for n in range(20)})
     with pytest.raises(InputError, match=r"env\.V4: expands to over 128 KiB"):
@@ -553,3 +573,34 @@ def test_what_the_operator_cannot_express_is_refused(hand_off, framework, roles,
     with pytest.raises(InputError) as refusal:
         hand_off(framework, **roles)
     assert refusal.value.field == field
+
+
+def test_the_operators_pods_get_their_frameworks_variables(hand_off):
+    def variables_of(framework, **roles):
+        [resource] = hand_off(framework, **roles)
+        return [
+            {
+                variable["name"]: variable.get("value", "").replace(
+                    resource["metadata"]["name"], "j"
+                )
+                for variable in spec["template"]["spec"]["containers"][0]["env"]
+            }
+            for spec in resource["spec"][f"{framework}ReplicaSpecs"].values()
+        ]
+
+    two = {"command": ["python", "t.py"], "replicas": 2}
+    [worker] = variables_of("pytorch", worker=two | {"processes": 3})
+    keys = ("MASTER_ADDR", "RANK", "PET_NODE_RANK", "WORLD_SIZE")
+    assert [worker[key] for key in keys] == ["j-worker-0", *["$(OARLOCK_INDEX)"] * 2, "6"]
+    # Under a Master, a worker's rank is not its index, and only the operator can count it.
+    for env in variables_of("pytorch", master=two | {"replicas": 1}, worker=two):
+        assert (env["LOCAL_RANK"], env["PET_RDZV_ENDPOINT"]) == ("0", "j-master-0:23456")
+        assert not env.keys() & {"RANK", "PET_NODE_RANK", "GROUP_RANK", "PL_TRAINER_NUM_NODES"}
+    own = {"env": {"FLAGS_enable_pir_api": "1"}}
+    server, trainer = variables_of("paddle", pserver=two, trainer=two | own)
+    assert (server["TRAINING_ROLE"], server["POD_IP"]) == ("PSERVER", "j-master-$(OARLOCK_INDEX)")
+    assert trainer["PADDLE_CURRENT_ENDPOINT"] == "j-worker-$(OARLOCK_INDEX):36543"
+    assert [env["FLAGS_enable_pir_api"] for env in (server, trainer)] == ["0", "1"]
+    assert "PADDLE_WITH_GLOO" not in trainer
+    [launched] = variables_of("paddle", trainer=two | {"command": ["fleetrun", "t.py"]})
+    assert [name for name in launched if name.startswith("PADDLE")] == []

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from foreign import kubeflow, replica
 from installation import PLUGINS, Installation, names_in
 from scratch import ROOT, eventually
 
@@ -83,6 +84,47 @@ def test_the_core_with_one_plugin_runs_only_that_framework(site, source):
     assert set(site.plugins().values()) == {"oarlock", "oarlock-paddle"}
     site.check_runs("paddle")
     site.check_refuses("pytorch", installed={"command", "paddle"})
+
+
+def test_manifests_run_without_the_kubernetes_client(site, wheels, oarlock):
+    site.install(wheels["core"], wheels["manifests"], wheels["pytorch"])
+    assert [file for file in site.files() if file.startswith(("kubernetes", "oarlock_kub"))] == []
+    assert set(site.plugins().values()) == {"oarlock", "oarlock-manifests", "oarlock-pytorch"}
+    own = {"command": ["sh", "-c", "echo rank $RANK"], "env": [{"name": "RANK", "value": "9"}]}
+    roles = {
+        "Master": replica(1, {"hostIPC": True}, "Never", **own),
+        "Worker": replica(2, {"nodeSelector": {"a": "b"}}, "Never", **own),
+    }
+    manifest = oarlock.write("job.json", json.dumps(kubeflow(roles=roles)))
+    converted = site.oarlock("convert", manifest).stdout
+    assert "nodeSelector" in converted
+    for file in (manifest, oarlock.write("job.toml", converted)):
+        result = site.oarlock("run", file)
+        assert sorted(re.findall(r"rank (\d+)", result.stdout)) == ["0", "1", "2"]
+        assert "options.kubernetes: is left out" in result.stderr
+
+
+def test_the_core_alone_says_what_to_install(site, wheels, oarlock):
+    def check(folder, *args):
+        said = site.oarlock(*args, status=2).stderr
+        assert re.search(rf"pip install \./plugins/{folder}\b", said), said
+
+    site.install(wheels["core"])
+    check("pytorch", "run", "-f", "pytorch", "--", "true")
+    check("pytorch", "run", "--processes", "2", "--", "true")
+    check("paddle", "run", "-f", "Paddle", "--", "true")
+    check("server", "serve")
+    check("manifests", "convert", "job.yaml")
+    check("manifests", "run", oarlock.write("job.json", json.dumps(kubeflow())))
+    check("placement", "history")
+    for folder, config in {
+        "kubernetes": 'runtimes.local.type = "kubernetes"',
+        "volcano_gang": 'runtimes.local = { type = "local", gang_scheduler = "volcano" }',
+        "extender": "policies.gpu-cap.max = 1",
+        "placement": 'options.placement.strategy = "pack"',
+    }.items():
+        oarlock.configure(config)
+        check(folder, "run", "--", "true")
 
 
 def test_uninstalling_a_plugin_removes_only_it(site, wheels):

@@ -1,6 +1,7 @@
 """The all-in-one build restates its parts' metadata by hand. These fail when the two drift."""
 
 import configparser
+import importlib
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from oarlock import Options
+from oarlock._plugins.names import _PROVIDED
 
 ROOT = Path(__file__).resolve().parents[1]
 CORE = ROOT / "core"
@@ -102,6 +106,7 @@ def test_a_plugin_requires_exactly_the_thin_core(plugin):
     ("section", "key"),
     [
         ("importlinter", "root_packages"),
+        ("importlinter:contract:circles", "ancestors"),
         ("importlinter:contract:core", "forbidden_modules"),
         ("importlinter:contract:facade", "source_modules"),
         ("importlinter:contract:frameworks", "source_modules"),
@@ -113,3 +118,33 @@ def test_the_import_contracts_cover_every_plugin(section, key):
     contracts.read(ROOT / ".importlinter", encoding="utf-8")
     listed = {name for name in contracts[section][key].split() if name.startswith("oarlock_")}
     assert listed == {package.name for plugin in PLUGINS for package in packages(plugin)}
+
+
+NOUNS = {
+    "oarlock_jobs": "framework",
+    "oarlock_queues": "queue plugin",
+    "oarlock_gang_schedulers": "gang scheduler",
+    "oarlock_runtimes": "runtime type",
+    "oarlock_policies": "policy",
+    "oarlock_commands": "command",
+    "oarlock_readers": "reader",
+}
+
+
+def test_the_core_knows_what_each_plugin_provides():
+    """So that it can say what to install."""
+    provided = {}
+    for plugin in PLUGINS:
+        [package] = packages(plugin)
+        module, names = importlib.import_module(package.name), set()
+        for hook in [name for name in vars(module) if name.startswith("oarlock_")]:
+            for item in getattr(module, hook)():
+                # A job names a framework, but never its hand-off to an operator.
+                if hook in NOUNS and item.name == getattr(item, "framework", item.name):
+                    names.add(f"{NOUNS[hook]} {item.name}")
+                models = ("options_model", "job_options_model", "role_options_model")
+                has_options = any(getattr(item, model, Options) is not Options for model in models)
+                if has_options and hook != "oarlock_policies":  # theirs are in [policies]
+                    names.add(f"plugin {item.name}")
+        provided[plugin.name] = names
+    assert {folder: set(names) for folder, names in _PROVIDED.items()} == provided

@@ -14,9 +14,12 @@ BUILT_IN_VERBS = {verb: name for name, verbs in VERBS_BY_MODULE.items() for verb
 
 # What each of Oarlock's own plugins provides, for an installation that lacks it.
 _PROVIDED = {
-    "extender": ("command extender", "policy extender"),
+    "extender": (
+        *("command extender", "policy extender", "policy gpu-binpack", "policy gpu-cap"),
+        "policy protect-gpu-nodes",
+    ),
     "kubernetes": ("runtime type kubernetes", "plugin kubernetes"),
-    "manifests": ("command convert",),
+    "manifests": ("command convert", "reader manifests"),
     "paddle": ("framework paddle", "plugin paddle"),
     "placement": (
         "gang scheduler placement",

@@ -152,8 +152,8 @@ class Draft:
         minimum = policy.number("minAvailable")
         self.set_minimum(minimum, policy.at("minAvailable"), can_shrink=can_shrink)
 
-    def set_duration(self, key: str, fields: Fields, field: str, least: int = 1) -> None:
-        if (seconds := fields.number(field, least, 2**63)) is not None:
+    def set_duration(self, key: str, fields: Fields, field: str, minimum: int = 1) -> None:
+        if (seconds := fields.number(field, minimum, 2**63)) is not None:
             self.keys[key] = _duration(min(seconds, 3650 * 86400))
 
     def read_clean_policy(self, fields: Fields) -> None:

@@ -92,15 +92,15 @@ class Fields:
             raise wrong(value, f"one of {', '.join(choices)}", self.at(key))
         return value
 
-    def number(self, key: str, least: int = 0, most: int = 1_000_000) -> int | None:
+    def number(self, key: str, minimum: int = 0, maximum: int = 1_000_000) -> int | None:
         value = self.take(key)
         if value is None:
             return None
         digits = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(value).strip())
         if not digits:
             raise wrong(value, "a whole number", self.at(key))
-        if not least <= int(digits[1]) <= most:
-            raise wrong(value, f"a number from {least} to {most}", self.at(key))
+        if not minimum <= int(digits[1]) <= maximum:
+            raise wrong(value, f"a number from {minimum} to {maximum}", self.at(key))
         return int(digits[1])
 
     def flag(self, key: str) -> bool:

@@ -1,45 +1,42 @@
 """What the frameworks' plugins need of a job, whichever kind of manifest it came from."""
 
 import re
+from pathlib import Path
 
-from oarlock import InputError
+from oarlock import InputError, Job, JobSpec
 from oarlock_manifests._draft import Draft
+from oarlock_manifests._installed import find_framework, peers_of
 from oarlock_manifests._references import variable
 
-_PYTORCH = (
-    *("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "NODE_RANK", "LOCAL_RANK"),
-    *("LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE", "ROLE_NAME", "ROLE_RANK"),
-    *("ROLE_WORLD_SIZE", "PET_MASTER_ADDR", "PET_MASTER_PORT", "PET_RDZV_ENDPOINT", "PET_RDZV_ID"),
-    *("PET_LOCAL_ADDR", "PET_NNODES", "PET_NODE_RANK", "PET_NPROC_PER_NODE", "TORCHELASTIC_RUN_ID"),
-    *("TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS", "TORCHELASTIC_USE_AGENT_STORE"),
-)
-_PADDLE = (
-    *("PADDLE_TRAINERS_NUM", "PADDLE_TRAINER_ENDPOINTS", "PADDLE_TRAINER_ID"),
-    "PADDLE_CURRENT_ENDPOINT",
-)
-_PADDLE_COLLECTIVE = (
-    *("PADDLE_MASTER", "PADDLE_NNODES", "PADDLE_JOB_ID", "DISTRIBUTED_TRAINER_ENDPOINTS"),
-)
-_PADDLE_SERVERS = (
-    *("PADDLE_PSERVERS_IP_PORT_LIST", "TRAINING_ROLE", "POD_IP", "PADDLE_PORT"),
-    *("PADDLE_WITH_GLOO", "PADDLE_GLOO_RENDEZVOUS", "PADDLE_GLOO_HTTP_ENDPOINT"),
-)
 _LAUNCHER = re.compile(r"""\s-m\s*paddle\.distributed\.(?:fleet\.)?launch(?=\s+[^\s-])""")
 
 
+def use_framework(draft: Draft, name: str) -> None:
+    """Once the roles are known. The manifest's values for the framework's variables are dropped."""
+    draft.keys["framework"] = name
+    if not draft.roles or not (framework := find_framework(name)):
+        return
+    # Only the names are wanted, so a small gang of plain commands will do.
+    sizes = {role: min(template.replicas, 2) for role, template in draft.roles.items()}
+    roles = {role: {"replicas": size, "command": ["true"]} for role, size in sizes.items()}
+    spec = JobSpec.model_validate({"framework": name, "roles": roles, "options": draft.options})
+    job = Job(id="sample", spec=spec, attempt=1, sizes=sizes, folder=Path())
+    peers = peers_of(framework, job, lambda role, index: f"{role}-{index}", 1)
+    replicas = [replica for members in peers.values() for replica in members]
+    draft.reserve({name for replica in replicas for name in framework.environment(replica, peers)})
+
+
 def use_pytorch(draft: Draft, launcher: str) -> None:
-    draft.keys["framework"] = "pytorch"
     draft.options["pytorch"] = {"launcher": launcher}
-    draft.reserve(_PYTORCH)
+    use_framework(draft, "pytorch")
 
 
 def use_paddle(draft: Draft) -> None:
-    draft.keys["framework"] = "paddle"
     if "pserver" not in draft.roles:
         draft.options["paddle"] = {"launcher": True}
-        draft.reserve(_PADDLE + _PADDLE_COLLECTIVE)
+        use_framework(draft, "paddle")
         return
-    draft.reserve(_PADDLE + _PADDLE_SERVERS)
+    use_framework(draft, "paddle")
     for template in draft.roles.values():
         before = template.command
         if isinstance(before, str):

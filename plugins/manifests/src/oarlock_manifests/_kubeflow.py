@@ -6,9 +6,14 @@ from collections.abc import Mapping
 from oarlock import InputError
 from oarlock_manifests._draft import MAX_REPLICAS, Draft
 from oarlock_manifests._fields import Fields
-from oarlock_manifests._frameworks import at_most_one, provide_ranks, use_paddle, use_pytorch
-from oarlock_manifests._resource import FIXED_NODES
-from oarlock_manifests._template import given
+from oarlock_manifests._frameworks import (
+    at_most_one,
+    provide_ranks,
+    use_framework,
+    use_paddle,
+    use_pytorch,
+)
+from oarlock_manifests._template import FIXED_NODES, given
 
 _MASTER_AND_WORKERS = {"Master": "master", "Worker": "worker"}
 _TF_ROLES = {
@@ -49,12 +54,11 @@ def paddle_job(draft: Draft, spec: Fields) -> None:
 
 
 def tf_job(draft: Draft, spec: Fields, default_restart: str = "Never") -> None:
-    draft.keys["framework"] = "tensorflow"
     _roles(draft, spec, "tfReplicaSpecs", "tensorflow", _TF_ROLES)
     at_most_one(draft, "chief")
     if "chief" in draft.roles and draft.roles["chief"].path.lower().endswith("master"):
         draft.warn(draft.roles["chief"].path, "runs as the chief")
-    draft.reserve(["TF_CONFIG"])
+    use_framework(draft, "tensorflow")
     if spec.choice("successPolicy", ["AllWorkers"]) and "chief" in draft.roles:
         draft.warn(spec.at("successPolicy"), "is left out: the chief decides the result")
     if spec.flag("enableDynamicWorker"):
@@ -161,7 +165,7 @@ def _run_policy(
         if "backoffLimit" in policy:
             limit, field = policy.number("backoffLimit", 0, 2**31), policy.at("backoffLimit")
         draft.set_duration("timeout", policy, "activeDeadlineSeconds")
-        draft.set_duration("ttl", policy, "ttlSecondsAfterFinished", least=0)
+        draft.set_duration("ttl", policy, "ttlSecondsAfterFinished", minimum=0)
         if policy.flag("suspend"):
             draft.keys["suspend"] = True
         draft.read_clean_policy(policy)

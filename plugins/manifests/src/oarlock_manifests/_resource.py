@@ -1,9 +1,14 @@
 """A job as the replica specs of one of Kubeflow's resources. Pure."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
 
-from oarlock import Endpoint, Job, Pod, RoleSpec
+from oarlock import Endpoint, Job, Pod, ReplicatedJob, RoleSpec
+from oarlock_manifests._installed import peers_of
+from oarlock_manifests._template import FIXED_NODES
 
 # The operator's defaults, which its Services expose.
 PORTS = {"pytorch": 23456, "paddle": 36543}
@@ -11,8 +16,14 @@ REPLICA_TYPES = {
     "pytorch": {"master": "Master", "worker": "Worker"},
     "paddle": {"pserver": "Master", "trainer": "Worker", "worker": "Worker"},
 }
+_Env = dict[str, str]
 INDEX = "$(OARLOCK_INDEX)"
-FIXED_NODES = re.compile(r"--nnodes[= ]([0-9]{1,9}+)(?![0-9:])")
+# What a framework's plugin offers that would be wrong under the operator.
+_LEFT_OUT = (
+    *("PET_NPROC_PER_NODE", "PADDLE_MASTER", "PADDLE_NNODES", "PADDLE_JOB_ID"),  # it sets these
+    "*_GLOO*",  # barriers need a second port, which its Services lack
+    *("PL_*", "LT_*"),  # Lightning's sizes need start-up code, which its pods lack
+)
 _TORCHRUN = re.compile(r"\btorchrun\b|torch\.distributed\.(run|launch)\b")
 _LAUNCHER = re.compile(r"paddle\.distributed\.(fleet\.)?launch\b|\bfleetrun\b")
 
@@ -35,22 +46,27 @@ def fixed_nodes(role: RoleSpec) -> int | None:
     return int(found[1]) if (found := FIXED_NODES.search(command)) else None
 
 
-def sample_pod(job: Job, role: str) -> Pod:
-    """What all of a role's pods have in common. The kubelet fills in $(OARLOCK_INDEX)."""
+def sample_pods(job: Job, framework: ReplicatedJob) -> list[Pod]:
+    """What all of each role's pods have in common. The kubelet fills in $(OARLOCK_INDEX)."""
+    required, defaults = _framework_variables(job, framework)
+    return [_sample_pod(job, role, required[role], defaults[role]) for role in job.sizes]
+
+
+def _sample_pod(job: Job, role: str, given: _Env, defaults: _Env) -> Pod:
     spec, own = job.spec, job.spec.roles[role]
     written = {**spec.env, **own.env}
     if not spec.expand:
         written = {name: _literal(value) for name, value in written.items()}
     command = ("/bin/sh", "-c", own.command) if isinstance(own.command, str) else own.command or ()
     if spec.framework == "pytorch":
-        given = _pytorch_variables(job, role)
         if _needs_torchrun(job) and not _TORCHRUN.search(" ".join(command)):
             command = ("torchrun", "--no-python", "--", *command)
-    else:
-        given = _paddle_variables(job, role, " ".join(command))
+    elif _may_run_paddles_launcher(job, " ".join(command)):
+        given, defaults = {}, {}  # they would outrank the operator's, which are the launcher's
     named = " ".join([*command, *written.values()])
     given |= {name: value for name, value in _references(job).items() if f"$({name})" in named}
     env = _variables(job, role) | given
+    env |= {name: value for name, value in defaults.items() if name not in {*env, *written}}
     env |= {name: value for name, value in written.items() if name not in env}
     servers = hosts(job, "pserver") if role != "pserver" else ()
     return Pod(
@@ -105,41 +121,48 @@ def _needs_torchrun(job: Job) -> bool:
     return automatic and any(role.processes > 1 for role in job.spec.roles.values())
 
 
-def _pytorch_variables(job: Job, role: str) -> dict[str, str]:
-    first = pod_name(job, "master" if "master" in job.sizes else "worker", 0)
-    port, processes = str(PORTS["pytorch"]), job.spec.roles[role].processes
-    env = {"PET_RDZV_ENDPOINT": f"{first}:{port}", "PET_RDZV_ID": job.id}
-    if processes == 1:
-        env |= {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
-    if "master" not in job.sizes:  # the operator numbers the replicas only under a Master
-        env |= {"MASTER_ADDR": first, "MASTER_PORT": port, "RANK": INDEX}
-        env |= {"PET_MASTER_ADDR": first, "PET_MASTER_PORT": port, "PET_NODE_RANK": INDEX}
-        env["WORLD_SIZE"] = str(job.sizes[role] * processes)
-    return env
-
-
-def _paddle_variables(job: Job, role: str, command: str) -> dict[str, str]:
-    """The operator sets only the launcher's inputs, which these would outrank."""
+def _may_run_paddles_launcher(job: Job, command: str) -> bool:
     hidden = "python" not in command and job.spec.options.get("paddle", {}).get("launcher")
-    if hidden or _LAUNCHER.search(command):
-        return {}
-    trainers = "trainer" if "trainer" in job.sizes else "worker"
-    host, port = pod_name(job, role, INDEX), str(PORTS["paddle"])
-    env = {
-        "PADDLE_TRAINERS_NUM": str(job.sizes[trainers]),
-        "PADDLE_TRAINER_ENDPOINTS": _addresses(job, trainers),
+    return bool(hidden or _LAUNCHER.search(command))
+
+
+def _framework_variables(job: Job, framework: ReplicatedJob) -> list[dict[str, _Env]]:
+    """By role: the variables that its plugin requires, and then its defaults."""
+    name = job.spec.framework
+    # Asked as for a converted manifest, so that its answers agree with the operator's.
+    as_operator = {name: {"launcher": "kubeflow"}} if name == "pytorch" else {}
+    spec = job.spec.model_copy(update={"options": {**job.spec.options, **as_operator}})
+    peers = peers_of(framework, replace(job, spec=spec), partial(pod_name, job), PORTS[name])
+    return [
+        _usable({r: _for_all(job, r, [ask(each, peers) for each in peers[r]]) for r in job.sizes})
+        for ask in (framework.environment, framework.default_environment)
+    ]
+
+
+def _usable(by_role: Mapping[str, Mapping[str, str | None]]) -> dict[str, _Env]:
+    """What one role's template cannot say, no role gets: the operator numbers those replicas."""
+    unsaid = [name for env in by_role.values() for name, value in env.items() if value is None]
+
+    def wanted(name: str) -> bool:
+        return not any(fnmatchcase(name, pattern) for pattern in (*_LEFT_OUT, *unsaid))
+
+    return {
+        role: {name: value for name, value in env.items() if value is not None and wanted(name)}
+        for role, env in by_role.items()
     }
-    if role == trainers:
-        env |= {"PADDLE_TRAINER_ID": INDEX, "PADDLE_CURRENT_ENDPOINT": f"{host}:{port}"}
-    gpus = job.spec.roles[role].resources.gpu
-    if "pserver" in job.sizes:
-        env |= {
-            "PADDLE_PSERVERS_IP_PORT_LIST": _addresses(job, "pserver"),
-            "TRAINING_ROLE": "PSERVER" if role == "pserver" else "TRAINER",
-            "POD_IP": host,
-            "PADDLE_PORT": port,
-            "FLAGS_enable_pir_api": "0",
-        }
-    elif not gpus:
-        env["PADDLE_DISTRI_BACKEND"] = "gloo"
-    return env | ({"FLAGS_selected_gpus": "0"} if gpus else {})
+
+
+def _for_all(job: Job, role: str, envs: Sequence[Mapping[str, str]]) -> dict[str, str | None]:
+    """For each variable, a text that gives every replica of the role its own value, or None."""
+
+    def text(name: str) -> str | None:
+        values = [env.get(name) for env in envs]
+        first = _literal(values[0] or "")
+        if len(set(values)) == 1:
+            return first
+        for form in (INDEX, first.replace(pod_name(job, role, 0), pod_name(job, role, INDEX))):
+            if all(form.replace(INDEX, str(n)) == value for n, value in enumerate(values)):
+                return form
+        return None
+
+    return {name: text(name) for name in envs[0]}

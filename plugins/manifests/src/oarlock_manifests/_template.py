@@ -9,6 +9,7 @@ from oarlock import InputError, Resources
 from oarlock_manifests._fields import BOOLEANS, Fields, as_text, wrong
 
 MAIN = "main"
+FIXED_NODES = re.compile(r"--nnodes[= ]([0-9]{1,9}+)(?![0-9:])")
 RESTART_POLICIES = ("Always", "OnFailure", "Never", "ExitCode")
 _GPUS = ("nvidia.com/gpu", "alpha.kubernetes.io/nvidia-gpu")
 _FLEXIBLE = ("cpu", "memory", "ephemeral-storage")

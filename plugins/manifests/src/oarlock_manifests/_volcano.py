@@ -37,7 +37,7 @@ def volcano_job(draft: Draft, spec: Fields) -> None:
     _volumes(draft, spec)
     draft.keys |= given({"queue": spec.text("queue")})
     draft.set_priority(spec.text("priorityClassName"), spec.at("priorityClassName"))
-    draft.set_duration("ttl", spec, "ttlSecondsAfterFinished", least=0)
+    draft.set_duration("ttl", spec, "ttlSecondsAfterFinished", minimum=0)
     if spec.text("schedulerName"):
         draft.warn(spec.at("schedulerName"), "the runtime's gang_scheduler is used instead")
 

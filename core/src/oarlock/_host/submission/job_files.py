@@ -18,13 +18,15 @@ from oarlock._host.submission.overrides import override
 from oarlock._host.submission.review import review
 from oarlock._model.errors import InputError, OarlockError, describe, quote
 from oarlock._model.options import Options, parse_options
-from oarlock._model.spec import JobSpec
+from oarlock._model.spec import JobSpec, RoleSpec
+from oarlock._plugins.names import how_to_install
 from oarlock._plugins.registry import Registry
 
 JobLike: TypeAlias = JobSpec | Mapping[str, Any] | str | os.PathLike[str]
 """A job, its keys, or the path of a job file."""
 
 _T = TypeVar("_T")
+_Part = TypeVar("_Part", JobSpec, RoleSpec)
 _SBATCH = re.compile(r"^#SBATCH\s", re.MULTILINE)
 
 
@@ -68,9 +70,29 @@ def read_jobs(
             specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
         count_gpus = partial(_count_gpus, known) if known else count_gpus
         specs = [override(known, spec, overrides, warn_here, count_gpus) for spec in specs]
+        if known:  # a server may have runtimes that this machine lacks
+            specs = [_without_absent_runtimes(known.registry, spec, warn_here) for spec in specs]
         for spec in specs:
             review(spec, warn_here)
         return [then(spec, warn_here, name) for spec in specs]
+
+
+def _without_absent_runtimes(
+    registry: Registry, spec: JobSpec, warn: Callable[[str], None]
+) -> JobSpec:
+    """A job that has options for a cluster still runs where that runtime is not installed."""
+    named = set(spec.options).union(*(role.options for role in spec.roles.values()))
+    for name in sorted(named - registry.runtimes.keys()):
+        if how_to_install("runtime type", name) and name.islower():
+            warn(f"options.{name}: is left out, as no {name} runtime is installed")
+            roles = {key: _without(role, name) for key, role in spec.roles.items()}
+            spec = _without(spec, name).model_copy(update={"roles": roles})
+    return spec
+
+
+def _without(part: _Part, name: str) -> _Part:
+    options = {key: table for key, table in part.options.items() if key != name}
+    return part.model_copy(update={"options": options})
 
 
 def require_one(jobs: Sequence[object], file: JobLike) -> None:
@@ -153,7 +175,12 @@ def _parse(source: Source, document: object, warn: Callable[[str], None]) -> Job
     if not isinstance(document, Mapping):
         raise InputError(f"expected a table of keys such as roles, found {quote(document)}")
     if "kind" in document and "roles" not in document:
-        raise InputError(f"no installed plugin reads {quote(document['kind'])}", field="kind")
+        hint = (
+            f"for Kubeflow's, Volcano's and Paddle's kinds, {how_to_install('reader', 'manifests')}"
+        )
+        raise InputError(
+            f"no installed plugin reads {quote(document['kind'])}; {hint}", field="kind"
+        )
     # Keys that start with x- are for YAML anchors, and $schema is for editors.
     keys = {k: v for k, v in document.items() if not k.startswith("x-") and k != "$schema"}
     if source.path and keys.get("name") is None:
