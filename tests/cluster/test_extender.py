@@ -50,7 +50,7 @@ class Cluster:
         self.lab = lab
 
     def add_node(self, name, gpus):
-        room = {"cpu": "8", "memory": "32Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
+        capacity = {"cpu": "8", "memory": "32Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
         ready = [{"type": "Ready", "status": "True"}]
         self.lab.create(
             "Node",
@@ -58,7 +58,7 @@ class Cluster:
             cluster_wide=True,
             metadata={"name": name, "labels": {"made": "yes", "name": name}},
             spec={"taints": [{"key": "made", "effect": "NoSchedule"}]},
-            status={"capacity": room, "allocatable": room, "conditions": ready},
+            status={"capacity": capacity, "allocatable": capacity, "conditions": ready},
         )
 
     @contextlib.contextmanager

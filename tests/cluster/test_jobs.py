@@ -117,7 +117,7 @@ def test_a_full_quota_is_waited_out_without_half_a_gang(oarlock, lab):
     lab.create("ResourceQuota", "few", spec={"hard": {"pods": "2"}})
     eventually(lambda: lab.get("resourcequota", "few")["status"].get("hard"))
     job = lab.submit("echo ran", 3)
-    assert "limited: pods=2" in lab.says(job, "the namespace's quota has no room")
+    assert "limited: pods=2" in lab.says(job, "the namespace's quota is full")
     eventually(lambda: not lab.get("pods"))
     lab.kubectl("delete", "resourcequota", "few")
     assert (lab.wait(job).attempt, oarlock.log(job)) == (1, "ran\n" * 3)

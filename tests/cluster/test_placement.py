@@ -203,14 +203,14 @@ def test_a_waiting_gang_follows_the_configuration_and_its_priority(oarlock, by_h
 
 
 @pytest.mark.alone
-def test_a_gang_that_the_quota_refuses_keeps_no_room(oarlock, by_hand):
+def test_a_gang_that_the_quota_refuses_reserves_nothing(oarlock, by_hand):
     add_node(by_hand, "fake-a", gpu=16)
     ready_nodes(by_hand, 1)
     by_hand.create("ResourceQuota", "few", spec={"hard": {"pods": "1"}})
     eventually(lambda: by_hand.get("resourcequota", "few")["status"])
     options = {"kubernetes": FAKE}
     refused = by_hand.submit("x", 2, {"resources": {"gpu": 8}}, options=options)
-    by_hand.says(refused, "quota has no room")
+    by_hand.says(refused, "quota is full")
     whole = by_hand.submit("x", role={"resources": {"gpu": 16}}, options=options)
 
     def placed():  # with no kubelet, a pod that was taken back never goes by itself

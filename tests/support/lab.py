@@ -154,7 +154,7 @@ class Lab:
     def leftovers(self):
         return [
             o["metadata"]["name"]
-            for o in self.get("pods,services,configmaps", "-l", "oarlock/home")
+            for o in self.get("pods,services,configmaps,secrets", "-l", "oarlock/home")
         ]
 
     def close(self):

@@ -5,14 +5,15 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oarlock import InputError
+from oarlock import InputError, Job, JobSpec, Pod
 from oarlock_kubernetes import _kubeconfig, dns_label
-from oarlock_kubernetes._manifests import _literal
+from oarlock_kubernetes._manifests import Manifests, _literal
 from oarlock_kubernetes._names import label_key
 from oarlock_kubernetes._options import KubernetesOptions
 
@@ -140,6 +141,38 @@ def test_a_runtimes_own_patch_is_checked_too(render):
 def test_priority_classes(render, priority, expected):
     pod = render(config="priority_classes = { urgent = 100, usual = 0 }", priority=priority)
     assert pod["spec"].get("priorityClassName") == expected
+
+
+@pytest.fixture
+def job(tmp_path):
+    spec = JobSpec(roles={"w": {"command": "x", "replicas": 3}}, image="i", grace_period=30)
+    return Job(id="j", spec=spec, attempt=1, sizes={"w": 3}, folder=tmp_path)
+
+
+def manifests(job):
+    return Manifests(KubernetesOptions(), "home", None, job)
+
+
+@pytest.mark.parametrize(("own", "seconds"), [(None, 30), (2.5, 3), (0, 1)])
+def test_a_pods_own_grace_period_replaces_the_jobs(job, own, seconds):
+    pod = Pod(role="w", index=0, command=("x",), env={}, grace_period=own)
+    assert manifests(job).pod(pod, 0)["spec"]["terminationGracePeriodSeconds"] == seconds
+
+
+def test_pods_with_equal_files_share_a_config_map(job):
+    pod = Pod(role="w", index=0, command=("x",), env={})
+    pods = [replace(pod, index=n, files={"f": text}) for n, text in enumerate("aab")]
+    assert [made["data"] for made in manifests(job).files(pods)] == [{"f": "a"}, {"f": "b"}]
+
+
+def test_a_variable_can_refer_to_one_that_holds_the_secret(job):
+    secret = job.placeholder("secret")
+    env = {"MINE": f"is {secret}", "TOKEN": secret}
+    pod = Pod(role="w", index=0, command=("x",), env=env, written_env={"MINE": "is $(TOKEN)"})
+    token, mine = manifests(job).pod(pod, 0)["spec"]["containers"][0]["env"]
+    assert mine == {"name": "MINE", "value": "is $(TOKEN)"}
+    key = token["valueFrom"]["secretKeyRef"]["key"]
+    assert manifests(job).secret([pod], "value")["stringData"] == {key: "value"}
 
 
 def kubeconfig(path, name):

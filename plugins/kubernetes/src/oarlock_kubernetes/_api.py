@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 
 from oarlock import FrameworkVersion, InputError, Manifest, OarlockError, UnavailableError
 from oarlock_kubernetes._kubeconfig import Target
-from oarlock_kubernetes._names import CONFIG_MAP, EVENT, NODE, POD, SERVICE
+from oarlock_kubernetes._names import CONFIG_MAP, EVENT, NODE, POD, SECRET, SERVICE
 
 if TYPE_CHECKING:
     from oarlock_kubernetes._transport import Transport
@@ -58,6 +58,7 @@ class Api:
             POD: ("pods", True),
             SERVICE: ("services", True),
             CONFIG_MAP: ("configmaps", True),
+            SECRET: ("secrets", True),
             EVENT: ("events", True),
             NODE: ("nodes", False),
         }

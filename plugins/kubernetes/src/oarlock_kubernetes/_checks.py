@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from oarlock import Check, FrameworkVersion, InputError, JobSpec, Resources
 from oarlock_kubernetes._api import Api
-from oarlock_kubernetes._names import CONFIG_MAP, EVENT, NODE, OPERATOR_KINDS, POD, SERVICE
+from oarlock_kubernetes._names import CONFIG_MAP, EVENT, NODE, OPERATOR_KINDS, POD, SECRET, SERVICE
 from oarlock_kubernetes._options import KubernetesOptions, pod_options
 
 _ALL = ("create", "get", "list", "watch", "patch", "delete", "deletecollection")
@@ -73,6 +73,9 @@ def diagnose(api: Api) -> Iterator[Check]:
     lacking = [verb for kind, sub, verbs in _NEEDED for verb in denied(api, kind, verbs, sub)]
     verdict = f"may not {', '.join(lacking)}; apply the plugin's rbac.yaml" if lacking else "enough"
     yield Check("permissions", not lacking, f"in namespace {api.target.namespace}: {verdict}")
+    if lacking := denied(api, SECRET, ("create", "get", "delete")):
+        needed = "only frameworks whose replicas share a secret need that"
+        yield Check("secrets", True, f"may not {', '.join(lacking)}; {needed}")
     lacking = denied(api, NODE, ["list"]) + denied(api, POD, ["list"], everywhere=True)
     hidden = f"hidden from placement and `nodes`: may not {', '.join(lacking)} cluster-wide"
     yield Check("nodes", True, hidden if lacking else "visible")

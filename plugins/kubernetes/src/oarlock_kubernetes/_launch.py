@@ -1,4 +1,4 @@
-"""Creates an attempt's objects: its Service, its code, and then all of its pods or none."""
+"""Creates an attempt's objects: its Service, what its pods mount, and then all pods or none."""
 
 import base64
 import math
@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from oarlock_kubernetes._manifests import Manifests
 
 _CHUNK_BYTES = 900 << 10  # a ConfigMap holds 1 MiB
 _CODE_BYTES = "oarlock/code-bytes"
+_HAS_SECRET = "has-secret"
 _THREADS = 8
 _MAX_PAUSE = 30.0
 _Item = TypeVar("_Item")
@@ -39,23 +41,34 @@ def attempt_folder(job: Job) -> Path:
     return job.folder / f"attempt-{job.attempt}"
 
 
+def needs_secret(job: Job, pods: Sequence[Pod]) -> bool:
+    return any(pod.mentions(job.placeholder("secret")) for pod in pods)
+
+
 def quota_refusal(error: OarlockError) -> str | None:
     if "exceeded quota" not in str(error):
         return None
-    return f"the namespace's quota has no room: {str(error).partition('forbidden: ')[2]}"
+    return f"the namespace's quota is full: {str(error).partition('forbidden: ')[2]}"
 
 
-class _NoRoomError(UnavailableError):
+class _CodeBudgetError(UnavailableError):
     pass
 
 
 class Launcher:
-    """`created` is told of each new pod."""
+    """`created` is told of each new pod, and `secret` gives an attempt's secret."""
 
-    def __init__(self, api: Api, code_budget: int, created: Callable[[Manifest], None]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        code_budget: int,
+        created: Callable[[Manifest], None],
+        secret: Callable[[Job], str],
+    ) -> None:
         self._api = api
         self._code_budget = code_budget
         self._created = created
+        self._secret = secret
         self._budget_lock = threading.Lock()
         self._uploaded: dict[str, int] = {}
         # By attempt: when to try again, the pause before then, and what was in the way.
@@ -72,12 +85,13 @@ class Launcher:
         record = attempt_folder(job) / "created"
         record.parent.mkdir(parents=True, exist_ok=True)
         done = set(record.read_text().split()) if record.exists() else set()
-        pods = [pod for pod in pods if pod.name not in done]
-        if not pods:
+        new = [pod for pod in pods if pod.name not in done]
+        if not new:
             return
         try:
             # First, so that the pods' names resolve from their first moment.
             self._api.create(names.SERVICE, manifests.service(), brief=True)
+            self.create_files(job, manifests, pods)
             chunks = self.upload(job, manifests)
             with record.open("ab", buffering=0) as created:
 
@@ -89,15 +103,42 @@ class Launcher:
                     self._created(made)
 
                 # Every pod waits for the last one's name, so none begins before all exist.
-                in_parallel(create, pods[:-1])
-                create(pods[-1])
-        except (ApiError, _NoRoomError) as error:
+                in_parallel(create, new[:-1])
+                create(new[-1])
+        except (ApiError, _CodeBudgetError) as error:
             refusal = self._refusal(job, error)
             if isinstance(refusal, UnavailableError):
                 # Half a gang would hold quota that others could use.
                 record.unlink(missing_ok=True)
                 self.delete_pods(manifests.labels)
             raise refusal from None
+
+    def create_files(self, job: Job, manifests: Manifests, pods: Sequence[Pod]) -> None:
+        """The pods' ConfigMaps, and the attempt's Secret if a pod needs it."""
+        if needs_secret(job, pods):
+            attempt_folder(job).mkdir(parents=True, exist_ok=True)
+            (attempt_folder(job) / _HAS_SECRET).touch()
+            try:
+                secret = manifests.secret(pods, self._secret(job))
+                self._api.create(names.SECRET, secret, brief=True)
+            except ApiError as error:
+                if error.status != 403 or quota_refusal(error):
+                    raise
+                needed = "this job needs permission to create, get and delete secrets"
+                raise ApiError(403, f"{needed}; apply the plugin's rbac.yaml ({error})") from None
+        create = partial(self._api.create, names.CONFIG_MAP, brief=True)
+        in_parallel(create, manifests.files(pods))
+
+    def delete_secret(self, job: Job) -> None:
+        """Other jobs make no request, so they need no permission."""
+        if not (attempt_folder(job) / _HAS_SECRET).exists():
+            return
+        try:
+            path = self._api.path(names.SECRET, names.attempt_name(job))
+            self._api.request("DELETE", path, missing_ok=True)
+        except ApiError as error:
+            if error.status != 403:  # it was never created, or it goes with its owner
+                raise
 
     def delete_pods(self, labels: dict[str, str]) -> None:
         """Pods that have ended go at once, even those that an earlier deletion gave time."""
@@ -119,8 +160,8 @@ class Launcher:
             raise UnavailableError(why)
 
     def _refusal(self, job: Job, error: OarlockError) -> OarlockError:
-        """A lack of room is waited out, with growing pauses. Any other refusal is final."""
-        if isinstance(error, _NoRoomError):
+        """A full quota or budget is waited out, with growing pauses. Other refusals are final."""
+        if isinstance(error, _CodeBudgetError):
             why = str(error)
         elif quota := quota_refusal(error):
             why = quota
@@ -170,7 +211,7 @@ class Launcher:
             free = max(0, self._code_budget - sum(booked.values()))
             if size > free and any(booked.values()):
                 needed, left = (str(Resources(memory=n)).split()[1] for n in (size, free))
-                raise _NoRoomError(
+                raise _CodeBudgetError(
                     f"its code needs {needed}, and {left} of the code_budget is free"
                 )
             patch = {"metadata": {"annotations": {_CODE_BYTES: str(size)}}}

@@ -11,6 +11,7 @@ from typing import Any
 from oarlock import Job, Manifest, Pod, Resources
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes import _scripts
+from oarlock_kubernetes._files import PodFiles
 from oarlock_kubernetes._options import (
     KubernetesOptions,
     PodOptions,
@@ -114,14 +115,37 @@ class Manifests:
         manifest = self._object("ConfigMap", self._chunk_name(number), "code")
         return {**manifest, "immutable": True, "binaryData": {f"{number:04}": encoded}}
 
+    def files(self, pods: Sequence[Pod]) -> list[Manifest]:
+        """A ConfigMap for each different set of files."""
+        found = (PodFiles(self._job, pod) for pod in pods if pod.files)
+        tables = {files.config_map_name: files.public for files in found if files.public}
+        return [
+            {**self._object("ConfigMap", name, "files"), "immutable": True, "data": data}
+            for name, data in tables.items()
+        ]
+
+    def secret(self, pods: Sequence[Pod], value: str) -> Manifest:
+        """The Secret of pods that mention the attempt's secret, which is `value`."""
+        placeholder = self._job.placeholder("secret")
+        data = {
+            key: text.replace(placeholder, value)
+            for pod in pods
+            for key, text in PodFiles(self._job, pod).secret_data().items()
+        }
+        manifest = self._object("Secret", names.attempt_name(self._job), "secret")
+        return {**manifest, "immutable": True, "stringData": data}
+
     def pod(self, pod: Pod, chunks: int) -> Manifest:
         job, layers = self._job, self._layers[pod.role]
+        files = PodFiles(job, pod)
+        pod = files.pod
+        grace_period = job.spec.grace_period if pod.grace_period is None else pod.grace_period
         spec: Manifest = {
             "restartPolicy": "Never",
             "hostname": names.hostname(pod.role, pod.index),
             "subdomain": names.attempt_name(job),
             "enableServiceLinks": False,
-            "terminationGracePeriodSeconds": max(1, math.ceil(job.spec.grace_period)),
+            "terminationGracePeriodSeconds": max(1, math.ceil(grace_period)),
             "activeDeadlineSeconds": None
             if job.time_left is None
             else math.ceil(job.time_left) + _DEADLINE_MARGIN,
@@ -131,7 +155,7 @@ class Manifests:
             "imagePullSecrets": [{"name": n} for layer in layers for n in layer.pull_secrets],
             "nodeSelector": {k: v for layer in layers for k, v in layer.node_selector.items()},
             "tolerations": [_toleration(t) for layer in layers for t in layer.tolerations],
-            **self._containers(pod, layers, chunks),
+            **self._containers(pod, self._main(pod, layers, files), chunks),
         }
         own = user_metadata(pod.labels, pod.annotations)
         manifest: Manifest = {
@@ -143,6 +167,8 @@ class Manifests:
         }
         if self._host_folder:
             manifest = merge(manifest, self._host_files)
+        if pod.files:
+            manifest = merge(manifest, files.patch())
         if pod.sitecustomize and pod.command:  # an image's own command has no supervisor
             manifest = merge(manifest, _sitecustomize(pod))
         for layer in layers:
@@ -219,8 +245,8 @@ class Manifests:
     def _chunk_name(self, number: int) -> str:
         return f"{names.attempt_name(self._job)}-code-{number}"
 
-    def _containers(self, pod: Pod, layers: Sequence[PodOptions], chunks: int) -> Manifest:
-        main = self._main(pod, layers)
+    def _containers(self, pod: Pod, main: Manifest, chunks: int) -> Manifest:
+        layers = self._layers[pod.role]
         volumes: list[Manifest] = []
         own = {volume.path: volume for layer in layers for volume in layer.volumes}
         if self._claim and self._job.output_dir:
@@ -258,7 +284,7 @@ class Manifests:
             "volumes": volumes,
         }
 
-    def _main(self, pod: Pod, layers: Sequence[PodOptions]) -> Manifest:
+    def _main(self, pod: Pod, layers: Sequence[PodOptions], files: PodFiles) -> Manifest:
         requests = quantities(self._options, pod.resources)
         # A CPU limit only throttles. Memory and devices are limited to what was asked for.
         limits = {name: amount for name, amount in requests.items() if name != "cpu"}
@@ -269,16 +295,17 @@ class Manifests:
         if pod.resources.cpu:
             share = pod.resources.cpu / self._job.spec.roles[pod.role].processes
             defaults["OMP_NUM_THREADS"] = str(max(1, int(share)))
-        secrets = {name: key for layer in layers for name, key in layer.secret_env.items()}
+        secrets = files.secret_variables() | {
+            name: {"name": key.secret, "key": key.key}
+            for layer in layers
+            for name, key in layer.secret_env.items()
+        }
         env: list[Manifest] = [
             {"name": name, "value": pod.written_env.get(name, _literal(value))}
             for name, value in (defaults | dict(pod.env)).items()
             if name not in secrets
         ]
-        env += [
-            {"name": name, "valueFrom": {"secretKeyRef": {"name": key.secret, "key": key.key}}}
-            for name, key in secrets.items()
-        ]
+        env += [{"name": name, "valueFrom": {"secretKeyRef": key}} for name, key in secrets.items()]
         container: Manifest = {
             "name": names.MAIN,
             "image": pod.image or self._options.image,

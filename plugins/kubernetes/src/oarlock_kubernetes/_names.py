@@ -9,6 +9,7 @@ from oarlock import FrameworkVersion, Job
 POD = FrameworkVersion("Pod", "v1")
 SERVICE = FrameworkVersion("Service", "v1")
 CONFIG_MAP = FrameworkVersion("ConfigMap", "v1")
+SECRET = FrameworkVersion("Secret", "v1")
 EVENT = FrameworkVersion("Event", "v1")
 NODE = FrameworkVersion("Node", "v1")
 # By operator and framework: the resource that a job goes out as.
@@ -54,7 +55,7 @@ def selector(labels: Mapping[str, str]) -> str:
 
 
 def attempt_name(job: Job) -> str:
-    """Of the owner and the Service. No name is reused, so no DNS answer can be stale."""
+    """Of the owner, Service and Secret. No name is reused, so no DNS answer can be stale."""
     return f"{job.id}-{job.attempt}"
 
 

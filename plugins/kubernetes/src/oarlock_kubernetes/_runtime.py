@@ -41,7 +41,7 @@ from oarlock_kubernetes._api import Api, ApiError
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
 from oarlock_kubernetes._kubeconfig import Target, resolve
-from oarlock_kubernetes._launch import Launcher, quota_refusal
+from oarlock_kubernetes._launch import Launcher, needs_secret, quota_refusal
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._operated import ContainerApi, OperatedPods
 from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
@@ -69,6 +69,7 @@ class KubernetesRuntime(RuntimeClient):
     options: KubernetesOptions
     gang_schedulers = ("placement", "none")
     ships_code = True
+    capabilities = ("files", "secret")
     grant = ""
     grants = _grants.GRANTS
     option_grants = _grants.OPTIONS
@@ -102,7 +103,7 @@ class KubernetesRuntime(RuntimeClient):
 
     @cached_property
     def _launcher(self) -> Launcher:
-        return Launcher(self._api, self.options.code_budget, self._expect)
+        return Launcher(self._api, self.options.code_budget, self._expect, self.attempt_secret)
 
     @cached_property
     def _replicas(self) -> Replicas:
@@ -224,7 +225,7 @@ class KubernetesRuntime(RuntimeClient):
     def admitted_spec(self, job: Job, pod: Pod) -> Manifest:
         """As `pod_spec`, with what the cluster's admission adds. It is a dry run.
 
-        `UnavailableError` while the quota has no room. Creation reports any other refusal.
+        `UnavailableError` while the quota is full. Creation reports any other refusal.
         """
         manifest = self._manifests(job, None).pod(pod, 0)
         try:
@@ -290,13 +291,14 @@ class KubernetesRuntime(RuntimeClient):
     def pod_templates(
         self, job: Job, pods: Sequence[Pod], container: str, *, dry_run: bool
     ) -> dict[str, Manifest]:
-        """By role, from one pod of each. Unless dry, the attempt's owner and code now exist.
+        """By role, from one pod of each. Unless dry, all that the templates refer to now exists.
 
-        `release` removes all that this has made.
+        Every replica of a role gets that pod's files. `release` removes all that this has made.
         """
         chunks = int(job.snapshot is not None)
         if not dry_run:
             self.allot(job, dict.fromkeys(job.sizes, ()))
+            self._launcher.create_files(job, self._manifests(job, None), pods)
             chunks = self._launcher.upload(job, self._manifests(job, None))
         manifests = self._manifests(job, None)
         return {pod.role: manifests.template(pod, chunks, container) for pod in pods}
@@ -375,11 +377,11 @@ class KubernetesRuntime(RuntimeClient):
         }
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
-        manifests, chunks = (
-            self._manifests(job, self._known_namespace()),
-            int(job.snapshot is not None),
-        )
-        return [manifests.owner(), manifests.service(), *(manifests.pod(p, chunks) for p in pods)]
+        manifests = self._manifests(job, self._known_namespace())
+        objects = [manifests.owner(), manifests.service(), *manifests.files(pods)]
+        if needs_secret(job, pods):
+            objects.append(manifests.secret(pods, job.placeholder("secret")))
+        return [*objects, *(manifests.pod(pod, int(job.snapshot is not None)) for pod in pods)]
 
     def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
         self._launcher.launch(job, self._manifests(job, None), pods)
@@ -398,6 +400,7 @@ class KubernetesRuntime(RuntimeClient):
         self._replicas.forget(job)
         self._launcher.delete_pods(self.labels(job))
         self.delete(names.SERVICE, names.attempt_name(job))
+        self._launcher.delete_secret(job)
         query = {"labelSelector": names.selector(self.labels(job))}
         self._api.request("DELETE", self._api.path(names.CONFIG_MAP), query=query)
         self._launcher.forget(job)
