@@ -54,3 +54,19 @@ def test_only_old_idempotency_keys_are_forgotten(tmp_path):
     assert (store.facts.keyed.get("old"), store.facts.keyed.get("new")["jobs"]) == (None, ["new"])
     assert store.query("SELECT key FROM meta WHERE key LIKE '%old'") == []
     store.close()
+
+
+def test_following_takes_no_second_lock_inside_a_transaction(oarlock, monkeypatch):
+    job = oarlock.submit("true")
+    oarlock.client.wait(job)
+    hosting = api.Hosting(oarlock.client)
+    batches, connection = hosting.follow(job), hosting.client()._connection
+    store, reopen = connection.host.store, connection.reopen
+
+    def checked():
+        assert not store._db.in_transaction, "a forecast locks these in the other order"
+        return reopen()
+
+    monkeypatch.setattr(connection, "reopen", checked)
+    connection._fresh_until = 0
+    assert [item.type for items, _ in batches for item in items][-1] == "succeeded"

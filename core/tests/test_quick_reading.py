@@ -12,7 +12,10 @@ from oarlock._host.store import peek
 
 
 def test_the_quick_reader_knows_every_key():
-    assert ({*JobSpec.model_fields}, {*RoleSpec.model_fields}) == (peek.SPEC_KEYS, peek.ROLE_KEYS)
+    assert ({*JobSpec.model_fields}, {*RoleSpec.model_fields}) == (
+        {*peek.SPEC_KEYS},
+        {*peek.ROLE_KEYS},
+    )
 
 
 def test_both_readers_describe_a_job_alike(sim):

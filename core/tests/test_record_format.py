@@ -57,6 +57,9 @@ def test_unknown_notes_do_not_keep_a_job_from_running(sim, records, path):
     ("path", "value", "named"),
     [
         ("spec.after", ["prepare"], "after"),
+        ("spec.timeout", "0s", "timeout"),
+        ("spec.snapshot", "git", "snapshot"),
+        ("spec.roles.worker.processes", "auto", "roles.worker.processes"),
         ("spec.roles.worker.outputs", ["out"], "roles.worker.outputs"),
         ("spec.timeout", "until noon", "timeout"),
     ],

@@ -6,7 +6,10 @@ import pytest
 
 import oarlock as api
 from granting import check_job, plugin_classes
+from oarlock_kubernetes import KubernetesRuntime
 from oarlock_kubernetes._grants import VOLUME
+from oarlock_server import _grants
+from oarlock_server._options import ServerOptions
 from oarlock_server._tokens import Token
 
 CONFIG = """
@@ -174,3 +177,16 @@ def test_an_ordinary_manifest_needs_only_the_narrow_grant(oarlock, shared_server
     container["securityContext"] = {"privileged": True}
     with pytest.raises(api.OarlockError, match=r"0\.securityContext: needs the grant pod-patch"):
         validate("pod-template")
+
+
+def test_a_subclass_has_its_bases_grants_only_under_the_same_name():
+    def check(name):
+        runtime = type("Mine", (KubernetesRuntime,), {"name": name})
+        options = {name: {"tolerations": [{"key": "a"}]}}
+        spec = api.JobSpec(queue="q", roles={"w": {}}, options=options)
+        token = Token(id="1", user="ana", role="user", queues=("q",), grants=("runtime.gke",))
+        _grants.check_job(_grants.Submitter(token, name, ServerOptions()), spec, [runtime])
+
+    check("kubernetes")
+    with pytest.raises(api.InputError, match=r"needs the grant options\.gke"):
+        check("gke")

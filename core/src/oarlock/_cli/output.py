@@ -60,7 +60,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 def print_wide_table(headings: Sequence[str], rows: Sequence[Sequence[object]], long: int) -> None:
     """On a terminal that is too narrow, the last `long` columns go on lines below their row."""
-    lines = [[*map(_cell, row)] for row in ([headings, *rows] if headings else rows)]
+    lines = [[*headings]] * bool(headings) + [[*map(_cell, row)] for row in rows]
     widths = [max(map(_width, column)) + 2 for column in zip(*lines, strict=True)]
     terminal = is_terminal(sys.stdout)
     columns = shutil.get_terminal_size().columns if terminal else sys.maxsize

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from oarlock._host.submission.job_files import JobLike
     from oarlock._model.spec import JobSpec
     from oarlock._plugins.registry import PluginInfo
+else:  # slow to import; with these, `typing.get_type_hints` still works
+    Check = Policy = Manifest = JobLike = JobSpec = PluginInfo = Any
 
 # mypy: disable-error-code="no-any-return"
 
@@ -61,7 +63,7 @@ class Client:
         *,
         warn: Callable[[str], None] = _warn,
     ) -> None:
-        self._connect(Connection(Home(home), config, warn))
+        Client._connect(self, Connection(Home(home), config, warn))
 
     def __enter__(self) -> Self:
         return self
@@ -293,6 +295,7 @@ class Client:
         self._connection = connection
         # Mangled names, which no attribute of a plugin's subclass can replace.
         self.__backend = self._open_backend()
+        # Locally, `__call("stop")` runs the function `stop` in a module of `_client/local`.
         self.__call = self.__backend.call
         self.queues = Queues(self.__backend)
 

@@ -140,7 +140,7 @@ class Connection:
         else:
             process.spawn(self.home)
 
-    def end_limited_controller(self) -> int | None:
+    def stop_controller_with_lower_limits(self) -> int | None:
         """End the controller if its hard limits are below this process's, and return its lock.
 
         A local job gets its submitter's limits, and no process can pass on more than it has.

@@ -25,8 +25,8 @@ from oarlock._host.host import Host
 from oarlock._host.info import job_info, job_infos
 from oarlock._host.submission.checks import Origin, Submission
 from oarlock._host.submission.job_files import about_file
+from oarlock._host.submission.lint import check_sizes
 from oarlock._host.submission.overrides import override
-from oarlock._host.submission.review import check_sizes
 from oarlock._host.submission.storing import IdempotencyKey, stored_earlier
 from oarlock._model.errors import InputError
 from oarlock._model.info import JobInfo
@@ -271,5 +271,5 @@ class _Hosted(Connection):
     def keep_controller(self) -> None:
         pass
 
-    def end_limited_controller(self) -> int | None:
+    def stop_controller_with_lower_limits(self) -> int | None:
         return None

@@ -69,8 +69,8 @@ class RemoteClient(Client):
         return self.open_backend(self._connection.warn)
 
     def _count_gpus(self, spec: JobSpec) -> int:
-        homes = (q.runtime for q in self.queues.list() if q.name == spec.queue != DEFAULT_QUEUE)
-        nodes = self.nodes(spec.runtime or next(homes, None)).nodes
+        runtimes = (q.runtime for q in self.queues.list() if q.name == spec.queue != DEFAULT_QUEUE)
+        nodes = self.nodes(spec.runtime or next(runtimes, None)).nodes
         return max((node.total.gpu for node in nodes), default=0)
 
     def _kept(self, *job_ids: str) -> AbstractContextManager[None]:

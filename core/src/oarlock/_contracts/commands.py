@@ -3,9 +3,11 @@
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from posixpath import basename
 
 from oarlock._model.errors import InputError
+from oarlock._model.pod import Pod
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 _INTERPRETERS = re.compile(r"i?python[0-9.]*|julia|node|perl|ruby|R")
@@ -19,14 +21,18 @@ def words_of(command: str | Sequence[str] | None) -> list[str]:
         return []
 
 
-def when_ready(ready: Sequence[str], command: Sequence[str], role: str) -> tuple[str, ...]:
-    """`command`, started only once `ready` has succeeded."""
+def when_ready(pod: Pod, ready: Sequence[str]) -> Pod:
+    """The pod, with its command started only once `ready` has succeeded."""
     if not ready:
-        return tuple(command)
-    if not command:
-        raise InputError("is required, as it must wait for others", field=f"roles.{role}.command")
-    wait = f"until {shlex.join(ready)} </dev/null; do sleep 1; done"
-    return ("/bin/sh", "-c", f'{wait}; exec "$@"', "sh", *command)
+        return pod
+    if not pod.command:
+        message = "is required, as it must wait for others"
+        raise InputError(message, field=f"roles.{pod.role}.command")
+    script = f'until {shlex.join(ready)} </dev/null; do sleep 1; done; exec "$@"'
+    # A runtime will expand the written one, in which $$ stands for $.
+    written = ("/bin/sh", "-c", script.replace("$", "$$"), "sh", *pod.written_command)
+    command = ("/bin/sh", "-c", script, "sh", *pod.command)
+    return replace(pod, command=command, written_command=pod.written_command and written)
 
 
 def is_shell(program: str) -> bool:

@@ -58,7 +58,8 @@ class Plugin:
     option_grants: ClassVar[Mapping[str, str]] = {}
     """The grant that a server's user needs to set each job or role option; "" is none.
 
-    An option that is not listed needs the grant `options.NAME`.
+    An option that is not listed needs the grant `options.NAME`. So do all options of a subclass
+    with another name, unless it sets this itself.
     """
     grants: ClassVar[Collection[str]] = ()
     """The names of the plugin's own grants, so that `token create` accepts them."""

@@ -1,4 +1,4 @@
-"""Every job verb, on any runtime, from a framework's pure description of its replicas."""
+"""The base class of frameworks: it builds their pods, and runs them on any runtime."""
 
 import contextlib
 import graphlib
@@ -104,7 +104,8 @@ class ReplicatedJob(JobInterface):
         """A program and its arguments that must succeed before the replica's command starts.
 
         It runs in the replica once the ports that it waits for are open, and again every second
-        until it exits with 0. Use it where an open port does not mean ready.
+        until it exits with 0. Use it where an open port does not mean ready. The command then starts
+        through `/bin/sh`, which may drop variables whose names a shell cannot use.
         """
         return ()
 
@@ -318,6 +319,8 @@ class ReplicatedJob(JobInterface):
                     peers=peers,
                 )
             )
+        for replica in (replica for members in peers.values() for replica in members):
+            vars(replica)["_peers"] = peers
         return peers
 
     def _pods(self, job: Job, *, dry_run: bool) -> list[Pod]:
@@ -334,7 +337,8 @@ class ReplicatedJob(JobInterface):
             )
             for replica in peers[role]:
                 pod = self._pod(replica, peers, shared, wait_for)
-                pods.append(expand(pod, replica, references) if job.spec.expand else pod)
+                pod = expand(pod, replica, references) if job.spec.expand else pod
+                pods.append(when_ready(pod, self.ready_command(replica)))
         return pods
 
     def _pod(
@@ -359,7 +363,7 @@ class ReplicatedJob(JobInterface):
         return Pod(
             role=replica.role,
             index=replica.index,
-            command=when_ready(self.ready_command(replica), self.command(replica), replica.role),
+            command=tuple(self.command(replica)),
             env={**spec.env, **role.env, **given},
             default_env={"PYTHONUNBUFFERED": "1", **self.default_environment(replica, peers)},
             resources=role.resources,

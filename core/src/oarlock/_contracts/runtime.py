@@ -89,7 +89,7 @@ class RuntimeClient(Plugin, ABC):
     grant: ClassVar[str | None] = None
     """What a server's user needs to run jobs here: by default `runtime.NAME`, and "" for nothing.
 
-    A subclass does not inherit it.
+    A subclass with another name does not inherit it.
     """
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:

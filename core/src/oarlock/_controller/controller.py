@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from oarlock._controller import locks, log_file
-from oarlock._controller.moving import move_to
+from oarlock._controller.moving import restart_in
 from oarlock._controller.observers import Observers
 from oarlock._controller.reconcilers import Reconcilers
 from oarlock._controller.workqueue import WorkQueue
@@ -24,6 +24,7 @@ from oarlock._host import installations
 from oarlock._host.attempt.removal import remove_expired
 from oarlock._host.home import Home
 from oarlock._host.opening import config_path, open_host
+from oarlock._host.store.events import SUBMITTED
 from oarlock._host.store.store import Store
 from oarlock._model.errors import UnavailableError, describe
 from oarlock._model.job import Event
@@ -59,8 +60,8 @@ class Controller:
         self._resident = resident
         self._timed = timed
         self._lock = threading.Lock()
-        self._lanes: dict[tuple[str, str], WorkQueue] = {}
-        self._lane_of: dict[str, WorkQueue] = {}
+        self._queues: dict[tuple[str, str], WorkQueue] = {}
+        self._queue_of: dict[str, WorkQueue] = {}
         self._config_stamp = self._stamp()
         self._reconcilers = self._open(registry)
         self._cursor = 0
@@ -71,7 +72,7 @@ class Controller:
     def run(self, stop: threading.Event | None = None) -> bool:
         """Returns when no job needs a controller, the home has been removed, or `stop` is set.
 
-        True if it was for a server, which wants to take over.
+        True if it stopped because a server is taking over.
         """
         fifo = open_fifo(str(self._home.controller_fifo))
         poll = select.poll()
@@ -107,8 +108,8 @@ class Controller:
         """What has made no progress for that long, if anything."""
         if time.monotonic() - self._ticked_at > seconds + _TICK_SECONDS:
             return "its loop is stuck"
-        for (kind, _), lane in [*self._lanes.items()]:
-            if kind.startswith(("jobs", "admission")) and lane.slower_than(seconds):
+        for (kind, _), queue in [*self._queues.items()]:
+            if kind.startswith(("jobs", "admission")) and queue.slower_than(seconds):
                 return f"a pass over {kind.partition('/')[0]} is stuck"
         return ""
 
@@ -116,11 +117,11 @@ class Controller:
         """Begin no more work. False if some that had begun outlasts `seconds`."""
         with self._lock:
             self._draining = True
-            lanes = [*self._lanes.values()]
-        for lane in lanes:
-            lane.close()
+            queues = [*self._queues.values()]
+        for queue in queues:
+            queue.close()
         deadline = time.monotonic() + seconds
-        while any(lane.working() for lane in lanes):
+        while any(queue.working() for queue in queues):
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.01)
@@ -131,76 +132,76 @@ class Controller:
         self._reconcilers.close()
 
     def _tick(self, *, first: bool) -> None:
-        reloaded = self._reload(more_plugins=self._hand_over())
+        reloaded = self._reload(more_plugins=self._adopt_new_plugins())
         previous = self._cursor
         if first or reloaded:
             self._cursor = self._store.events.last_id()
             self._resync(queued=True)
-        # Clients leave an event with each request, so none is missed even if its wake-up was.
+        # Clients store an event with each request, so none is missed even if its wake-up was.
         for event in self._store.events.read(after=self._cursor, of_removed=True):
             self._cursor = event.id
             if _from_client(event):
                 if event.job:
-                    self._look_at(event.job)
-                self._admit(event.runtime)
+                    self._enqueue_job(event.job)
+                self._enqueue_admission(event.runtime)
         if time.monotonic() >= self._resync_at:
             self._resync(queued=False)
         if self._cursor != previous or reloaded:
             for name in self._observers.names:
-                self._lane("observer", name, self._deliver, 1).add(name)
+                self._queue("observer", name, self._deliver, 1).add(name)
 
     def _resync(self, *, queued: bool) -> None:
         jobs = self._store.active_ids(queued=queued)
         # The period grows with the work, so an idle controller stays idle however many jobs it has.
         self._resync_at = time.monotonic() + min(2 + 0.25 * len(jobs), 120)
         for job_id in jobs:
-            self._look_at(job_id)
+            self._enqueue_job(job_id)
         for runtime in self._store.active_runtimes():
-            self._admit(runtime)
-        for (kind, _), lane in [*self._lanes.items()]:
-            for job_id in lane.slower_than(_HUNG_SECONDS) if kind.startswith("jobs") else ():
+            self._enqueue_admission(runtime)
+        for (kind, _), queue in [*self._queues.items()]:
+            for job_id in queue.slower_than(_HUNG_SECONDS) if kind.startswith("jobs") else ():
                 problem = "its framework or runtime plugin has not answered for over a minute"
                 self._reconcilers.reconciler.report(job_id, problem)
-        self._lane("expiry", "", lambda _: self._expire(), 1).add("")
+        self._queue("expiry", "", lambda _: self._expire(), 1).add("")
         if not self._resident:
             log_file.rotate_if_printed_full()
 
     # Work
 
-    def _lane(
+    def _queue(
         self, kind: str, name: str, handle: Callable[[str], float | None], workers: int
     ) -> WorkQueue:
         with self._lock:
-            if (kind, name) not in self._lanes:
-                self._lanes[kind, name] = WorkQueue(handle, workers)
+            if (kind, name) not in self._queues:
+                self._queues[kind, name] = WorkQueue(handle, workers)
                 if self._draining:
-                    self._lanes[kind, name].close()
-            return self._lanes[kind, name]
+                    self._queues[kind, name].close()
+            return self._queues[kind, name]
 
-    def _look_at(self, job_id: str) -> None:
-        lane = self._lane_of.get(job_id)
-        if lane is None:
+    def _enqueue_job(self, job_id: str) -> None:
+        queue = self._queue_of.get(job_id)
+        if queue is None:
             job = self._store.get(job_id)
             if job is None or not job.active:
                 return
-            lane = self._lane(
+            queue = self._queue(
                 f"jobs/{job.runtime}", job.spec.framework, self._reconcile, _JOB_WORKERS
             )
-            self._lane_of[job_id] = lane
-        lane.add(job_id)
+            self._queue_of[job_id] = queue
+        queue.add(job_id)
 
     def _notified(self, job_id: str) -> None:
-        if lane := self._lane_of.get(job_id):
-            lane.add(job_id)
+        if queue := self._queue_of.get(job_id):
+            queue.add(job_id)
 
-    def _admit(self, runtime: str) -> None:
-        self._lane("admission", runtime, self._run_admission, 1).add(runtime)
+    def _enqueue_admission(self, runtime: str) -> None:
+        self._queue("admission", runtime, self._run_admission, 1).add(runtime)
 
     def _reconcile(self, job_id: str) -> float | None:
         with self._timing("job"):
             pause = self._reconcilers.reconciler.reconcile(job_id)
         if not self._store.is_active(job_id):
-            self._lane_of.pop(job_id, None)
+            self._queue_of.pop(job_id, None)
             locks.wake(self._home)
         return pause
 
@@ -208,7 +209,7 @@ class Controller:
         with self._timing("admission"):
             changed, pause = self._reconcilers.admitter(runtime).admit()
         for job_id in changed:
-            self._look_at(job_id)
+            self._enqueue_job(job_id)
         return pause
 
     @contextlib.contextmanager
@@ -235,10 +236,11 @@ class Controller:
     def _finishing(self, idle_for: float) -> bool:
         """With no job left: observers may have all events, and other work gets a moment."""
         for name in self._observers.behind():
-            lane = self._lanes.get(("observer", name))
-            if not (lane and lane.slower_than(_HUNG_SECONDS)):
+            queue = self._queue("observer", name, self._deliver, 1)
+            queue.add(name)
+            if not queue.slower_than(_HUNG_SECONDS):
                 return True
-        busy = any(lane.busy() for lane in [*self._lanes.values()])
+        busy = any(queue.busy() for queue in [*self._queues.values()])
         return (busy or self._store.events.last_id() > self._cursor) and idle_for < _LINGER_SECONDS
 
     # Configuration and plugins
@@ -250,7 +252,7 @@ class Controller:
             needed = {plugin for one in (own, *richer) for plugin in one["plugins"]}
             for one in richer:
                 if not self._resident and needed.issubset(one["plugins"]):
-                    move_to(self._home, one, once=True)
+                    restart_in(self._home, one, once=True)
                 installations.borrow(one)
             importlib.invalidate_caches()
             host, error = open_host(self._home, self._store)
@@ -258,7 +260,7 @@ class Controller:
             _log.warning("keeping the last good configuration: %s", error)
         self._observers = Observers(host)
         _log.debug("controller %d runs %s", os.getpid(), host.config_path)
-        return Reconcilers(host, self._notified, self._admit)
+        return Reconcilers(host, self._notified, self._enqueue_admission)
 
     def _stamp(self) -> object:
         path = config_path(self._home, self._store)
@@ -277,7 +279,7 @@ class Controller:
         old.close()
         return True
 
-    def _hand_over(self) -> bool:
+    def _adopt_new_plugins(self) -> bool:
         """Restart in the last submitter's installation, if that has plugins that this lacks.
 
         True if it has, and this controller stays.
@@ -293,11 +295,11 @@ class Controller:
         if "sites" not in request:
             installations.remember_older(self._store, request)
         if not (self._resident or installations.is_older(request)):
-            move_to(self._home, request, once=False)
+            restart_in(self._home, request, once=False)
         return True
 
 
 def _from_client(event: Event) -> bool:
-    """A server's own client has no user's name."""
-    asked = event.type.endswith("-requested") or event.message == "submitted"
+    """Whether a client caused it. A server's own have no actor, so their type or message tells."""
+    asked = event.type.endswith("-requested") or event.message == SUBMITTED
     return bool(event.actor) or asked or event.job is None

@@ -36,7 +36,7 @@ def seize(home: Home) -> int | None:
         os.close(claim)
 
 
-def sign(lock: int) -> None:
+def write_pid(lock: int) -> None:
     """For people; liveness is the lock."""
     os.ftruncate(lock, 0)
     os.pwrite(lock, f"{os.getpid()}\n".encode(), 0)

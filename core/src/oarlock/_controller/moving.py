@@ -10,7 +10,7 @@ from oarlock._host.store.facts import Installation
 _MOVED = "OARLOCK_CONTROLLER_MOVED"
 
 
-def move_to(home: Home, installation: Installation, *, once: bool) -> None:
+def restart_in(home: Home, installation: Installation, *, once: bool) -> None:
     """Returns only if it cannot, or if this may happen only `once` and already has."""
     if once and os.environ.get(_MOVED) == str(os.getpid()):
         return

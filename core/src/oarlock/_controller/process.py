@@ -7,7 +7,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from oarlock._controller.locks import sign, try_lock
+from oarlock._controller.locks import try_lock, write_pid
 from oarlock._host.home import Home
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _control(home: Home, registry: "Registry | None") -> None:
     store = Store(home.database, durable=False)
     controller = Controller(home, store, registry)
     while True:
-        sign(lock)
+        write_pid(lock)
         if controller.run():
             # The lock goes only with this process, whose workers may still be acting.
             controller.drain(_HANDOVER_SECONDS)

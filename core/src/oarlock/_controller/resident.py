@@ -36,7 +36,7 @@ class Resident:
                 raise OarlockError(
                     f"the controller did not hand over; its id is in {home.controller_lock}"
                 )
-            locks.sign(self._locks[-1])
+            locks.write_pid(self._locks[-1])
             self._store = Store(home.database, durable=False)
             self._controller = Controller(
                 home, self._store, registry, resident=True, timed=self._timed

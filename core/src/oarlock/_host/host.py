@@ -1,4 +1,4 @@
-"""One home's store, configuration and plugins, put together."""
+"""What the four steps share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Host:
-    """The configuration and plugins load on first use, so commands that only read stay quick."""
+    """One home's store, configuration and plugins; not a machine. The last two load lazily."""
 
     def __init__(
         self,
@@ -66,7 +66,9 @@ class Host:
         from oarlock._host.plugins import Plugins
 
         parts = (self.home, self.store, self.queues, self.clock)
-        return Plugins(self.config, self.config_path, self.registry, *parts)
+        made = Plugins(self.config, self.config_path, self.registry, *parts)
+        kept: Plugins = vars(self).setdefault("plugins", made)  # two threads may be here
+        return kept
 
     def close(self) -> None:
         """Close the runtimes; the store is its opener's to close."""

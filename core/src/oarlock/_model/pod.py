@@ -22,7 +22,7 @@ class Replica:
     """A member of the gang. `rank` counts replicas through the roles, in declared order.
 
     `host` may be a placeholder that the runtime fills in later: pass it on, but never look it up
-    or take it apart. `peers` is the whole gang by role, this replica included.
+    or take it apart.
     """
 
     role: str
@@ -31,7 +31,6 @@ class Replica:
     host: str
     ports: Mapping[str, int]
     job: Job = field(repr=False)
-    peers: "Peers" = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -40,6 +39,12 @@ class Replica:
     @property
     def spec(self) -> RoleSpec:
         return self.job.spec.roles[self.role]
+
+    @property
+    def peers(self) -> "Peers":
+        """The whole gang by role, this replica included."""
+        found: Peers = vars(self).get("_peers", {})  # not a field, since `asdict` would never end
+        return found
 
     @property
     def secret(self) -> str:

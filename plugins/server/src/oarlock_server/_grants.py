@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oarlock import JobInfo, JobSpec, Options, RuntimeClient, Verb
+from oarlock import JobInfo, JobSpec, RuntimeClient, Verb
 from oarlock_server._errors import RefusedError
 from oarlock_server._options import ServerOptions
 from oarlock_server._tokens import Token
@@ -44,7 +44,7 @@ def check_job(submitter: Submitter, spec: JobSpec, plugins: Sequence[Any]) -> No
     """Refuse a job, as it would be stored, that is beyond the token."""
     check_queue(submitter.token, spec.queue or "")
     kind = submitter.runtime_type
-    own = [vars(p).get("grant") for p in plugins if p.name == kind and issubclass(p, RuntimeClient)]
+    own = [p.grant for p in _declaring(plugins, kind, "grant") if issubclass(p, RuntimeClient)]
     grant = own[0] if own and own[0] is not None else f"runtime.{kind}"
     submitter.require(grant, "runtime", f"{spec.runtime} is of type {kind}")
     submitter.require_keys(spec.labels, "labels")
@@ -59,13 +59,24 @@ def check_job(submitter: Submitter, spec: JobSpec, plugins: Sequence[Any]) -> No
 def _check_options(
     submitter: Submitter, name: str, table: Mapping[str, Any], plugins: Sequence[Any]
 ) -> None:
-    named = [plugin for plugin in plugins if plugin.name == name]
-    # Classes may share a name, and then only those that take options have a say.
-    takers = [p for p in named if (p.job_options_model, p.role_options_model) != (Options, Options)]
-    for plugin in takers:
+    declaring = _declaring(plugins, name, "option_grants", "check_grants")
+    for plugin in declaring:
         plugin.check_grants(table, submitter)
-    for key in () if takers else table:
+    for key in () if declaring else table:
         submitter.require(f"options.{name}", key)
+
+
+def _declaring(plugins: Sequence[Any], name: str, *attributes: str) -> list[Any]:
+    """Those of that name that set such an attribute. One of another name's does not count."""
+    return [
+        plugin
+        for plugin in plugins
+        if plugin.name == name
+        and any(
+            getattr(c, "name", "") == name and vars(c).keys() & {*attributes}
+            for c in plugin.__mro__
+        )
+    ]
 
 
 def check_verb(submitter: Submitter, verb: type[Verb]) -> None:

@@ -11,7 +11,8 @@ from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from fastapi import Header, Query, Response
-from fastapi.sse import EventSourceResponse, format_sse_event
+from fastapi.responses import StreamingResponse
+from fastapi.sse import format_sse_event
 from starlette.concurrency import run_in_threadpool
 
 from oarlock import Event, InputError, LogChunk, LogRequest, OarlockError
@@ -27,6 +28,12 @@ _POLLS_A_SECOND = 150  # over all streams
 _BACKLOG_BYTES = 1 << 14
 _Count = Annotated[int | None, Query(ge=0, le=1 << 40)]
 _Resume = Annotated[str | None, Header(description="The last `id` that was received.")]
+
+
+class EventStream(StreamingResponse):
+    """FastAPI's own wants a generator, which would start too late to refuse a bad request."""
+
+    media_type = "text/event-stream"
 
 
 @router.get("/jobs/{job}/logs", response_model=wire.LogText)
@@ -49,7 +56,7 @@ def read_log(
     return reply(wire.LogText, wire.LogText(**keys, **wire.encode_bytes(page.data)))
 
 
-@router.get("/jobs/{job}/logs/stream", response_class=EventSourceResponse)
+@router.get("/jobs/{job}/logs/stream", response_class=EventStream)
 def stream_logs(
     call: Call,
     job: str,
@@ -94,7 +101,7 @@ def list_events(
     return reply(list[Event], call.reader.events(job, after=after or 0, limit=limit, newest=newest))
 
 
-@router.get("/events/stream", response_class=EventSourceResponse)
+@router.get("/events/stream", response_class=EventStream)
 def stream_events(
     call: Call,
     job: str | None = None,
@@ -149,4 +156,4 @@ def _stream(call: Call, frames: Iterator[tuple[bytes, bool]], *, endless: bool) 
         finally:
             service.streams.discard(call)
 
-    return EventSourceResponse(pump(), headers={"x-accel-buffering": "no"})
+    return EventStream(pump(), headers={"x-accel-buffering": "no"})

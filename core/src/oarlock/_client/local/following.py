@@ -23,12 +23,14 @@ class Poller:
 
     def __init__(self, connection: Connection, job: JobRecord) -> None:
         self._connection = connection
+        # Kept, as asking for it inside a transaction would take two locks in the wrong order.
+        self._store = connection.host.store
         self._quiet_since = self._woke_at = time.monotonic()
         self.job = job
 
     def refresh(self) -> bool:
         """True if the job has changed."""
-        store = self._connection.host.store
+        store = self._store
         if store.version(self.job.id) == self.job.version:
             return False
         job = store.get(self.job.id, peek=True)

@@ -39,11 +39,11 @@ def store_and_wake(
     submissions: Sequence[Submission],
     key: storing.IdempotencyKey | None = None,
 ) -> list[JobInfo]:
-    """Store the jobs, and see that a controller finds them. It does all that follows."""
+    """Store the jobs, then wake or start the controller, which admits and launches them."""
     host = connection.host
     local = [submission.job.binding.runtime_type == "local" for submission in submissions]
     with storing.job_folders(host, submissions):
-        lock = connection.end_limited_controller() if any(local) else None
+        lock = connection.stop_controller_with_lower_limits() if any(local) else None
         try:
             with host.store.transaction():
                 stored = job_infos(host, storing.insert(host, submissions, key))
@@ -57,7 +57,18 @@ def store_and_wake(
 
 
 def _check(
-    connection: Connection, jobs: Iterable[JobLike], overrides: Mapping[str, Any], **how: bool
+    connection: Connection,
+    jobs: Iterable[JobLike],
+    overrides: Mapping[str, Any],
+    *,
+    offline: bool,
+    any_runtime: bool = False,
 ) -> list[Submission]:
     host, warn_once = connection.current_host(), cache(connection.warn)
-    return [one for job in jobs for one in check_jobs(host, job, overrides, warn_once, **how)]
+    return [
+        one
+        for job in jobs
+        for one in check_jobs(
+            host, job, overrides, warn_once, offline=offline, any_runtime=any_runtime
+        )
+    ]

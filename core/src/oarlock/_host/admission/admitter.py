@@ -64,7 +64,7 @@ class Admitter:
         if quiet:
             return [], None
         now = host.clock()
-        claims, pause = self._settle(now)
+        claims, pause = self._apply_cooldowns(now)
         decided = self._plan(capacity, queues, claims)
         try:
             changed = self._commit(decided, settings, capacity)
@@ -97,7 +97,7 @@ class Admitter:
             self._runtime, next(iter(self._jobs.values())).binding
         ).capacity()
 
-    def _settle(self, now: float) -> tuple[list[Claim], float | None]:
+    def _apply_cooldowns(self, now: float) -> tuple[list[Claim], float | None]:
         """The claims with cool-downs applied, and the time until the next one is over."""
         claims, pauses = [], []
         for claim in self._claims.values():
@@ -136,7 +136,7 @@ class Admitter:
     def _commit(
         self, decided: Plan, settings: Sequence[QueueInfo], capacity: Resources | None
     ) -> list[str]:
-        """Only this pass raises usage, so it is enough that its own jobs and the queues stand."""
+        """Store the plan. Only admission raises usage, so only its jobs and queues can be stale."""
         host, jobs, now = self._host, self._jobs, self._host.clock()
         changes = {name: replace(jobs[name], wait=wait) for name, wait in decided.waits.items()}
         for job_id, size in decided.admitted.items():

@@ -69,7 +69,7 @@ class Plan:
 class Advisor:
     """The questions that policies answer. This one permits everything."""
 
-    def bars(self, claim: Claim, queue: QueueInfo, used: Amounts) -> str:
+    def refusal(self, claim: Claim, queue: QueueInfo, used: Amounts) -> str:
         """Why the job may not compete at all; empty if it may."""
         return ""
 

@@ -134,7 +134,7 @@ class _Pass:
             return False
         queue, ledger = self._queues[claim.queue], self._ledger
         if queue.state == "unavailable":
-            return self._note(
+            return self._set_wait(
                 claim, Wait(note=f"queue {queue.name} is unavailable: {queue.reason}")
             )
         charge = ledger.charge(claim.queue, claim.need)
@@ -143,10 +143,10 @@ class _Pass:
             if ledger.possible(charge):
                 self._block(claim, charge, lacking)
             return False
-        if note := self._advisor.bars(claim, queue, ledger.used[claim.queue]):
-            return self._note(claim, Wait(note=note))
+        if note := self._advisor.refusal(claim, queue, ledger.used[claim.queue]):
+            return self._set_wait(claim, Wait(note=note))
         if note := self._advisor.unready(claim):
-            return self._note(claim, Wait(note=note))
+            return self._set_wait(claim, Wait(note=note))
         ledger.take(claim.queue, claim.need)
         self._plan.admitted[claim.id] = claim.low
         self._admitted.append(claim)
@@ -157,7 +157,7 @@ class _Pass:
                 self._track(blocked)
         return True
 
-    def _note(self, claim: Claim, wait: Wait) -> bool:
+    def _set_wait(self, claim: Claim, wait: Wait) -> bool:
         if wait == claim.wait:
             self._plan.waits.pop(claim.id, None)
         else:
@@ -174,26 +174,26 @@ class _Pass:
             self._hopeless.add(_shape(claim))
             return
         queue = self._queues[claim.queue]
-        note = self._advisor.bars(claim, queue, self._ledger.used[claim.queue])
+        note = self._advisor.refusal(claim, queue, self._ledger.used[claim.queue])
         # A job that a policy has refused earns no reservation until the policy relents.
         if note := note or (claim.wait.note and self._advisor.unready(claim)):
-            self._note(claim, Wait(note=note))
+            self._set_wait(claim, Wait(note=note))
             return
         self._contested |= wanted
         wait = replace(claim.wait, claiming=False, note="")
         if searches and self._free_resources(claim, charge):
-            self._note(claim, replace(wait, claiming=True))
+            self._set_wait(claim, replace(wait, claiming=True))
             self._ledger.reserve(charge, charge)
             self._plan.reserved.append(claim.id)
         elif tracked:
             seen |= wanted
             self._track(_Blocked(claim, charge, replace(wait, lacked=wait.lacked | wanted)))
         else:
-            self._note(claim, wait)
+            self._set_wait(claim, wait)
             self._hopeless.add(_shape(claim))
 
     def _track(self, blocked: _Blocked) -> None:
-        self._note(blocked.claim, blocked.wait)
+        self._set_wait(blocked.claim, blocked.wait)
         if blocked.wait.overtaken < self._backfill:
             self._overtakable.append(blocked)
         else:

@@ -43,7 +43,7 @@ class PolicyAdvisor(Advisor):
                 errors.append(str(error))
         return errors
 
-    def bars(self, claim: Claim, queue: QueueInfo, used: Amounts) -> str:
+    def refusal(self, claim: Claim, queue: QueueInfo, used: Amounts) -> str:
         def overused(answer: bool) -> str:
             return f"queue {queue.name} is overused" if answer else ""
 

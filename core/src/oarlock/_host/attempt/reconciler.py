@@ -97,21 +97,9 @@ class Reconciler:
         self._watch(handler)
         if job.ending:
             return self._wind_down(job, handler)
-        new, obstacle = job, ""
-        if not job.launched:
-            try:
-                handler.submit(host.attempt(job, host.store.environment(job.id)))
-                warnings = tuple(handler.runtime.launch_warnings(host.attempt(job)))
-                new = replace(job, launched=True, warnings=warnings)
-            except UnavailableError as error:
-                if rebound := self._defaults.fall_back(job, handler.gang):
-                    return commit(host, job, rebound), None
-                obstacle = str(error)
-            except (Exception, SystemExit) as error:
-                if not (isinstance(error, OSError) and error.errno in _SHORTAGES):
-                    failure = Failure(message=f"could not start: {describe(error)}", fatal=True)
-                    return commit(host, job, lifecycle.fail(job, failure, host.clock())), None
-                obstacle = f"cannot start yet: {error}"
+        new, obstacle = (job, "") if job.launched else self._launch(job, handler)
+        if new.ending or new.binding != job.binding:
+            return commit(host, job, new), None
         if new.relabel and new.launched:
             handler.update(host.attempt(new))
             new = replace(new, relabel=False)
@@ -119,6 +107,21 @@ class Reconciler:
         if obstacle and seen.phase == "pending":
             seen = replace(seen, reason=obstacle)
         return commit(host, job, lifecycle.observe(new, seen, self._now())), seen
+
+    def _launch(self, job: JobRecord, handler: JobInterface) -> tuple[JobRecord, str]:
+        """Have the framework create the pods. Returns the job as it then is, and why it waits."""
+        host = self._host
+        try:
+            handler.submit(host.attempt(job, host.store.environment(job.id)))
+            warnings = tuple(handler.runtime.launch_warnings(host.attempt(job)))
+        except UnavailableError as error:
+            return self._defaults.fall_back(job, handler.gang) or job, str(error)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+                return job, f"cannot start yet: {error}"
+            failure = Failure(message=f"could not start: {describe(error)}", fatal=True)
+            return lifecycle.fail(job, failure, host.clock()), ""
+        return replace(job, launched=True, warnings=warnings), ""
 
     def _wind_down(self, job: JobRecord, handler: JobInterface) -> tuple[JobRecord, AttemptStatus]:
         host = self._host

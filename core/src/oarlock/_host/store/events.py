@@ -10,6 +10,7 @@ from oarlock._host.store.facts import Fact, Facts
 from oarlock._host.store.record import JobRecord
 from oarlock._model.job import Event
 
+SUBMITTED = "submitted"  # the message of a job's first event
 _COLUMNS = [field.name for field in fields(Event)]
 _ABOUT = ("name", "labels", "options")
 

@@ -16,21 +16,25 @@ from oarlock._model.resources import Resources
 _SHOWN = {"name": "job", "framework": "command", "priority": 0} | dict.fromkeys(
     ("runtime", "queue", "working_dir", "snapshot")
 )
-_DURATIONS = {
-    "restart_backoff",
-    "timeout",
-    "pending_timeout",
-    "stall_timeout",
-    "grace_period",
-    "ttl",
+_LIMITS = {"timeout", "pending_timeout", "stall_timeout"}
+_DURATIONS = {*_LIMITS, "restart_backoff", "grace_period", "ttl"}
+# Each key's type in JSON.
+SPEC_KEYS: dict[str, Any] = {
+    **dict.fromkeys(("name", "framework", "runtime", "queue", "working_dir", "image"), str),
+    **dict.fromkeys(("priority", "max_restarts", "max_disruptions"), int),
+    **dict.fromkeys(("snapshot", "suspend", "expand"), bool),
+    **dict.fromkeys(("labels", "annotations", "roles", "options", "env"), dict),
+    **dict.fromkeys(_DURATIONS, str),
+    "fatal_exit_codes": list,
 }
-SPEC_KEYS = {
-    *(*_SHOWN, *_DURATIONS, "labels", "annotations", "roles", "options", "env", "image"),
-    *("max_restarts", "max_disruptions", "fatal_exit_codes", "suspend", "expand"),
-}
-ROLE_KEYS = {
-    *("command", "replicas", "min_replicas", "max_replicas", "resources", "processes"),
-    *("env", "image", "service", "ports", "start_after", "options"),
+ROLE_KEYS: dict[str, Any] = {
+    **dict.fromkeys(("replicas", "min_replicas", "max_replicas", "processes"), int),
+    **dict.fromkeys(("resources", "env", "options"), dict),
+    "command": str | list,
+    "image": str,
+    "service": bool,
+    "ports": list,
+    "start_after": list,
 }
 _VALUES = {
     "wish": (None, "stop", "kill", "abandon", "suspend"),
@@ -66,11 +70,13 @@ def _job(keys: dict[str, Any]) -> JobRecord:
 
 
 def _spec(keys: dict[str, Any]) -> SimpleNamespace:
-    _expect(keys.keys() <= SPEC_KEYS and isinstance(keys.get("priority", 0), int))
+    _expect(all(isinstance(value, SPEC_KEYS[key] | None) for key, value in keys.items()))
+    durations = {key: parse_duration(keys[key]) for key in _DURATIONS if keys.get(key) is not None}
+    _expect(all(durations.get(key, 1) for key in _LIMITS))
     roles = {name: _role(role) for name, role in keys["roles"].items()}
     return SimpleNamespace(
         **{key: keys.get(key, default) for key, default in _SHOWN.items()},
-        **{key: keys.get(key) and parse_duration(keys[key]) for key in _DURATIONS & {*keys, "ttl"}},
+        ttl=durations.get("ttl"),
         labels=keys.get("labels", {}),
         annotations=keys.get("annotations", {}),
         roles=roles,
@@ -80,7 +86,7 @@ def _spec(keys: dict[str, Any]) -> SimpleNamespace:
 
 def _role(keys: dict[str, Any]) -> SimpleNamespace:
     command, replicas = keys.get("command"), keys.get("replicas", keys.get("min_replicas") or 1)
-    _expect(keys.keys() <= ROLE_KEYS and isinstance(replicas, int))
+    _expect(all(isinstance(value, ROLE_KEYS[key] | None) for key, value in keys.items()))
     low, high = keys.get("min_replicas") or replicas, keys.get("max_replicas") or replicas
     return SimpleNamespace(
         command=tuple(command) if isinstance(command, list) else command,

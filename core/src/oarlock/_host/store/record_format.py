@@ -92,7 +92,8 @@ def _unknown_path(details: ErrorDetails) -> _Path:
     if details["type"] == "unexpected_keyword_argument" or details["type"] in _UNKNOWN_VALUE:
         return path[:1] if path == ("ending", "then") else path
     # A later release may accept values, such as a new resource, that this one refuses.
-    newer = isinstance(cause, InputError) and path[:1] == ("spec",)
+    refused = isinstance(cause, InputError) or details["type"] in ("int_parsing", "bool_parsing")
+    newer = refused and path[:1] == ("spec",)
     return path[: 4 if path[1:2] == ("roles",) else 2] if newer and len(path) in (2, 4) else ()
 
 

@@ -36,7 +36,10 @@ class Origin:
 
 
 class Submission:
-    """A job that has passed every check.
+    """Checks a job as it is constructed, and raises `InputError` if it cannot be stored.
+
+    It finds the queue and runtime, chooses the plugins, lets them add their defaults, and renders
+    a first attempt. The results are `job`, `shell_env` and `rendered`.
 
     An `offline` one asks the runtime nothing and cannot be stored. What depends on this home's
     queues or capacity is then only a warning: the file itself is sound. With `any_runtime`, so is

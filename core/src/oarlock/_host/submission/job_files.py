@@ -14,8 +14,8 @@ from oarlock._files import misplaced
 from oarlock._files.documents import Source
 from oarlock._host.host import Host
 from oarlock._host.submission.checks import Submission, absolute_folder
+from oarlock._host.submission.lint import lint
 from oarlock._host.submission.overrides import override
-from oarlock._host.submission.review import review
 from oarlock._model.errors import InputError, OarlockError, describe, quote
 from oarlock._model.options import Options, parse_options
 from oarlock._model.spec import JobSpec, RoleSpec
@@ -50,12 +50,12 @@ def read_jobs(
     job: JobLike,
     overrides: Mapping[str, Any],
     warn: Callable[[str], None],
-    then: Callable[[JobSpec, Callable[[str], None], str], _T],
+    build: Callable[[JobSpec, Callable[[str], None], str], _T],
     count_gpus: Callable[[JobSpec], int] | None = None,
 ) -> list[_T]:
-    """`then` gets each job, a `warn` and the file's name.
+    """Read each job, apply the overrides, and return `build(spec, warn, file name)` for it.
 
-    A remote client has only a registry, and its own way to `count_gpus`.
+    A remote client has no host, so it passes a registry, and its own way to `count_gpus`.
     """
     source = None
     if isinstance(job, str | os.PathLike):
@@ -73,8 +73,8 @@ def read_jobs(
         if known:  # a server may have runtimes that this machine lacks
             specs = [_without_absent_runtimes(known.registry, spec, warn_here) for spec in specs]
         for spec in specs:
-            review(spec, warn_here)
-        return [then(spec, warn_here, name) for spec in specs]
+            lint(spec, warn_here)
+        return [build(spec, warn_here, name) for spec in specs]
 
 
 def _without_absent_runtimes(
@@ -123,8 +123,8 @@ def runtime_of(host: Host, spec: JobSpec) -> str:
     default = host.config.default_runtime
     if spec.runtime or not spec.queue:
         return spec.runtime or default
-    homes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
-    return default if default in homes else min(homes, default=default)
+    runtimes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
+    return default if default in runtimes else min(runtimes, default=default)
 
 
 def _count_gpus(host: Host, spec: JobSpec) -> int:

@@ -78,10 +78,10 @@ def _settle_queue(
     if "queue" in overrides and "runtime" not in overrides and keys["queue"] != DEFAULT_QUEUE:
         keys["runtime"] = None
     elif host and "runtime" in overrides and "queue" not in overrides:
-        homes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
-        if homes and keys["runtime"] not in homes and keys["runtime"] in host.config.runtimes:
+        runtimes = {queue.runtime for queue in host.queues.settings() if queue.name == spec.queue}
+        if runtimes and keys["runtime"] not in runtimes and keys["runtime"] in host.config.runtimes:
             warn(
-                f"queue {spec.queue} belongs to runtime {min(homes)}; "
+                f"queue {spec.queue} belongs to runtime {min(runtimes)}; "
                 f"using the default queue of {keys['runtime']} instead"
             )
             keys["queue"] = None

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from oarlock._host import installations
 from oarlock._host.admission.fit import check_queue
 from oarlock._host.host import Host
+from oarlock._host.store.events import SUBMITTED
 from oarlock._host.store.record import JobRecord
 from oarlock._host.submission.checks import Origin, Submission
 from oarlock._model.errors import InputError, NotFoundError, OarlockError
@@ -60,7 +61,7 @@ def insert(
         check_queue(job, host.queues.find(job.queue, job.runtime, "queue"), runtime)
         job = replace(job, installation=installations.key_of(installation))
         jobs.append(store.insert(job, submission.shell_env))
-        store.events.add_for(job, job.submitted_at, job.status, "submitted", host.actor)
+        store.events.add_for(job, job.submitted_at, job.status, SUBMITTED, host.actor)
         capacity = runtime.capacity()
         store.facts.capacity.set(None if capacity is None else dict(capacity.milli), job.runtime)
         _log.debug("storing %s in queue %s of runtime %s", job.id, job.queue, job.runtime)

@@ -20,18 +20,18 @@ _OWN_REFERENCE = re.compile(r"(?<!\$)\$\((OARLOCK_\w+)\)")
 _OPERATORS = ("&&", "||", "|", ">", ">>", "2>&1")
 
 
-def review(spec: JobSpec, warn: Callable[[str], None]) -> None:
+def lint(spec: JobSpec, warn: Callable[[str], None]) -> None:
     """Raises `InputError` for a job that could not even start."""
     check_sizes(spec)
-    for warning in _env_doubts(spec, "env", spec.env):
+    for warning in _env_warnings(spec, "env", spec.env):
         warn(warning)
     for name, role in spec.roles.items():
         where = f"roles.{name}"
         for warning in (
-            *_env_doubts(spec, f"{where}.env", role.env),
-            *_command_doubts(spec, role, f"{where}.command"),
-            *_line_end_doubts(spec, role, f"{where}.command"),
-            *_resource_doubts(role, f"{where}.resources"),
+            *_env_warnings(spec, f"{where}.env", role.env),
+            *_command_warnings(spec, role, f"{where}.command"),
+            *_line_end_warnings(spec, role, f"{where}.command"),
+            *_resource_warnings(role, f"{where}.resources"),
         ):
             warn(warning)
 
@@ -59,7 +59,7 @@ def _check_sizes(spec: JobSpec, role: RoleSpec, where: str) -> None:
         raise InputError(message, field=where)
 
 
-def _env_doubts(spec: JobSpec, where: str, env: Mapping[str, str]) -> Iterator[str]:
+def _env_warnings(spec: JobSpec, where: str, env: Mapping[str, str]) -> Iterator[str]:
     for name, value in env.items():
         # A script or a template; or the shell's own value, which may be a secret.
         if "\n" in value or os.environ.get(name) == value:
@@ -76,7 +76,7 @@ def _env_doubts(spec: JobSpec, where: str, env: Mapping[str, str]) -> Iterator[s
             yield f"{where}.{name}: ~ is passed as it is written; give the full path"
 
 
-def _command_doubts(spec: JobSpec, role: RoleSpec, where: str) -> Iterator[str]:
+def _command_warnings(spec: JobSpec, role: RoleSpec, where: str) -> Iterator[str]:
     words = role.command
     if not isinstance(words, tuple):
         return
@@ -104,7 +104,7 @@ def _expand_hint(spec: JobSpec, name: str) -> str:
     return f"write {shlex.quote(f'$({name})')}{switch}"
 
 
-def _line_end_doubts(spec: JobSpec, role: RoleSpec, where: str) -> Iterator[str]:
+def _line_end_warnings(spec: JobSpec, role: RoleSpec, where: str) -> Iterator[str]:
     program, *arguments = words_of(role.command) or [""]
     by_shell = is_shell(program)
     script = next((word for word in arguments if word[:1] != "-"), "") if by_shell else program
@@ -125,7 +125,7 @@ def _line_end_doubts(spec: JobSpec, role: RoleSpec, where: str) -> Iterator[str]
         raise InputError(f"{problem}, so its #! line names no program; {fix}", field=where)
 
 
-def _resource_doubts(role: RoleSpec, where: str) -> Iterator[str]:
+def _resource_warnings(role: RoleSpec, where: str) -> Iterator[str]:
     for name in ("memory", "ephemeral-storage"):
         amount = role.resources.get(name, Fraction(0))
         if 0 < amount < _MIN_MEMORY:
