@@ -1,7 +1,9 @@
 import pytest
 
+from oarlock import FrameworkVersion, LogRequest, Pod
 from oarlock.testing import RuntimeConformance
 from oarlock_kubernetes import KubernetesRuntime
+from scratch import eventually
 
 
 class TestKubernetes(RuntimeConformance):
@@ -19,3 +21,17 @@ class TestKubernetes(RuntimeConformance):
     @pytest.fixture
     def job_keys(self, lab):
         return {"image": lab.image}
+
+    def test_a_forced_stop_keeps_a_log_that_nobody_follows(self, lab, runtime, job):
+        command = ("sh", "-c", "echo up; exec sleep 600")
+        pods = [
+            Pod(role=role, index=index, command=command, env={}, image=lab.image)
+            for role, index in job.members()
+        ]
+        runtime.allot(job, {"worker": ()})
+        runtime.create_pods(job, pods)
+        eventually(lambda: {state.status for state in runtime.list_pods(job)} == {"running"})
+        eventually(lambda: lab.kubectl("logs", f"{job.id}-1-worker-1", "-c", "main"))
+        runtime.stop_pods(job, force=True)
+        eventually(lambda: not runtime.list(FrameworkVersion("Pod", "v1")))
+        assert runtime.read_log(job, LogRequest(replica="worker-1")).data == b"up\n"

@@ -72,7 +72,7 @@ def test_two_gangs_that_need_six_of_eight_gpus_take_turns(oarlock, seeing):
     first = pods[0]["metadata"]["labels"]["oarlock/job"]
     second, third = (job for job in jobs if job != first)
     assert oarlock.until(first, "running").gang_scheduler == "placement"
-    assert "placement: worker: room for 1 of 3" in seeing.says(second, "gpu 6, and 2 is free")
+    assert "placement: worker: capacity for 1 of 3" in seeing.says(second, "gpu 6, and 2 is free")
     assert oarlock.client.nodes("prod").idle.gpu == 2
     [forecast] = oarlock.client.forecast([keys])
     assert (forecast["fits"], forecast["roles"][0]["room"]) == (False, 1)

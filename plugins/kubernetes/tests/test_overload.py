@@ -9,6 +9,7 @@ import pytest
 
 from oarlock import LogFile, LogRequest, UnavailableError
 from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._kubeconfig import Target
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._names import POD
@@ -109,6 +110,32 @@ def test_a_list_whose_pages_expire_starts_again(serve):
     api, _ = serve((200, {}, first), (410, {}, {}), (200, {}, whole))
     items, version = api.list(POD, {})
     assert ([item["n"] for item in items], version) == ([1, 2], "9")
+
+
+# What a kubelet answers, with status 200, once it has removed a container or its log.
+NO_CONTAINER = (200, {}, b"unable to retrieve container logs for containerd://81")
+NO_FILE = (200, {}, b'failed to try resolving symlinks in path "/var/log/pods/a/main/0.log"')
+DELETED = (200, {}, {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})
+EVICTED = (200, {}, {"metadata": {}, "status": {"reason": "Evicted"}})
+
+
+@pytest.mark.parametrize("complaint", [NO_CONTAINER, NO_FILE])
+@pytest.mark.parametrize("pod", [DELETED, EVICTED, (404, {}, {})])
+def test_a_log_that_went_with_its_pod_is_no_outage(serve, tmp_path, complaint, pod):
+    api, _ = serve(complaint, pod, complaint, pod)
+    copy = LogCopy(tmp_path / "log", "pod", 1 << 20)
+    copy.mark("started")
+    LogCopier().refresh(api, copy)
+    LogCopier().finish(api, copy)
+    assert (copy.complete, LogFile(copy.folder).size) == (True, 0)
+
+
+def test_the_log_of_a_pod_that_stays_is_asked_for_again(serve, tmp_path):
+    api, _ = serve(NO_CONTAINER, (200, {}, {"metadata": {}}))
+    copy = LogCopy(tmp_path / "log", "pod", 1 << 20)
+    with pytest.raises(UnavailableError, match="cannot save a log yet: unable to retrieve"):
+        LogCopier().finish(api, copy)
+    assert not copy.complete
 
 
 LINES = [(1, b"a\n"), (2, b"b c\n"), (1, b"late\n"), (2, b"\n"), (2, b"\xff\n"), (3, b"no newline")]

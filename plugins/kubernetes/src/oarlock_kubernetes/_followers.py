@@ -8,7 +8,7 @@ from pathlib import Path
 
 from oarlock import LogFile, OarlockError, UnavailableError
 from oarlock_kubernetes._api import Api, Line
-from oarlock_kubernetes._logs import LogCopy
+from oarlock_kubernetes._logs import KubeletError, LogCopy
 
 # Each holds a connection, a thread and some files. Further pods are copied when they are read.
 _MAX_FOLLOWERS = 128
@@ -52,15 +52,25 @@ class LogCopier:
                 # The pod may be gone already, so its follower first gets time to drain.
                 self._copy_now(api, copy, patience=2.0)
             except OarlockError as error:
-                api.request("GET", "/version")  # an outage of the API server is waited out
-                since = self._failing_since.setdefault(copy.folder, time.monotonic())
-                if time.monotonic() - since < _LAST_WORDS_SECONDS:
-                    raise UnavailableError(f"cannot save a log yet: {error}") from None
-                note = f"\noarlock: the rest of this log could not be fetched: {error}\n"
-                LogFile(copy.folder).append(note.encode())
+                if not copy.is_removed(api):  # which raises, so that an outage is waited out
+                    self._wait_or_give_up(copy, error)
             copy.mark("complete")
         for table in (self._followers, self._copied_at, self._failing_since):
             table.pop(copy.folder, None)
+
+    def _wait_or_give_up(self, copy: LogCopy, error: OarlockError) -> None:
+        since = self._failing_since.setdefault(copy.folder, time.monotonic())
+        if time.monotonic() - since < _LAST_WORDS_SECONDS:
+            raise UnavailableError(f"cannot save a log yet: {error}") from None
+        note = f"\noarlock: the rest of this log could not be fetched: {error}\n"
+        LogFile(copy.folder).append(note.encode())
+
+    def before_deletion(self, api: Api, copy: LogCopy) -> None:
+        """Save what no follower will. A log that cannot be read must not keep its pod running."""
+        if copy.folder not in self._followers and not copy.complete:
+            with contextlib.suppress(OarlockError, OSError):
+                copy.mark("started")
+                self._copy_now(api, copy, patience=0.0)
 
     def is_stale(self, copy: LogCopy, *, trust_follower: bool) -> bool:
         """Whether the pod may have written what has not been copied."""
@@ -74,6 +84,9 @@ class LogCopier:
     def refresh(self, api: Api, copy: LogCopy) -> None:
         try:
             self._copy_now(api, copy, patience=0.0)
+        except KubeletError:
+            if not copy.is_removed(api):
+                raise
         except OSError as error:
             raise UnavailableError(f"cannot save a log: {error}") from None
         self._copied_at[copy.folder] = time.time()

@@ -21,6 +21,10 @@ from oarlock_kubernetes._names import MAIN, POD
 _SILENCE_SECONDS = 300.0
 
 
+class KubeletError(UnavailableError):
+    """The kubelet's complaint, in place of a log."""
+
+
 class LogCopy:
     """One pod's."""
 
@@ -95,6 +99,16 @@ class LogCopy:
                 partial.write_text(f"{second} {counts.total()} {written - unrecorded}")
                 partial.rename(self.folder / "position")
 
+    def is_removed(self, api: Api) -> bool:
+        """Whether a log that cannot be read is gone for good.
+
+        The kubelet removes the containers of a deleted or evicted pod while the pod still shows.
+        """
+        pod = api.request("GET", api.path(POD, self._pod), missing_ok=True)
+        if pod is None or "deletionTimestamp" in pod["metadata"]:
+            return True
+        return bool(pod.get("status", {}).get("reason") == "Evicted")
+
     def _position(self) -> list[int]:
         try:
             return [int(word) for word in (self.folder / "position").read_text().split()] or [0] * 3
@@ -121,8 +135,8 @@ def _timestamped(chunks: Iterable[bytes]) -> Iterator[list[tuple[int, bytes]]]:
             pieces.append((second, text))
             mid_line = not text.endswith(b"\n")
         yield pieces
-    if held and not held[:1].isdigit():  # the kubelet's complaint, in place of the log
-        raise UnavailableError(held[:200].decode(errors="replace"))
+    if held and not held[:1].isdigit():
+        raise KubeletError(held[:200].decode(errors="replace"))
 
 
 @lru_cache(maxsize=1024)

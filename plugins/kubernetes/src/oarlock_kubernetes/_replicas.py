@@ -97,6 +97,14 @@ class Replicas:
     def stop(self, job: Job, *, force: bool) -> None:
         """Lowering a pod's deadline stops it gracefully but, unlike deletion, keeps its log."""
 
+        replicas = {names.pod_name(job, role, n): f"{role}-{n}" for role, n in job.members()}
+
+        def delete(pod: Manifest, options: Manifest) -> None:
+            replica = replicas.get(pod["metadata"]["name"])
+            if replica and states.has_readable_log(pod):
+                self._logs.before_deletion(self._api, log_copy(self._context, job, replica))
+            self._request("DELETE", pod, options)
+
         def stop(pod: Manifest) -> None:
             metadata = pod["metadata"]
             # Reports lag, so one that its node is starting may already have printed something.
@@ -114,10 +122,10 @@ class Replicas:
                     patch = {"metadata": marked, "spec": {"activeDeadlineSeconds": 1}}
                     self._request("PATCH", pod, patch)
                 except ApiError:  # a quota on pods with deadlines, or a webhook
-                    self._request("DELETE", pod, {})
+                    delete(pod, {})
             else:
                 # Never 0, which removes the object without waiting for its processes.
-                self._request("DELETE", pod, {"gracePeriodSeconds": 1})
+                delete(pod, {"gracePeriodSeconds": 1})
 
         since = self._stopping.setdefault(names.attempt_name(job), time.monotonic())
         patient = not force and time.monotonic() - since < _REPORT_LAG_SECONDS

@@ -30,6 +30,12 @@ def has_started(pod: Manifest) -> bool:
     return "running" in state or _ran(state.get("terminated"))
 
 
+def has_readable_log(pod: Manifest) -> bool:
+    """The node controller withdraws `Ready` from the pods of a node that does not answer."""
+    ready = (_condition(pod, kind).get("status") == "True" for kind in ("ContainersReady", "Ready"))
+    return has_started(pod) and tuple(ready) != (True, False)
+
+
 def is_starting(pod: Manifest) -> bool:
     """Whether a kubelet has taken it up, and nothing is known to be in its way."""
     return "startTime" in pod.get("status", {}) and obstacle(pod) is None
