@@ -206,6 +206,13 @@ def test_submitting_without_a_kubeconfig_is_refused(oarlock):
     assert "there is no kubeconfig at" in refusal
 
 
+def test_loading_the_plugin_imports_only_what_describes_it():
+    script = "import sys, oarlock_kubernetes as k; k.oarlock_runtimes(); print(*sys.modules)"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    loaded = set(re.findall(r"oarlock_kubernetes\._(\w+)", said))
+    assert loaded == {"grants", "lazy", "names", "options", "patch_grants", "patches", "runtime"}
+
+
 def test_local_commands_never_import_the_client(oarlock):
     oarlock.configure(f'{CONFIG}gang_scheduler = "volcano"\n[queues.far]\nruntime = "prod"')
     for args in (["run", "--", "true"], ["list"], ["queue", "list"], ["nodes"], ["plugins"]):

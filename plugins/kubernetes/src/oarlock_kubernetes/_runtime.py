@@ -1,5 +1,7 @@
 """The Kubernetes side of the runtime contract."""
 
+from __future__ import annotations
+
 import builtins
 import contextlib
 import copy
@@ -35,18 +37,10 @@ from oarlock import (
     Submitter,
     UnavailableError,
 )
-from oarlock_kubernetes import _checks, _grants, _manifests, _nodes
+from oarlock_kubernetes import _grants
+from oarlock_kubernetes import _lazy as lazy
 from oarlock_kubernetes import _names as names
-from oarlock_kubernetes._api import Api, ApiError
-from oarlock_kubernetes._followers import LogCopier
-from oarlock_kubernetes._informer import Informer
-from oarlock_kubernetes._kubeconfig import Target, resolve
-from oarlock_kubernetes._launch import Launcher, needs_secret, quota_refusal
-from oarlock_kubernetes._logs import LogCopy
-from oarlock_kubernetes._operated import ContainerApi, OperatedPods
 from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
-from oarlock_kubernetes._replicas import Replicas, log_copy
-from oarlock_kubernetes._watches import Watches
 
 # Each pod has its own address, so ports need only differ within one.
 _FIRST_PORT = 23456
@@ -77,10 +71,10 @@ class KubernetesRuntime(RuntimeClient):
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
         self._lock = threading.Lock()
-        self._logs = LogCopier()
+        self._logs = lazy.followers.LogCopier()
         self._owners: dict[str, Manifest] = {}
-        self._log_apis: dict[str, ContainerApi] = {}
-        self._watches = Watches(self._informer, self.notify)
+        self._log_apis: dict[str, lazy.operated.ContainerApi] = {}
+        self._watches = lazy.watches.Watches(self._informer, self.notify)
         self._watches.add(names.POD, "task", self.labels())
         self._watches.add(names.CONFIG_MAP, "job", self.labels() | {names.PART_LABEL: "owner"})
 
@@ -91,24 +85,26 @@ class KubernetesRuntime(RuntimeClient):
             _grants.check_values(table, submitter)
 
     @cached_property
-    def _target(self) -> Target:
-        return resolve(self.options, self.context.config_dir)
+    def _target(self) -> lazy.kubeconfig.Target:
+        return lazy.kubeconfig.resolve(self.options, self.context.config_dir)
 
     @cached_property
-    def _api(self) -> Api:
+    def _api(self) -> lazy.api.Api:
         try:
-            return Api(self._target, self.options.request_timeout)
+            return lazy.api.Api(self._target, self.options.request_timeout)
         except InputError as error:  # a job that is already stored must wait for the file
             raise UnavailableError(str(error)) from None
 
     @cached_property
-    def _launcher(self) -> Launcher:
-        return Launcher(self._api, self.options.code_budget, self._expect, self.attempt_secret)
+    def _launcher(self) -> lazy.launch.Launcher:
+        return lazy.launch.Launcher(
+            self._api, self.options.code_budget, self._expect, self.attempt_secret
+        )
 
     @cached_property
-    def _replicas(self) -> Replicas:
+    def _replicas(self) -> lazy.replicas.Replicas:
         timeout = self.options.start_timeout
-        return Replicas(
+        return lazy.replicas.Replicas(
             self._api, self.context, timeout, self._logs, lambda: self._watches.running(names.POD)
         )
 
@@ -125,7 +121,7 @@ class KubernetesRuntime(RuntimeClient):
 
     def pinned_options(self) -> dict[str, Any]:
         # Read afresh: a long-lived client's user may have switched context since.
-        target = resolve(self.options, self.context.config_dir)
+        target = lazy.kubeconfig.resolve(self.options, self.context.config_dir)
         claim = {"output_claim": self.options.output_claim}
         return {**vars(target), "in_cluster": target.kubeconfig is None, **claim}
 
@@ -138,7 +134,10 @@ class KubernetesRuntime(RuntimeClient):
         return "distributed", frameworks.get(kind, kind.framework)
 
     def diagnose(self) -> Sequence[Check]:
-        return [*_checks.diagnose(self._api), *_checks.diagnose_operator(self._api, self.options)]
+        return [
+            *lazy.checks.diagnose(self._api),
+            *lazy.checks.diagnose_operator(self._api, self.options),
+        ]
 
     def close(self) -> None:
         if "_api" in vars(self):
@@ -155,7 +154,7 @@ class KubernetesRuntime(RuntimeClient):
         nodes, _ = self._api.list(names.NODE, {})
         placed = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
         pods, _ = self._api.list(names.POD, placed, everywhere=True)
-        return _nodes.node_quota(nodes, pods, self.options.gpu_resource)
+        return lazy.nodes.node_quota(nodes, pods, self.options.gpu_resource)
 
     # Objects
 
@@ -188,7 +187,7 @@ class KubernetesRuntime(RuntimeClient):
     def _change(self, method: str, kind: FrameworkVersion, name: str, body: object) -> Manifest:
         try:
             changed = self._api.request(method, self._api.path(kind, name), body, missing_ok=True)
-        except ApiError as error:
+        except lazy.api.ApiError as error:
             raise UnavailableError(str(error)) if error.status == 409 else error from None
         if changed is None:
             raise NotFoundError(f"no {kind.framework} is named {name!r}")
@@ -202,7 +201,7 @@ class KubernetesRuntime(RuntimeClient):
     def labels(self, job: Job | None = None) -> dict[str, str]:
         """What marks an object as this home's, and as that attempt's."""
         home = self.context.home_id
-        return _manifests.attempt_labels(home, job) if job else {names.HOME_LABEL: home}
+        return lazy.manifests.attempt_labels(home, job) if job else {names.HOME_LABEL: home}
 
     def metadata(self, job: Job) -> Manifest:
         """Labels, namespace and owner for an object that goes with the attempt."""
@@ -216,7 +215,7 @@ class KubernetesRuntime(RuntimeClient):
         return self.options.namespace
 
     def priority_class(self, job: Job) -> str | None:
-        return _manifests.priority_class(self.options, job)
+        return lazy.manifests.priority_class(self.options, job)
 
     def pod_spec(self, job: Job, pod: Pod) -> Manifest:
         """Offline: the spec that the scheduler will see, patches and sidecars included."""
@@ -231,8 +230,8 @@ class KubernetesRuntime(RuntimeClient):
         try:
             path, query = self._api.path(names.POD), {"dryRun": "All"}
             return dict(self._api.request("POST", path, manifest, query)["spec"])
-        except ApiError as error:
-            if why := quota_refusal(error):
+        except lazy.api.ApiError as error:
+            if why := lazy.launch.quota_refusal(error):
                 raise UnavailableError(why) from None
             return dict(manifest["spec"])
 
@@ -241,19 +240,20 @@ class KubernetesRuntime(RuntimeClient):
         gpu = self.options.gpu_resource
         samples = {pod.role: pod for pod in pods}
         each = {
-            role: _nodes.pod_request(self.pod_spec(job, pod), gpu) for role, pod in samples.items()
+            role: lazy.nodes.pod_request(self.pod_spec(job, pod), gpu)
+            for role, pod in samples.items()
         }
         return sum((each[pod.role] for pod in pods), Resources())
 
     def quantities(self, resources: Resources) -> dict[str, str]:
         """As a manifest gives them."""
-        return _manifests.quantities(self.options, resources)
+        return lazy.manifests.quantities(self.options, resources)
 
     def denied(
         self, kind: FrameworkVersion, verbs: Sequence[str], *, everywhere: bool = False
     ) -> Sequence[str]:
         """The verbs that are not permitted. `InputError` if the cluster has no such kind."""
-        return _checks.denied(self._api, kind, verbs, everywhere=everywhere)
+        return lazy.checks.denied(self._api, kind, verbs, everywhere=everywhere)
 
     def watched(
         self, listener_type: ListenerType, kind: FrameworkVersion, name: str, job_id: str = ""
@@ -280,7 +280,7 @@ class KubernetesRuntime(RuntimeClient):
         Returns a lookup from uid to `digest`. It raises `UnavailableError` while out of date.
         """
         timeout = self.options.watch_timeout
-        informer = Informer(
+        informer = lazy.informer.Informer(
             self._api, kind, {"fieldSelector": fields}, timeout, changed, digest=digest
         )
         informer.start(stop)
@@ -305,17 +305,17 @@ class KubernetesRuntime(RuntimeClient):
 
     def user_metadata(self, job: Job) -> Manifest:
         """The job's own labels and annotations, made valid."""
-        return _manifests.user_metadata(job.spec.labels, job.spec.annotations)
+        return lazy.manifests.user_metadata(job.spec.labels, job.spec.annotations)
 
     def operated_pods(
         self, container: str, pod_name: Callable[[Job, str, int], str]
-    ) -> OperatedPods:
+    ) -> lazy.operated.OperatedPods:
         """The pods that are made from those templates."""
         with self._lock:
             if container not in self._log_apis:
-                api = ContainerApi(self._api.target, self.options.request_timeout)
+                api = lazy.operated.ContainerApi(self._api.target, self.options.request_timeout)
                 api.container, self._log_apis[container] = container, api
-        return OperatedPods(
+        return lazy.operated.OperatedPods(
             self._log_apis[container],
             self._logs,
             self.context.log_max_size,
@@ -331,9 +331,11 @@ class KubernetesRuntime(RuntimeClient):
 
     def _informer(
         self, kind: FrameworkVersion, labels: Mapping[str, str], changed: Callable[[str], None]
-    ) -> Informer:
+    ) -> lazy.informer.Informer:
         query, timeout = {"labelSelector": names.selector(labels)}, self.options.watch_timeout
-        return Informer(self._api, kind, query, timeout, changed, self._logs.reconnect)
+        return lazy.informer.Informer(
+            self._api, kind, query, timeout, changed, self._logs.reconnect
+        )
 
     def _expect(self, pod: Manifest) -> None:
         if watching := self._watches.running(names.POD):
@@ -342,7 +344,7 @@ class KubernetesRuntime(RuntimeClient):
     # Replicas
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
-        _checks.check_job(self.options, spec)
+        lazy.checks.check_job(self.options, spec)
         restarts = spec.max_restarts or spec.elastic_role
         if restarts and not (job_options(spec).output_claim or self.options.output_claim):
             return ["there is no output_claim, so OARLOCK_OUTPUT_DIR is not set for checkpoints"]
@@ -353,11 +355,11 @@ class KubernetesRuntime(RuntimeClient):
 
     def output_dir(self, job: Job) -> str | None:
         claim = job_options(job.spec).output_claim or self.options.output_claim
-        return _manifests.OUTPUT_DIR if claim else None
+        return lazy.manifests.OUTPUT_DIR if claim else None
 
-    def _manifests(self, job: Job, namespace: str | None) -> _manifests.Manifests:
+    def _manifests(self, job: Job, namespace: str | None) -> lazy.manifests.Manifests:
         owner = self.owner_reference(job)
-        return _manifests.Manifests(self.options, self.context.home_id, namespace, job, owner)
+        return lazy.manifests.Manifests(self.options, self.context.home_id, namespace, job, owner)
 
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
@@ -379,7 +381,7 @@ class KubernetesRuntime(RuntimeClient):
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
         manifests = self._manifests(job, self._known_namespace())
         objects = [manifests.owner(), manifests.service(), *manifests.files(pods)]
-        if needs_secret(job, pods):
+        if lazy.launch.needs_secret(job, pods):
             objects.append(manifests.secret(pods, job.placeholder("secret")))
         return [*objects, *(manifests.pod(pod, int(job.snapshot is not None)) for pod in pods)]
 
@@ -407,22 +409,19 @@ class KubernetesRuntime(RuntimeClient):
         self._owners.pop(names.attempt_name(job), None)
 
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
-        log = log_copy(self.context, job, request.replica)
+        log = lazy.replicas.log_copy(self.context, job, request.replica)
         with contextlib.suppress(OarlockError):  # what is saved is still worth reading
             if self._logs.is_stale(log, trust_follower=True):
                 self._logs.refresh(self._api, log)
         return LogFile(log.folder).read(request)
 
-    def read_report(self, job: Job, replica: str) -> str:
-        try:
-            return (log_copy(self.context, job, replica).folder / "report").read_text("utf-8")
-        except FileNotFoundError:
-            return ""
-
     def last_output_at(self, job: Job) -> float | None:
-        logs = [log_copy(self.context, job, f"{role}-{index}") for role, index in job.members()]
+        logs = [
+            lazy.replicas.log_copy(self.context, job, f"{role}-{index}")
+            for role, index in job.members()
+        ]
 
-        def written(log: LogCopy) -> float:
+        def written(log: lazy.logs.LogCopy) -> float:
             return LogFile(log.folder).last_written() or 0.0
 
         # A dead connection is silent too, so ask the cluster before the job is called stalled.
