@@ -16,7 +16,7 @@ def test_the_example_converges(oarlock, lab, example, world, most):
     assert max(float(loss) for _, loss, _ in ends) < most
 
 
-def test_torchrun_starts_several_processes_in_each_pod(oarlock, lab):
+def test_each_pod_runs_several_ranks(oarlock, lab):
     job = ROOT / "examples/pytorch/job.toml"
     log = oarlock("run", job, "--runtime", "prod", "-n", 2, "--processes", 2).stdout
     weights = re.findall(r"rank \d of 4: final loss \S+, weights (\w+)", log)
