@@ -118,7 +118,8 @@ def breaks(released, lines):
         new = today.get(subject)
         if new is None:
             yield line
-        elif subject.endswith("()"):
+        # pluggy gives a hook's implementation only the arguments that it names.
+        elif subject.endswith("()") and not subject.startswith("hook "):
             if not accepts_calls(old, new):
                 yield line
         elif not set(old) <= set(new):
@@ -151,6 +152,8 @@ def accepts_calls(old, new):
         ("a.f(x=...)", "a.f(x)", True),
         ("a.f(*, x)", "a.f(*, x, y)", True),
         ("a.f(x)", "a.g(x)", True),
+        ("hook f(x)", "hook f(x, y)", False),
+        ("hook f(x, y)", "hook f(x)", True),
         (
             "oarlock stop JOB --force --config",
             "oarlock stop [JOB] -f/--force --config",

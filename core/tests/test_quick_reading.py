@@ -47,6 +47,6 @@ def test_reading_imports_nothing_slow_even_on_a_terminal(oarlock, command):
     env = {**os.environ, "TERM": "xterm"}
     with pexpect.spawn(sys.executable, arguments, env=env, encoding="utf-8") as child:
         lines = child.read().splitlines()
-    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    imported = {line.rpartition("|")[2].strip() for line in lines}
     assert (child.exitstatus, "click" in imported) == (0, True)
-    assert not imported & {"pydantic", "pydantic_core", "pluggy", "importlib_metadata", "rich"}
+    assert not imported & {"pydantic", "pydantic_core", "pluggy", "importlib.metadata", "rich"}

@@ -23,7 +23,7 @@ class Pair(oarlock.ReplicatedJob):
     def environment(self, replica, peers):
         return {{"TOKEN": {ODD!r} + replica.secret}} if self.shares(replica) else {{}}
 
-    def files(self, replica):
+    def replica_files(self, replica):
         files = {{"name": {ODD!r} + replica.name}}
         files["show"] = "#!/bin/sh\\ncat " + replica.file("name")
         if self.shares(replica):

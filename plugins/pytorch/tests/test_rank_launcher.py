@@ -233,7 +233,7 @@ def start(tmp_path):
         )
         framework = PyTorch(SimpleNamespace(capabilities=()), None)
         peers = {"master": [], "worker": [replica]}
-        assert not framework.files(replica)
+        assert not framework.replica_files(replica)
         env |= framework.default_environment(replica, peers) | framework.environment(replica, peers)
         env |= {"PATH": f"{BIN}:{os.defpath}", "TMPDIR": str(tmp_path)}
         options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}

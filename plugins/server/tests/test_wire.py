@@ -41,7 +41,8 @@ def test_a_client_skips_messages_and_items_that_it_does_not_know(answering):
     chunk = {"replica": "worker-0", "attempt": 1, "dropped": 0, "text": "hi", "later": 1}
     frames = [("later", {"a": 1}), ("output", [{"later": {}}, chunk]), ("end", {})]
     text = "".join(f"event: {kind}\ndata: {json.dumps(data)}\n\n" for kind, data in frames)
-    with answering(lambda _: httpx.Response(200, text=text)) as client:
+    headers = {"content-type": "text/event-stream"}
+    with answering(lambda _: httpx.Response(200, text=text, headers=headers)) as client:
         assert [chunk.data for chunk in client.logs("job")] == [b"hi"]
 
 

@@ -96,13 +96,12 @@ def _check_unused(name: str) -> None:
 
 def _oarlock_source() -> str:
     """The folder or wheel that this Oarlock came from, if it is still there; else nothing."""
+    import importlib.metadata
     import json
     from urllib.parse import unquote
 
-    import importlib_metadata
-
     origin = json.loads(
-        importlib_metadata.distribution("oarlock").read_text("direct_url.json") or "{}"
+        importlib.metadata.distribution("oarlock").read_text("direct_url.json") or "{}"
     )
     url = origin.get("url", "")
     if not url.startswith("file:///") or "vcs_info" in origin:

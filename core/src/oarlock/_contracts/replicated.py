@@ -92,7 +92,7 @@ class ReplicatedJob(JobInterface):
         command = replica.spec.command or ()
         return ("/bin/sh", "-c", command) if isinstance(command, str) else command
 
-    def files(self, replica: Replica) -> Mapping[str, str]:
+    def replica_files(self, replica: Replica) -> Mapping[str, str]:
         """The text of small files by name, such as a host file. At most 256 KiB in all.
 
         `replica.file(name)` gives a file's path, and `$OARLOCK_FILES_DIR` is their folder. A file
@@ -104,8 +104,8 @@ class ReplicatedJob(JobInterface):
         """A program and its arguments that must succeed before the replica's command starts.
 
         It runs in the replica once the ports that it waits for are open, and again every second
-        until it exits with 0. Use it where an open port does not mean ready. The command then starts
-        through `/bin/sh`, which may drop variables whose names a shell cannot use.
+        until it exits with 0. Use it where an open port does not mean ready. The command then
+        starts through `/bin/sh`, which may drop variables whose names a shell cannot use.
         """
         return ()
 
@@ -319,8 +319,6 @@ class ReplicatedJob(JobInterface):
                     peers=peers,
                 )
             )
-        for replica in (replica for members in peers.values() for replica in members):
-            vars(replica)["_peers"] = peers
         return peers
 
     def _pods(self, job: Job, *, dry_run: bool) -> list[Pod]:
@@ -350,7 +348,7 @@ class ReplicatedJob(JobInterface):
     ) -> Pod:
         spec, role = replica.job.spec, replica.spec
         given = {**self.environment(replica, peers), **shared, **replica_environment(replica)}
-        if files := dict(self.files(replica)):
+        if files := dict(self.replica_files(replica)):
             given[FILES_DIR] = replica.job.placeholder("files")
         for name, value in given.items():
             if not isinstance(value, str):

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import InitVar, dataclass, field, replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from oarlock._model.attempt import Job
 from oarlock._model.resources import Resources
@@ -22,7 +23,7 @@ class Replica:
     """A member of the gang. `rank` counts replicas through the roles, in declared order.
 
     `host` may be a placeholder that the runtime fills in later: pass it on, but never look it up
-    or take it apart.
+    or take it apart. `peers` is the whole gang by role, this replica included.
     """
 
     role: str
@@ -31,6 +32,13 @@ class Replica:
     host: str
     ports: Mapping[str, int]
     job: Job = field(repr=False)
+    if TYPE_CHECKING:
+        peers: "Peers" = field(default_factory=dict)
+    else:  # not a field, since it holds this replica, and `asdict` would never end
+        peers: InitVar["Peers"] = MappingProxyType({})
+
+    def __post_init__(self, *peers: "Peers") -> None:
+        object.__setattr__(self, "peers", *peers)
 
     @property
     def name(self) -> str:
@@ -39,12 +47,6 @@ class Replica:
     @property
     def spec(self) -> RoleSpec:
         return self.job.spec.roles[self.role]
-
-    @property
-    def peers(self) -> "Peers":
-        """The whole gang by role, this replica included."""
-        found: Peers = vars(self).get("_peers", {})  # not a field, since `asdict` would never end
-        return found
 
     @property
     def secret(self) -> str:
@@ -56,7 +58,7 @@ class Replica:
         return self.job.placeholder("secret")
 
     def file(self, name: str) -> str:
-        """Stands for the path of one of the files that `ReplicatedJob.files` gives this replica."""
+        """Stands for the path of one of the files from `ReplicatedJob.replica_files`."""
         return f"{self.job.placeholder('files')}/{name}"
 
     def address(self, port: str | None = None) -> str:

@@ -31,7 +31,7 @@ _HEAVY = {"torch", "paddle", "jax", "tensorflow", "xgboost", "numpy", "kubernete
 _LIST_IMPORTS = """
 import importlib, json, sys
 sys.path[:] = json.loads(sys.argv[2])
-import click, importlib_metadata, oarlock
+import click, importlib.metadata, oarlock
 oarlock.Client, oarlock.hookimpl, oarlock.Options()
 if sys.argv[3] == "False":  # one that is not installed lives in a test module
     import oarlock.testing

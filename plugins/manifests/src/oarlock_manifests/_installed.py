@@ -4,9 +4,8 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterator
+from importlib.metadata import EntryPoint, distributions
 from typing import Any
-
-from importlib_metadata import EntryPoint, distributions
 
 from oarlock import Job, Peers, Replica, ReplicatedJob, Role
 

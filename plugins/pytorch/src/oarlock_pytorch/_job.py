@@ -62,7 +62,7 @@ class PyTorch(ReplicatedJob):
         file = replica.file(_LAUNCHER_FILE) if self._has_files() else None
         return _wrapping.under_rank_launcher(written, command, _variables.first_rank(replica), file)
 
-    def files(self, replica: Replica) -> Mapping[str, str]:
+    def replica_files(self, replica: Replica) -> Mapping[str, str]:
         from oarlock_pytorch import _forms, _ranks
 
         needed = _forms.uses_rank_launcher(replica.job) and self._has_files()

@@ -44,7 +44,7 @@ def _each_text(value: Any, change: "Callable[[str], str]") -> Any:
 
 
 def _filled(plan: "dict[str, Any]", values: "dict[str, str]") -> Any:
-    pattern = re.compile(re.escape(plan["job"]) + r"\.([\w-]+)\.invalid")
+    pattern = re.compile(re.escape(str(plan["job"])) + r"\.([\w-]+)\.invalid")
 
     def fill(text: str) -> str:
         try:
