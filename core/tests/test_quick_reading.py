@@ -39,7 +39,11 @@ def test_both_readers_describe_a_job_alike(sim):
         assert job == job_info(host, host.store.get(job.id))
 
 
-@pytest.mark.parametrize("command", ["--version", "list", "status", "logs", "list --json"])
+def test_the_quick_answer_to_version_is_the_full_one(oarlock):
+    assert oarlock("--version").stdout == oarlock("--version", "list").stdout != ""
+
+
+@pytest.mark.parametrize("command", ["list", "status", "logs", "list --json"])
 def test_reading_imports_nothing_slow_even_on_a_terminal(oarlock, command):
     oarlock.configure("[queues.a]\nmax = { cpu = 1 }")
     oarlock("run", "-n", 2, "echo", "hi")
