@@ -100,6 +100,41 @@ def test_the_releases_controller_survives_an_upgrade_in_place(oarlock, released_
     assert (oarlock.client.wait(second).reason, oarlock.log(second)) == ("", "ran\n")
 
 
+_LATE_IMPORTS = """
+import importlib, sys
+import oarlock._builtin.local.runtime, oarlock._driver.driver
+for package in "extender", "kubernetes", "placement":
+    importlib.import_module(f"oarlock_{package}")
+print("loaded", flush=True)
+sys.stdin.read()
+importlib.invalidate_caches()
+from oarlock._builtin.local.survivors import end_survivors
+from oarlock._files.snapshot import changed_since, unpack
+from oarlock._host.shortfall import Shortfalls
+from oarlock_extender._remote import Remote
+from oarlock_kubernetes._transport import Transport
+try:
+    from oarlock_placement._service import Service
+except oarlock.UnavailableError as error:
+    print(error)
+"""
+
+
+def test_no_late_import_of_the_releases_controller_fails_a_job(released_path, tmp_path):
+    def install(sources):
+        shutil.rmtree(tmp_path / "site", ignore_errors=True)
+        for source in sources:
+            shutil.copytree(source, tmp_path / "site", dirs_exist_ok=True)
+
+    install(released_path.split(os.pathsep))
+    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-B", "-c", _LATE_IMPORTS], env=env, **pipes) as old:
+        assert old.stdout.readline() == "loaded\n"
+        install([ROOT / "core/src", *ROOT.glob("plugins/*/src")])
+        assert old.communicate()[0].startswith("Oarlock was upgraded; placement goes on")
+
+
 def test_the_releases_command_line_works_against_todays_server(oarlock, released, tmp_path):
     oarlock.configure("[queues.capped]\nmax = { jobs = 2, cpu = 1 }")
     server = Server(oarlock).start()

@@ -9,7 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from oarlock import PluginStore, Table
+from oarlock import UnavailableError
+
+try:
+    from oarlock import PluginStore, Table
+except ImportError:  # in a controller of the first release, after an upgrade in place
+    raise UnavailableError(
+        "Oarlock was upgraded; placement goes on when the next job is submitted"
+    ) from None
 
 State: TypeAlias = Literal["waiting", "running", "success", "failed", "killed"]
 
