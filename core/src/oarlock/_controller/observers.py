@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable, Collection
 
 from oarlock._contracts.observer import JobEvent, Observer
 from oarlock._host.host import Host
@@ -13,12 +14,21 @@ _log = logging.getLogger(__name__)
 
 
 class Observers:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    """A simulation gives its own `clock`, names the `only` ones to run, and hears who `failed`."""
+
+    def __init__(
+        self,
+        host: Host,
+        *,
+        only: Collection[str] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+        failed: Callable[[BaseException], None] = lambda _: None,
+    ) -> None:
+        self._host, self._clock, self._failed = host, clock, failed
         self._made: dict[str, Observer] = {}
         self._failures = Counter[tuple[str, int]]()
         self._not_before: dict[str, float] = {}
-        self.names = [*host.registry.observers]
+        self.names = [name for name in host.registry.observers if only is None or name in only]
         for name in self.names:
             # A new observer starts with the live jobs, not with all history.
             if host.store.facts.observed.get(name) is None:
@@ -38,11 +48,11 @@ class Observers:
         store = self._host.store
         if name not in self.names:
             return None
-        if (left := self._not_before.get(name, 0) - time.monotonic()) > 0:
+        if (left := self._not_before.get(name, 0) - self._clock()) > 0:
             return left  # a new event must not use up the retries of the one before it
         for event in store.events.read(after=self._seen(name), limit=1, of_removed=True):
             if event.job and (pause := self._offer(name, event, event.job)):
-                self._not_before[name] = time.monotonic() + pause
+                self._not_before[name] = self._clock() + pause
                 return pause
             store.facts.observed.set(event.id, name)
             return 0.0
@@ -61,6 +71,7 @@ class Observers:
                 self._made[name] = kind(self._host.plugins.options_of(kind))
             self._made[name].observe(JobEvent(**vars(event), **job))
         except (Exception, SystemExit) as error:
+            self._failed(error)
             failures = self._failures[name, event.id] = self._failures[name, event.id] + 1
             again = failures <= kind.max_retries
             then = "it will be tried again" if again else "the event is skipped"

@@ -13,6 +13,7 @@ from oarlock.testing._fixtures import scratch_host, simulate
 from oarlock.testing._gang_suite import GangConformance
 from oarlock.testing._job_suite import JobConformance
 from oarlock.testing._memory import Clock, MemoryCluster, MemoryPod
+from oarlock.testing._observer_suite import ObserverConformance
 from oarlock.testing._policy_suite import PolicyConformance
 from oarlock.testing._queue_suite import QueueConformance
 from oarlock.testing._runtime_suite import RuntimeConformance
@@ -24,6 +25,7 @@ __all__ = [
     "JobConformance",
     "MemoryCluster",
     "MemoryPod",
+    "ObserverConformance",
     "PolicyConformance",
     "QueueConformance",
     "RuntimeConformance",

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -20,7 +20,8 @@ def scratch_host(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Cl
     """A client of a new home, with real processes; its jobs are killed afterwards.
 
     `$OARLOCK_HOME` names the home, so a test can write `config.toml` there or run the command.
-    The `python` on the PATH is the one that runs the tests.
+    The `python` on the PATH is the one that runs the tests. Every installed plugin is loaded,
+    observers included, unless that configuration disables it.
     """
     home = tmp_path / "oarlock-home"
     home.mkdir()
@@ -51,11 +52,14 @@ def scratch_host(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Cl
 
 @pytest.fixture
 def simulate(tmp_path: Path) -> Iterator[Callable[..., Simulation]]:
-    """Call it with a configuration, and optionally plugins, for a new `Simulation`."""
+    """Call it with a configuration, and optionally plugins or observers, for a `Simulation`."""
     made: list[Simulation] = []
 
-    def make(config: str = "", plugins: Sequence[object] = ()) -> Simulation:
-        made.append(Simulation(tmp_path / f"simulation-{len(made)}", config, plugins))
+    def make(
+        config: str = "", plugins: Sequence[object] = (), *, observers: Collection[str] = ()
+    ) -> Simulation:
+        home = tmp_path / f"simulation-{len(made)}"
+        made.append(Simulation(home, config, plugins, observers=observers))
         return made[-1]
 
     yield make

@@ -1,17 +1,18 @@
 """The real host, on the in-memory runtime, one step at a time and with no other process."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
 from oarlock._client.client import Client
 from oarlock._client.connection import Connection
+from oarlock._controller.observers import Observers
 from oarlock._controller.reconcilers import Reconcilers
 from oarlock._host.attempt.removal import remove_expired
 from oarlock._host.home import Home
 from oarlock._host.host import Host
 from oarlock._host.opening import open_host
-from oarlock._model.errors import OarlockError
+from oarlock._model.errors import OarlockError, describe
 from oarlock._plugins.hookspecs import hookimpl
 from oarlock._plugins.loader import Loader
 from oarlock._plugins.registry import PluginInfo
@@ -26,9 +27,19 @@ class Simulation:
 
     Nothing happens until `settle` or `advance`. `plugins` are modules or objects with hooks,
     loaded beside the installed ones. `errors` collects what the controller would log and retry.
+
+    The observers in `plugins` get events, and are retried by the simulated clock. An installed one
+    might send real messages, so it gets none unless `observers` names it.
     """
 
-    def __init__(self, home: Path, config: str = "", plugins: Sequence[object] = ()) -> None:
+    def __init__(
+        self,
+        home: Path,
+        config: str = "",
+        plugins: Sequence[object] = (),
+        *,
+        observers: Collection[str] = (),
+    ) -> None:
         self.cluster = MemoryCluster()
         self.errors: list[Exception] = []
         self.warnings: list[str] = []
@@ -39,9 +50,13 @@ class Simulation:
             loader.add(info, lambda plugin=plugin: plugin)  # type: ignore[misc]
             if error := loader.registry.plugins[-1].error:
                 raise OarlockError(f"{plugin} did not load: {error}")
+        self._observing = {*loader.registry.observers, *observers}
+        registry = loader.discover()
+        for name in self._observing - registry.observers.keys():
+            raise registry.missing("observer", name, [*registry.observers], "observers")
         self._connection = _Connection(Home(home), None, self.warnings.append)
         self._connection.config = None
-        self._connection.registry = loader.discover()
+        self._connection.registry = registry
         self._connection.clock = self.cluster.clock
         self._connection.simulation = self
         self.client = Client(home)
@@ -60,12 +75,17 @@ class Simulation:
 
     def restart(self) -> None:
         """Forget all that the controller held in memory, as if it had been killed."""
-        if self._reconcilers:
-            self._reconcilers.close()
-        self._reconcilers = None
+        self._close_reconcilers()
+        # Made now, so that it also sees a job that ends before the first `settle`.
+        self._observers = Observers(
+            self._connection.host,
+            only=self._observing,
+            clock=self.cluster.clock,
+            failed=self._observer_failed,
+        )
 
     def settle(self) -> None:
-        """Reconcile and admit until nothing changes."""
+        """Reconcile, admit and deliver events until nothing changes."""
         if self._reconcilers is None:
             self._reconcilers = Reconcilers(self._controller_host(), _ignore, _ignore)
         reconcilers, store = self._reconcilers, self._reconcilers.host.store
@@ -80,6 +100,9 @@ class Simulation:
             for runtime in {queue.runtime for queue in reconcilers.host.queues.settings()}:
                 reconcilers.admitter(runtime).admit()
             remove_expired(reconcilers.host)
+            for name in self._observers.names:
+                while self._observers.deliver(name) == 0:
+                    pass
             if store.stamp() == before:
                 return
         raise AssertionError("the host never came to rest")
@@ -91,8 +114,16 @@ class Simulation:
         self.settle()
 
     def close(self) -> None:
-        self.restart()
+        self._close_reconcilers()
         self.client.close()
+
+    def _close_reconcilers(self) -> None:
+        if self._reconcilers:
+            self._reconcilers.close()
+        self._reconcilers = None
+
+    def _observer_failed(self, error: BaseException) -> None:
+        self.errors.append(error if isinstance(error, Exception) else OarlockError(describe(error)))
 
     def _controller_host(self) -> Host:
         host = self._connection.host
