@@ -46,7 +46,7 @@ def test_every_kind_is_listed(workbench, scaffolds):
 def test_it_passes_its_tests(workbench, scaffolds, kind):
     folder, _ = scaffolds[kind]
     printed = workbench.run("pytest", "-v", cwd=folder).stdout
-    assert re.search(r"TestConformance::\S+ PASSED", printed)
+    assert kind == "verb" or re.search(r"TestConformance::\S+ PASSED", printed)  # it has no suite
     assert "test_the_example_runs PASSED" in printed
 
 
@@ -60,7 +60,7 @@ def test_it_passes_ruff_and_strict_mypy(workbench, scaffolds, kind):
 
 @pytest.mark.parametrize("letter_count", [1, 30])
 def test_it_is_formatted_whatever_the_length_of_its_name(workbench, oarlock, letter_count):
-    for letter, kind in zip("vwxyz", KINDS, strict=True):
+    for letter, kind in zip("tuvwxyz", KINDS, strict=True):
         workbench.oarlock("plugin", "new", letter * letter_count, "--kind", kind)
     workbench.run("ruff", "check", ".")
     workbench.run("ruff", "format", "--check", ".")

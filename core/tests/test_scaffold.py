@@ -112,6 +112,20 @@ def test_the_simulated_runtimes_name_is_refused_only_for_a_runtime():
     assert new("memory", "policy").is_dir()
 
 
+@pytest.mark.parametrize("name", ["run", "outputs"])
+def test_a_built_in_command_or_verb_is_refused_only_for_a_verb(name):
+    with pytest.raises(InputError, match="built-in command or verb"):
+        new(name, "verb")
+    assert new(name, "policy").is_dir()
+
+
+def test_the_observers_example_writes_into_its_own_folder(tmp_path, monkeypatch):
+    (parent := tmp_path / 'a "b" \\ é').mkdir()
+    monkeypatch.chdir(parent)
+    config = tomllib.loads((new("mine", "observer") / "examples/config.toml").read_text())
+    assert Path(config["options"]["mine"]["file"]).parent == parent / "oarlock-mine/examples"
+
+
 @pytest.mark.parametrize("name", ["forest", "woods", "tall_trees"])
 def test_another_plugins_entry_point_distribution_or_framework_is_refused(oarlock, name):
     env = oarlock.install("forest", OUTSIDER, module="oarlock_woods")

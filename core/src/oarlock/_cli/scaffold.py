@@ -1,5 +1,6 @@
 """`plugin new`: a working plugin distribution, from templates/common and templates/KIND."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -8,10 +9,12 @@ from pathlib import Path
 import click
 
 from oarlock._cli import output
+from oarlock._cli.main import _MODULES as BUILT_IN_COMMANDS
 from oarlock._cli.parameters import examples
 from oarlock._model.errors import InputError, quote
+from oarlock._plugins.names import BUILT_IN_VERBS
 
-_KINDS = ("framework", "policy", "gang", "queue", "runtime")
+_KINDS = ("framework", "policy", "gang", "queue", "runtime", "observer", "verb")
 # Names go into labels and object names, and generated lines must stay formatted.
 _MAX_NAME = 30
 _SUFFIX = ".tmpl"
@@ -39,7 +42,9 @@ def new(name: str, kind: str) -> None:
         raise _exists(folder)
     _check_unused(name)
     run = "oarlock run examples/job.toml"
-    if kind != "framework":
+    if kind == "verb":
+        run += f" && oarlock {name} example"
+    elif kind != "framework":
         # A home remembers its configuration, so the example must not run in the user's own.
         run = f"OARLOCK_HOME=$(mktemp -d) {run} --config examples/config.toml"
     source = _oarlock_source()
@@ -51,6 +56,7 @@ def new(name: str, kind: str) -> None:
         "class": "".join(word.capitalize() for word in (*re.split("[-_]", name), kind)),
         "source": source,
         "run": run,
+        "example_file": json.dumps(f"{folder.absolute()}/examples/ended.jsonl", ensure_ascii=False),
     }
     _write(folder, _render(kind, values))
     output.say(f"wrote a {kind} plugin. Next:")
@@ -71,6 +77,8 @@ def _check_spelling(name: str, kind: str) -> None:
         problem = "is a Python keyword; choose another name"
     elif (name, kind) == ("memory", "runtime"):
         problem = "is the runtime of oarlock.testing; choose another name"
+    elif kind == "verb" and (name in BUILT_IN_VERBS or name in BUILT_IN_COMMANDS):
+        problem = "is a built-in command or verb; choose another name"
     elif re.match("oarlock($|[-_])", name):
         problem = "begins with oarlock, which is added for you; leave it out"
     else:
@@ -97,7 +105,6 @@ def _check_unused(name: str) -> None:
 def _oarlock_source() -> str:
     """The folder or wheel that this Oarlock came from, if it is still there; else nothing."""
     import importlib.metadata
-    import json
     from urllib.parse import unquote
 
     origin = json.loads(
