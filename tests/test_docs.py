@@ -1,5 +1,9 @@
 """The manual's examples work, and its tables are complete."""
 
+import ast
+import dataclasses
+import inspect
+import itertools
 import json
 import re
 import subprocess
@@ -12,9 +16,15 @@ import oarlock as api
 from oarlock import JobSpec, RoleSpec
 from oarlock._cli.main import _MODULES
 from oarlock._plugins import hookspecs
+from oarlock.testing import _observer_suite
 from scratch import ROOT
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*/README.md")])
+CONTRACTS = (
+    *("JobInterface", "ReplicatedJob", "RuntimeClient", "GangScheduler", "QueueInterface"),
+    *("Policy", "JobReader", "Observer", "Verb", "Remote", "RemoteClient", "Backend"),
+    *("ReplicaSupervisor", "PluginStore"),
+)
 
 
 def blocks(page, language):
@@ -41,22 +51,84 @@ def test_the_python_example_runs(oarlock):
     assert printed == "rate 0.1\nrate 0.01\n"
 
 
-def test_the_testing_example_passes(oarlock):
-    [source] = blocks(ROOT / "docs/plugins.md", "python")
+def test_the_plugin_examples_pass_their_tests(oarlock):
+    source = "\n".join(blocks(ROOT / "docs/plugins.md", "python"))
     command = [sys.executable, "-m", "pytest", "-q", oarlock.write("test_it.py", source)]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
 
-def test_every_hook_and_contract_method_is_documented():
-    reference = (ROOT / "docs/plugins.md").read_text()
-    contracts = (
-        "JobInterface ReplicatedJob RuntimeClient GangScheduler QueueInterface Policy JobReader"
-    )
-    names = {name for name in vars(hookspecs) if name.startswith("oarlock_")}
-    for contract in contracts.split():
-        names |= {k for k, v in vars(getattr(api, contract)).items() if callable(v) and k[0] != "_"}
-    assert [name for name in sorted(names) if not re.search(rf"`{name}\b", reference)] == []
+def listed_under(heading):
+    """The names in the first column of a section of the plugins' page."""
+    section = (ROOT / "docs/plugins.md").read_text().split(f"# {heading}\n")[1].split("\n#")[0]
+    cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    return set(re.findall(r"`(.*?)`", " ".join(cells)))
+
+
+def test_every_hook_event_field_and_capability_is_listed():
+    assert listed_under("Hooks") == {n for n in vars(hookspecs) if n.startswith("oarlock_")}
+    assert listed_under("Event fields") == {f.name for f in dataclasses.fields(api.JobEvent)}
+    assert listed_under("Capabilities") == set(api.ReplicaSupervisor.capabilities)
+
+
+@pytest.mark.parametrize("name", CONTRACTS)
+def test_a_contract_is_introduced_and_its_methods_have_docstrings(name):
+    assert f"`{name}`" in (ROOT / "docs/plugins.md").read_text()
+    contract = getattr(api, name)
+    methods = inspect.getmembers(contract, inspect.isroutine)
+    own = [(key, method) for key, method in methods if key in vars(contract) and key[0] != "_"]
+    assert own
+    assert [key for key, method in own if not inspect.getdoc(method)] == []
+
+
+def texts_of(node, module):
+    """Every text that an expression for an event's type can give."""
+    match node:
+        case ast.Constant(text):
+            return {text}
+        case ast.Attribute(attr="status"):
+            return set(api.JobStatus)
+        case ast.IfExp(_, one, other):
+            return texts_of(one, module) | texts_of(other, module)
+        case ast.FormattedValue(value):
+            return texts_of(value, module)
+        case ast.JoinedStr(parts):
+            return set(map("".join, itertools.product(*(texts_of(p, module) for p in parts))))
+        case ast.Name():
+            return {text for value in values_of(node, module) for text in texts_of(value, module)}
+    pytest.fail(f"cannot tell which event types {ast.unparse(node)} gives")
+
+
+def values_of(name, module):
+    """What its function assigns to a variable, and what the module's calls pass for it."""
+    functions = (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
+    function = next(one for one in functions if name in ast.walk(one))
+    for node in ast.walk(function):
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name.id:
+            yield node.value
+    parameters = [one.arg for one in function.args.args if one.arg != "self"]
+    if name.id in parameters:
+        yield from (call.args[parameters.index(name.id)] for call in calls(function.name, module))
+
+
+def calls(name, module):
+    found = (node for node in ast.walk(module) if isinstance(node, ast.Call))
+    return [call for call in found if ast.unparse(call.func).rpartition(".")[2] == name]
+
+
+def test_every_event_type_is_listed_and_given_to_observers_under_test():
+    types = set()
+    for path in (ROOT / "core/src/oarlock").rglob("*.py"):
+        if re.search(r"(?<![\w.])Event\(|\.add_for\(", source := path.read_text()):
+            module = ast.parse(source)
+            nodes = [call.args[2] for call in calls("add_for", module)]
+            nodes += [
+                k.value for c in calls("Event", module) for k in c.keywords if k.arg == "type"
+            ]
+            types.update(*(texts_of(node, module) for node in nodes))
+    assert listed_under("Event types") == types
+    of_jobs = {kind for kind in types if not kind.startswith(("queue-", "waiting"))}
+    assert set(_observer_suite._TYPES) == of_jobs
 
 
 def test_the_command_example_runs(oarlock):
