@@ -7,7 +7,7 @@ from chaos_checks import Audit
 def test_the_guarantees_hold_while_commands_controllers_and_supervisors_are_killed(oarlock):
     chaos = Round(oarlock, seed=1)
     assert chaos.run(kills=25) == []
-    assert chaos.kills.keys() == {"command", "driver", "supervisor"}
+    assert chaos.kills.keys() == {"command", "controller", "supervisor"}
     assert chaos.audit.shortfalls
     assert chaos.audit.refusals
 

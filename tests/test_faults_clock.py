@@ -38,7 +38,7 @@ def submit(sim, gpu=0, **keys):
     return job.id
 
 
-@pytest.mark.parametrize("driver", ["running", "absent"])
+@pytest.mark.parametrize("controller", ["running", "absent"])
 def test_deadlines_come_neither_early_nor_late(sim, controller):
     timed, waiting = submit(sim, 1, timeout=100), submit(sim, 1, pending_timeout=99.5)
     restarting, brief = submit(sim, max_restarts=1, restart_backoff=100), submit(sim, ttl=100)

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from oarlock import Client, OarlockError, UnavailableError
-from oarlock._host.store import database
+from oarlock._host.store import sqlite
 from oarlock.testing import Simulation
 from scratch import eventually
 
@@ -63,7 +63,7 @@ def test_a_command_killed_while_it_made_the_store_leaves_a_usable_home(oarlock):
 
 
 def test_a_locked_store_can_be_read_and_jobs_go_on_once_it_is_free(oarlock, monkeypatch):
-    monkeypatch.setattr(database, "_BUSY_SECONDS", 0.2)
+    monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 0.2)
     command = "until [ -e go ]; do sleep 0.01; done"
     job = oarlock.client.submit({"roles": {"w": {"command": command}}}).id
     oarlock.until(job, "running")

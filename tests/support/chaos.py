@@ -162,21 +162,21 @@ class Round:
             victims = self._victims()
             # A controller mostly gets to do something first, or no job would ever end.
             progress = self.oarlock.client.events(limit=1, newest=True)[0].id
-            if victims["driver"] and (progress >= goal or chance.random() < 0.03):
-                self._kill("driver", chance.choice(victims["driver"]))
+            if victims["controller"] and (progress >= goal or chance.random() < 0.03):
+                self._kill("controller", chance.choice(victims["controller"]))
                 goal = progress + chance.randint(1, 8)
             if victims["supervisor"] and (chance.random() < 0.3 or not self.kills["supervisor"]):
                 self._kill("supervisor", chance.choice(victims["supervisor"]))
 
     def _victims(self):
         """Only this home's. The launcher that supervisors are forked from counts as one of them."""
-        victims = {"driver": [], "supervisor": []}
+        victims = {"controller": [], "supervisor": []}
         for process in self.oarlock.processes():
             with contextlib.suppress(psutil.Error):
                 if "forking.main()" in " ".join(process.cmdline()):
                     victims["supervisor"].append(process)
                 elif _open(process, "/driver.lock"):
-                    victims["driver"].append(process)
+                    victims["controller"].append(process)
         return victims
 
     def _kill(self, kind, process):

@@ -218,6 +218,6 @@ def test_local_commands_never_import_the_client(oarlock):
     for args in (["run", "--", "true"], ["list"], ["queue", "list"], ["nodes"], ["plugins"]):
         command = [sys.executable, "-X", "importtime", "-m", "oarlock", *args]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        assert re.search(r"\| +pydantic\b", report)
+        assert re.search(r"\| +click\b", report)
         assert not re.search(r"\| +(kubernetes|urllib3)\b", report)
     assert not re.search(r"\| +kubernetes\b", (oarlock.home / "driver.log").read_text())

@@ -42,6 +42,7 @@ ROUTES = {
     "GET /api/v1/schemas/{of}": (READ, 200),
     "GET /api/v1/snapshots/{digest}": (READ, 404),
     "POST /api/v1/forecasts": (READ, 200, JOBS),
+    "POST /api/v1/verbs/{name}": (READ, 404, {}),  # each verb has its own; see test_verbs.py
     "POST /api/v1/jobs": (SUBMIT, 201, JOBS),
     "POST /api/v1/checks": (SUBMIT, 200, JOBS),
     "PUT /api/v1/snapshots/{digest}": (SUBMIT, 400),

@@ -35,8 +35,11 @@ class Submitter(Protocol):
     def has(self, grant: str) -> bool:
         """Whether their token has the grant. An administrator's has all."""
 
-    def require(self, grant: str, field: str, why: str = "") -> None:
-        """Refuse the job unless they have the grant. An empty one allows all. `why` is shown."""
+    def require(self, grant: str, field: str, why: str = "", *, narrower: str = "") -> None:
+        """Refuse the job unless they have `grant` or the `narrower` one. An empty grant allows all.
+
+        The message reads "`why`, so it needs the grant ...".
+        """
 
     def require_keys(self, keys: Iterable[str], field: str) -> None:
         """Refuse labels or annotations with these keys, if the job's own would be refused."""

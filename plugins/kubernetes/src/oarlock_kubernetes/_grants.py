@@ -45,5 +45,4 @@ def _check_patch(patch: Mapping[str, Any], submitter: Submitter) -> None:
         submitter.require(grant, f"pod_patch.{field}")
     for name, keys in patch.get("metadata", {}).items():
         submitter.require_keys(keys, f"pod_patch.metadata.{name}")
-    if not submitter.has("pod-template"):
-        submitter.require("pod-patch", "pod_patch", "the narrower pod-template will do too")
+    submitter.require("pod-patch", "pod_patch", narrower="pod-template")

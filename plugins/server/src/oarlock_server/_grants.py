@@ -27,10 +27,11 @@ class Submitter:
     def has(self, grant: str) -> bool:
         return self.token.role == "admin" or grant in self.token.grants
 
-    def require(self, grant: str, field: str, why: str = "") -> None:
-        if grant and not self.has(grant):
-            parts = (f"needs the grant {grant}", why, "ask an administrator for a token with it")
-            message = "; ".join(filter(None, parts))
+    def require(self, grant: str, field: str, why: str = "", *, narrower: str = "") -> None:
+        if grant and not self.has(grant) and not (narrower and self.has(narrower)):
+            needs = f"{why}, so it needs" if why else "needs"
+            other = f"; the narrower {narrower} will do too" if narrower else ""
+            message = f"{needs} the grant {grant}{other}; ask an administrator for a token with it"
             raise RefusedError(403, message, field=".".join(filter(None, [self.table, field])))
 
     def require_keys(self, keys: Iterable[str], field: str) -> None:
