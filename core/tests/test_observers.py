@@ -72,6 +72,14 @@ def test_an_event_is_tried_again_and_in_the_end_skipped(oarlock):
     assert (log.count("it will be tried again"), log.count("the event is skipped")) == (2, 1)
 
 
+def test_one_that_lacks_a_required_option_is_not_tried_again(oarlock):
+    oarlock("run", "true", env=oarlock.install("diary", PLUGIN.format(before="")))
+    eventually(lambda: not oarlock.processes())
+    log = (oarlock.home / "driver.log").read_text()
+    assert "the event is skipped" in log
+    assert "tried again" not in log
+
+
 def test_the_hook_alone_has_options_too(oarlock):
     source = """
         import oarlock

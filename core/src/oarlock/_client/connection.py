@@ -97,7 +97,7 @@ class Connection:
         """The host, after doing what a home without a controller has left undone."""
         host = self.host
         remove_expired(host)
-        self.keep_controller()
+        self.ensure_controller()
         return host
 
     def load_plugins(self) -> Registry:
@@ -158,10 +158,10 @@ class Connection:
 
     def pause(self, seconds: float) -> None:
         """Give the controller time to act."""
-        self.keep_controller()
+        self.ensure_controller()
         time.sleep(seconds)
 
-    def keep_controller(self) -> None:
+    def ensure_controller(self) -> None:
         """Start a controller if jobs need one and it has died. Cheap enough for a polling loop."""
         if locks.listening(self.home) or not self.host.store.any_active():
             self._respawns = 0

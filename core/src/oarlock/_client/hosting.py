@@ -268,7 +268,7 @@ class _Hosted(Connection):
     def tended_host(self) -> Host:
         return self.host
 
-    def keep_controller(self) -> None:
+    def ensure_controller(self) -> None:
         pass
 
     def stop_controller_with_lower_limits(self) -> int | None:

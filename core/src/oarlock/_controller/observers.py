@@ -73,7 +73,8 @@ class Observers:
         except (Exception, SystemExit) as error:
             self._failed(error)
             failures = self._failures[name, event.id] = self._failures[name, event.id] + 1
-            again = failures <= kind.max_retries
+            # One that cannot be made, as for a missing option, would only keep the controller up.
+            again = failures <= kind.max_retries and name in self._made
             then = "it will be tried again" if again else "the event is skipped"
             _log.warning("observer %s: %s; %s", name, describe(error), then, exc_info=failures == 1)
             if again:

@@ -115,7 +115,7 @@ class RoleSpec(Options):
     env: dict[_Variable, Text] = Field(default_factory=dict)
     image: Text | None = None
     service: bool = Field(default=False, description="Serves the others, and is stopped with them.")
-    ports: tuple[Name, ...] = Field(default=(), max_length=16, description="Ports to allot.")
+    ports: tuple[Name, ...] = Field(default=(), max_length=16, description="Ports to allocate.")
     start_after: tuple[Name, ...] = Field(default=(), description="Roles whose ports open first.")
     options: dict[str, _Table] = Field(default_factory=dict, description="By plugin.")
 

@@ -138,7 +138,7 @@ class _Connection(Connection):
     def wake_controller(self, *, fork: bool = False) -> None:
         pass
 
-    def keep_controller(self) -> None:
+    def ensure_controller(self) -> None:
         pass
 
     def pause(self, seconds: float) -> None:

@@ -45,7 +45,7 @@ def _diagnose(connection: Connection) -> Iterator[Check]:
     yield Check(
         "driver", True, "running" if locks.listening(host.home) else needed
     )  # its released name
-    connection.keep_controller()
+    connection.ensure_controller()
     broken = [p for p in host.registry.plugins if p.error not in (None, DISABLED)]
     for plugin in broken:
         yield Check(f"plugin {plugin.name}", False, f"{plugin.distribution}: {plugin.error}")

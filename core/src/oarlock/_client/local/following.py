@@ -65,7 +65,7 @@ def wait_until(
                 problem = poller.job.problem
                 connection.warn(f"{job.id}: {problem}")
             if deadline is not None and time.monotonic() >= deadline:
-                connection.keep_controller()
+                connection.ensure_controller()
                 raise TimeoutError(f"{job.id} is still {poller.job.status}")
             poller.sleep()
             poller.refresh()
