@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,10 @@ SCRIPTS = {
 }
 # What a user of plain torchrun has to add on CPUs.
 _JOIN = {"PL_TRAINER_DEVICES": "2", "LT_DEVICES": "2", "ACCELERATE_USE_CPU": "true"}
+# Without the pause, gloo's threads now and then abort a Python that is ending.
+_RUN = """import atexit, runpy, time
+atexit.register(time.sleep, 0.05)
+runpy.run_path("train.py", run_name="__main__")"""
 QUIET = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -45,9 +50,8 @@ def under_torchrun(stack):
         place(stack, Path(folder))
         command = [BIN / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
         env = {**os.environ, **QUIET, **_JOIN}
-        result = subprocess.run(
-            [*command, "train.py"], cwd=folder, env=env, capture_output=True, text=True
-        )
+        command += ["--no-python", sys.executable, "-c", _RUN]
+        result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return learnt(result.stdout)
 

@@ -49,6 +49,14 @@ def _ports() -> "list[str]":
     return [address.rpartition(":")[2] for address in ",".join(peers).split(",")]
 
 
+def _pause_at_exit() -> None:
+    """Gloo's threads need the GIL to free their last work, and abort a Python that is ending."""
+    import atexit
+    import time
+
+    atexit.register(time.sleep, 0.05)
+
+
 def _watch_groups(c10d: Any) -> None:
     def joins(args: "list[Any]", kwargs: "dict[str, Any]") -> Any:
         _joining.append(True)
@@ -62,6 +70,7 @@ def _watch_groups(c10d: Any) -> None:
         _joining.pop()
         if not returned:
             return
+        _pause_at_exit()
         if _standalone and c10d.get_world_size() <= count("WORLD_SIZE"):
             note_rank("standalone")
         elif c10d.get_world_size() > 1 and (on_our_port or settings.replicas == 1 or held_meetings):
