@@ -82,9 +82,13 @@ class RuntimeClient(Plugin, ABC):
     ships_code: ClassVar[bool] = False
     """Whether jobs get a snapshot unless they say `snapshot = false`."""
     capabilities: ClassVar[Collection[str]] = ()
-    """`files` if it provides `Pod.files`, and `secret` if it fills in the attempt's secret.
+    """What it does beyond the required. The conformance suite tests each one that it lists.
 
-    A job whose framework needs one that is missing is refused at submission.
+    `files`: it provides `Pod.files`. `secret`: it fills in the attempt's secret. A job whose
+    framework needs one of these two is refused at submission if it is missing.
+    `timeout`: it ends replicas once `Job.time_left` has passed, and never sooner, even if no
+    controller runs. Without it, only a running controller enforces the job's timeout.
+    `grace_period`: it honours `Pod.grace_period`. Without it, every replica gets the job's.
     """
     grant: ClassVar[str | None] = None
     """What a server's user needs to run jobs here: by default `runtime.NAME`, and "" for nothing.

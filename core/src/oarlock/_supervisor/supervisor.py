@@ -35,7 +35,7 @@ class ReplicaSupervisor:
     machine. `archive` and `plan` are for machines that have no Oarlock.
     """
 
-    capabilities: ClassVar[Collection[str]] = ("files", "secret", "timeout")
+    capabilities: ClassVar[Collection[str]] = ("files", "secret", "timeout", "grace_period")
     """What a runtime that starts its replicas this way can claim."""
 
     def __init__(self, runtime: RuntimeClient) -> None:

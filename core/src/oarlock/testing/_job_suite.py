@@ -2,11 +2,12 @@
 
 import contextlib
 import re
+import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pytest
 
@@ -17,12 +18,15 @@ from oarlock._model.attempt import AttemptStatus, Job
 from oarlock._model.errors import UnavailableError
 from oarlock._model.log import LogRequest
 from oarlock._model.options import parse_options
+from oarlock._model.pod import Address, Pod
 from oarlock._model.spec import JobSpec
 from oarlock.testing._memory import MemoryCluster
+from oarlock.testing._pod_text import differences, ready_part, temporary_paths, texts
 from oarlock.testing._suite import Conformance, attempt_of, eventually, must_not_raise, require
 
 _NAMES_A_HOST = re.compile(r"(^|_)(ADDR|ADDRESS|HOST|HOSTS|ENDPOINTS?|IP|URI|URL)(_|$)")
 _LOOPBACK = re.compile(r"localhost|127\.0\.0\.1")
+_RESOLVERS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
 
 
 class JobConformance(Conformance):
@@ -30,6 +34,9 @@ class JobConformance(Conformance):
 
     A plugin that creates objects instead of pods overrides `finish` to play their operator.
     """
+
+    scratch_paths: ClassVar[Collection[str]] = ()
+    """Temporary paths, such as a cache's, that several replicas name and none needs to share."""
 
     @pytest.fixture
     def job_keys(self) -> Mapping[str, Any]:
@@ -107,12 +114,9 @@ class JobConformance(Conformance):
         )
         first, again = cluster.requests[0:1], cluster.requests[1:2]
         for old, new in zip(*first, *again, strict=True) if again else ():
-            changed = [
-                name for name in old.env | dict(new.env) if old.env.get(name) != new.env.get(name)
-            ]
             require(
                 old == new,
-                f"{old.name} differs between calls ({', '.join(changed) or 'command or labels'}); "
+                f"{old.name} differs between calls ({differences(old, new)}); "
                 "derive everything from the replica and its peers, never from time or chance",
             )
 
@@ -135,6 +139,65 @@ class JobConformance(Conformance):
                     f"{name}={value} has a hard-coded port; declare it in Role(ports=...), "
                     "and use the peer's .ports or .address()",
                 )
+
+    def test_files_and_ready_commands_have_no_address_of_their_own(
+        self, handler: JobInterface, running: Job, cluster: MemoryCluster
+    ) -> None:
+        pods = [pod.spec for pod in cluster.pods(running.id)]
+        ports = {str(number) for pod in pods for number in pod.ports.values()}
+        for pod in pods:
+            # A program may have its own reasons to name the loopback interface.
+            given = {
+                f"{name} from replica_files": text
+                for name, text in pod.files.items()
+                if not (text.startswith("#!") or name.endswith(".py"))
+            }
+            given["ready_command"] = ready_part(pod)
+            for name, text in given.items():
+                require(
+                    ".test" in text or not _LOOPBACK.search(text),
+                    f"{name} has a hard-coded host; use a peer's .host or .address()",
+                )
+                require(
+                    ports.issuperset(re.findall(r"\.test:(\d+)", text)),
+                    f"{name} has a hard-coded port; declare it in Role(ports=...), "
+                    "and use the peer's .ports or .address()",
+                )
+
+    def test_hosts_may_be_placeholders(
+        self, handler: JobInterface, job: Job, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        names = [f"{role}-{index}" for role, index in job.members()]
+        real = {name: f"{name}.cluster.test" for name in names}
+        placeholders = {name: job.placeholder(name) for name in names}
+        _forbid_looking_up({*real.values(), *placeholders.values()}, monkeypatch)
+        fix = "a host may be a placeholder, so pass it on whole"
+        with must_not_raise(fix):
+            early, late = (_pods_on(handler, job, hosts) for hosts in (real, placeholders))
+        for wanted, pod in zip(early, late, strict=True):
+            filled = pod.fill({placeholders[name]: real[name] for name in names})
+            require(
+                filled == wanted,
+                f"{pod.name} takes a host apart, or has it where no runtime fills it in "
+                f"({differences(wanted, filled)}); {fix}, in a command, a variable or a file",
+            )
+
+    def test_replicas_share_no_temporary_path(
+        self, running: Job, cluster: MemoryCluster, job_keys: Mapping[str, Any]
+    ) -> None:
+        allowed = {*self.scratch_paths, *temporary_paths(repr(job_keys))}
+        first_user: dict[str, str] = {}
+        for pod in (pod.spec for pod in cluster.pods(running.id)):
+            for name, text in texts(pod):
+                for path in sorted(temporary_paths(text) - allowed):
+                    if _is_in_working_dir(running, path):  # which a test keeps in that folder
+                        continue
+                    require(
+                        first_user.setdefault(path, pod.name) == pod.name,
+                        f"{first_user[path]} and {pod.name} both use {path} ({name}), but as pods "
+                        "each has its own temporary folder; use a port or replica_files, or list "
+                        "it in this suite's scratch_paths if they need not share it",
+                    )
 
     def test_one_replica_of_each_role_is_enough(self, handler: JobInterface, job: Job) -> None:
         with must_not_raise("an elastic job may be this small; use len(peers[role]), not indexes"):
@@ -224,6 +287,40 @@ class JobConformance(Conformance):
         self._finish_all(cluster, running, 0)
         fix = "add_event_listener must have the listener called with the job's id"
         eventually(lambda: running.id in heard, self.patience, fix)
+
+
+def _pods_on(handler: JobInterface, job: Job, hosts: Mapping[str, str]) -> Sequence[Pod]:
+    """What `submit` would start if the runtime gave these hosts."""
+    allot, pods = handler.runtime.allot, list[Pod]()
+
+    def on_hosts(*args: Any, **options: Any) -> dict[str, Address]:
+        return {name: Address(hosts[name], a.ports) for name, a in allot(*args, **options).items()}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(handler.runtime, "allot", on_hosts)
+        patch.setattr(handler.runtime, "create_pods", lambda job, new: pods.extend(new))
+        handler.submit(job)
+    return pods
+
+
+def _forbid_looking_up(hosts: Collection[str], monkeypatch: pytest.MonkeyPatch) -> None:
+    """The failure is no `Exception`, so a plugin that falls back on an error is still caught."""
+
+    def guarded(resolve: Callable[..., object]) -> Callable[..., object]:
+        def call(host: object, *args: object, **options: object) -> object:
+            fix = "it may be a placeholder, so leave that to the replica"
+            require(host not in hosts, f"the plugin looks up the host {host}; {fix}")
+            return resolve(host, *args, **options)
+
+        return call
+
+    for name in _RESOLVERS:
+        monkeypatch.setattr(socket, name, guarded(getattr(socket, name)))
+
+
+def _is_in_working_dir(job: Job, path: str) -> bool:
+    inside = Path(path).is_relative_to
+    return inside(job.spec.working_dir or ".") and not inside(job.folder)
 
 
 def _added(job: Job, role: str, env: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -126,7 +126,7 @@ class _MemoryOptions(Options):
 
 class _Memory(RuntimeClient):
     name = "memory"
-    capabilities = ("files", "secret")
+    capabilities = ("files", "secret", "grace_period")
     options_model = _MemoryOptions
     options: _MemoryOptions
     _cluster: ClassVar[MemoryCluster]

@@ -2,115 +2,43 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import pytest
 
-from oarlock._contracts.runtime import RuntimeClient, RuntimeContext
+from oarlock._contracts.runtime import RuntimeClient
 from oarlock._model.attempt import Job
 from oarlock._model.errors import NotFoundError
-from oarlock._model.job import FrameworkVersion, ReplicaState
-from oarlock._model.log import LogRequest
-from oarlock._model.options import parse_options
-from oarlock._model.pod import Pod
-from oarlock._model.spec import JobSpec
-from oarlock.testing._suite import Conformance, attempt_of, eventually, must_not_raise, require
+from oarlock._model.job import FrameworkVersion
+from oarlock.testing._pod_checks import PodChecks
+from oarlock.testing._runtime_harness import PORTS, SCRIPT
+from oarlock.testing._suite import eventually, must_not_raise, require
 
-_PORTS = {"worker": ["a", "b"]}
-_SCRIPT = 'echo "$GREETING"; echo second >&2; [ -z "$CODE" ] && exec sleep 600; exit "$CODE"'
 _GREETING = "it's $(HOME) $$"
 _OUTPUT = f"{_GREETING}\nsecond\n"
 
 
-class RuntimeConformance(Conformance):
-    """Starts short shell scripts on the runtime. One that runs nothing overrides `perform`."""
+class RuntimeConformance(PodChecks):
+    """Starts short shell scripts on the runtime. One that runs nothing overrides `perform`.
 
-    patience: ClassVar[float] = 60.0
+    A check of something optional is skipped if the runtime does without: events, placeholders,
+    snapshots, and each of `capabilities`. That of start order needs Python where replicas run.
+    """
+
     kind: ClassVar[FrameworkVersion] = FrameworkVersion("ConfigMap", "v1")
     """A kind of object that may have a table of text under `data`."""
 
-    @pytest.fixture
-    def job_keys(self) -> Mapping[str, Any]:
-        """Job-file keys that the runtime needs, such as `image`."""
-        return {}
-
-    def perform(self, runtime: RuntimeClient, job: Job, output: str, code: int | None) -> None:
-        """Do for each replica what its script would: print, then exit unless `code` is None."""
-
-    @pytest.fixture
-    def connect(self, context: RuntimeContext) -> Iterator[Callable[[], RuntimeClient]]:
-        with contextlib.ExitStack() as clients:
-            yield lambda: clients.enter_context(
-                contextlib.closing(self.plugin(context, self.parsed_options()))
-            )
-
-    @pytest.fixture
-    def runtime(self, connect: Callable[[], RuntimeClient]) -> RuntimeClient:
-        return connect()
-
-    @pytest.fixture
-    def jobs(
-        self, runtime: RuntimeClient, job_keys: Mapping[str, Any], tmp_path: Path
-    ) -> Iterator[Sequence[Job]]:
-        keys = {"roles": {"worker": {"command": _SCRIPT, "replicas": 2}}, **job_keys}
-        spec, env = parse_options(JobSpec, keys), runtime.capture_environment()
-        jobs = [
-            replace(attempt_of(spec, tmp_path, f"conformance-{n}"), shell_env=env) for n in "ab"
-        ]
-        yield jobs
-        for job in jobs:
-            with contextlib.suppress(Exception, pytest.fail.Exception):  # the test has said why
-                self._end(runtime, replace(job, launched=True), force=True)
-                runtime.release(job)
-
-    @pytest.fixture
-    def job(self, jobs: Sequence[Job]) -> Job:
-        return jobs[0]
-
     def _create(self, runtime: RuntimeClient, job: Job, code: int | None) -> None:
-        addresses = runtime.allot(job, _PORTS)
-        pods = [
-            Pod(
-                role=role,
-                index=index,
-                command=("/bin/sh", "-c", _SCRIPT),
-                env={"GREETING": _GREETING, "CODE": "" if code is None else str(code)},
-                default_env={"GREETING": "env must outrank default_env"},
-                image=job.spec.image,
-                ports=addresses[f"{role}-{index}"].ports,
-            )
-            for role, index in job.members()
-        ]
-        runtime.create_pods(job, pods)
+        env = {"GREETING": _GREETING, "CODE": "" if code is None else str(code)}
+        defaults = {"GREETING": "env must outrank default_env"}
+        runtime.create_pods(job, self._pods(runtime, job, SCRIPT, env=env, default_env=defaults))
 
     def _start(self, runtime: RuntimeClient, job: Job, code: int | None) -> Job:
         self._create(runtime, job, code)
         self.perform(runtime, job, _OUTPUT, code)
         return replace(job, launched=True)
-
-    def _until(
-        self, runtime: RuntimeClient, job: Job, status: str, fix: str
-    ) -> Sequence[ReplicaState]:
-        def reached() -> Sequence[ReplicaState] | None:
-            states = runtime.list_pods(job)
-            wanted = [(status, status == "running")] * len(job.members())
-            return states if [(state.status, state.live) for state in states] == wanted else None
-
-        return eventually(reached, self.patience, fix)
-
-    def _end(self, runtime: RuntimeClient, job: Job, *, force: bool = False) -> None:
-        def gone() -> bool:
-            runtime.stop_pods(job, force=force)
-            return not any(state.live for state in runtime.list_pods(job))
-
-        eventually(gone, self.patience, "after stop_pods, list_pods must come to show none live")
-
-    def _log(self, runtime: RuntimeClient, job: Job, **request: Any) -> list[str]:
-        page = runtime.read_log(job, LogRequest(replica="worker-1", **request))
-        return page.data.decode().splitlines()
 
     def test_identity_is_stable(
         self, runtime: RuntimeClient, connect: Callable[[], RuntimeClient]
@@ -132,11 +60,18 @@ class RuntimeConformance(Conformance):
     def test_addresses_are_distinct_and_kept(
         self, runtime: RuntimeClient, connect: Callable[[], RuntimeClient], jobs: Sequence[Job]
     ) -> None:
-        allocated = [runtime.allot(job, _PORTS) for job in jobs]
+        allocated = [runtime.allot(job, PORTS) for job in jobs]
         require(
-            connect().allot(jobs[0], _PORTS) == allocated[0],
+            connect().allot(jobs[0], PORTS) == allocated[0],
             "allot differs between calls; store an attempt's addresses, or derive them from it",
         )
+        for job, addresses in zip(jobs, allocated, strict=True):
+            for name, (host, _) in addresses.items():
+                require(
+                    host == job.placeholder(name) or not host.endswith(".invalid"),
+                    f"{name} has the host {host}; a placeholder must be job.placeholder({name!r})",
+                )
+        # Each replica's placeholder is its own, so replicas that have them may share port numbers.
         ends = [
             (a.host, port) for one in allocated for a in one.values() for port in a.ports.values()
         ]
@@ -204,6 +139,8 @@ class RuntimeConformance(Conformance):
     def test_listeners_hear_of_an_exit(
         self, runtime: RuntimeClient, job: Job, stop: threading.Event
     ) -> None:
+        if type(runtime).start_listener is RuntimeClient.start_listener:
+            pytest.skip("it has no events, so the controller looks on a timer")
         heard: list[str] = []
         runtime.register_listener("task", heard.append)
         runtime.start_listener("task", stop)

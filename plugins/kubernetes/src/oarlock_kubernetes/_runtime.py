@@ -63,7 +63,7 @@ class KubernetesRuntime(RuntimeClient):
     options: KubernetesOptions
     gang_schedulers = ("placement", "none")
     ships_code = True
-    capabilities = ("files", "secret")
+    capabilities = ("files", "secret", "timeout", "grace_period")
     grant = ""
     grants = _grants.GRANTS
     option_grants = _grants.OPTIONS
