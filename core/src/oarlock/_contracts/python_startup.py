@@ -11,7 +11,7 @@ import os as _os, sys as _sys
 def report(text, path=_os.environ.get({REPORT_FILE!r})):
     try:
         with open(path, "ab", 0) as file:
-            file.write(text.replace("\\n", " ").encode("utf-8", "replace") + b"\\n")
+            file.write(text.replace("\\n", " ").encode("utf-8", "surrogateescape") + b"\\n")
     except Exception:
         pass
 

@@ -126,8 +126,10 @@ class ReplicaSupervisor:
         `Job.placeholder`, as in `{"worker-0": "node17", "secret": "..."}`, except `files`.
 
         The replica inherits that process's variables, and TERM stops it gracefully. The exit status
-        is the command's, or 128 plus its signal. It is 125 if the command never ran, or if it was
-        stopped or timed out and then exited with 0. A folder's replica never runs twice.
+        is the command's, or 128 plus its signal. It is 127 if the program could not be run, and 126
+        if its files or working directory were the obstacle; the log says why. It is 125 if the
+        command was never tried, or if it was stopped or timed out and then exited with 0.
+        A folder's replica never runs twice. The folder's file system must support `flock`.
         """
         import zipfile
 

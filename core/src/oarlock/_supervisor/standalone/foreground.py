@@ -19,8 +19,9 @@ _NO_VERDICT = 125
 def main() -> None:
     try:
         code = _run(*_read_plan())
-    except (OSError, ValueError) as error:
-        sys.stderr.write(f"oarlock: cannot run the replica: {error}\n")
+    except Exception as error:  # a traceback's status of 1 would pass for the command's
+        why = error if isinstance(error, (OSError, ValueError)) else repr(error)
+        os.write(2, f"oarlock: cannot run the replica: {why}\n".encode("utf-8", "surrogateescape"))
         code = _NO_VERDICT
     sys.exit(code)
 
@@ -28,11 +29,22 @@ def main() -> None:
 def _read_plan() -> "tuple[dict[str, Any], dict[str, str]]":
     if len(sys.argv) != 3:
         raise ValueError("give two JSON files: its plan, and the values of its placeholders")
-    documents = []
-    for path in sys.argv[1:]:
-        with open(path, encoding="utf-8") as file:
-            documents.append(json.load(file))
-    return documents[0], documents[1]
+    plan, values = map(_read_json, sys.argv[1:])
+    if not (isinstance(plan, dict) and "command" in plan):
+        raise ValueError(f"{sys.argv[1]} is not a plan")
+    if not plan["command"]:
+        raise ValueError("its plan has no command")
+    if not (isinstance(values, dict) and all(isinstance(text, str) for text in values.values())):
+        raise ValueError(f"{sys.argv[2]} must be an object with a text for each placeholder")
+    return plan, values
+
+
+def _read_json(path: str) -> Any:
+    with open(path, encoding="utf-8") as file:
+        try:
+            return json.load(file)
+        except ValueError as error:
+            raise ValueError(f"{path} is not JSON: {error}") from None
 
 
 def _each_text(value: Any, change: "Callable[[str], str]") -> Any:
@@ -66,6 +78,7 @@ def _run(plan: "dict[str, Any]", values: "dict[str, str]") -> int:
     for key in ("folder", "cwd", "command", "env", "default_env"):
         plan[key] = _each_text(plan[key], _for_the_system)
     folder, env = plan["folder"], plan["env"]
+    subreaper_switch()(1)
     held = lock_and_claim(folder, None)
     if not held:
         raise ValueError(f"the one in {folder} has been started before")
@@ -77,7 +90,6 @@ def _run(plan: "dict[str, Any]", values: "dict[str, str]") -> int:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         env.update(OARLOCK_STARTUP_DIR=startup, OARLOCK_REPORT_FILE=f"{folder}/report")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    subreaper_switch()(1)
     supervisor = Supervisor({**plan, "env": inherited, "settings": [], "events": ""}, plan, held)
     try:
         status, cause = supervisor.run()

@@ -113,9 +113,12 @@ class Supervisor:
         self._output, write_end = (
             (console.output, console.device) if console and on_terminal else os.pipe()
         )
+        # Until the child has reset its handlers, they would swallow a TERM.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         self._pid = os.fork()
         if not self._pid:
             self._become_command(write_end)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         self._process = (self._pid, time.time(), processes.birth(self._pid))
         os.close(write_end)
         os.set_blocking(self._output, False)
@@ -133,6 +136,7 @@ class Supervisor:
             signal.set_wakeup_fd(-1)
             for name in ("SIGPIPE", "SIGXFSZ", "SIGQUIT", "SIGTERM", "SIGINT", "SIGHUP"):
                 signal.signal(getattr(signal, name), signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             os.setsid()
             if self._console:
                 self._console.adopt()
@@ -150,8 +154,9 @@ class Supervisor:
             os.chdir(self._plan["cwd"])
             step, code = f"run {command[0]}", 127
             os.execvpe(command[0], command, env)
-        except OSError as error:
-            os.write(2, os.fsencode(f"oarlock: cannot {step}: {error.strerror}\n"))
+        except (OSError, ValueError) as error:
+            why = getattr(error, "strerror", error)
+            os.write(2, os.fsencode(f"oarlock: cannot {step}: {why}\n"))
         finally:
             os._exit(code)
 
@@ -218,7 +223,8 @@ class Supervisor:
                 fcntl.flock(self._lock, fcntl.LOCK_EX)
             if self._process:
                 try_record(f"{folder}/process", *self._process)
-            self._controls.append(control := open_fifo(f"{folder}/control"))
+            control = open_fifo(f"{folder}/control")
+            self._controls.append(control)
             self._sources.append(control)
             take_claim(folder)
         except OSError:
