@@ -28,10 +28,13 @@ def when_ready(pod: Pod, ready: Sequence[str]) -> Pod:
     if not pod.command:
         message = "is required, as it must wait for others"
         raise InputError(message, field=f"roles.{pod.role}.command")
-    script = f'until {shlex.join(ready)} </dev/null; do sleep 1; done; exec "$@"'
+    # As arguments, because no quoting here would suit the values of its placeholders.
+    words = " ".join(f'"${{{n}}}"' for n in range(1, len(ready) + 1))
+    script = f'until {words} </dev/null; do sleep 1; done; shift {len(ready)}; exec "$@"'
+    prefix = ("/bin/sh", "-c", script, "sh", *ready)
     # A runtime will expand the written one, in which $$ stands for $.
-    written = ("/bin/sh", "-c", script.replace("$", "$$"), "sh", *pod.written_command)
-    command = ("/bin/sh", "-c", script, "sh", *pod.command)
+    written = (*(word.replace("$", "$$") for word in prefix), *pod.written_command)
+    command = (*prefix, *pod.command)
     return replace(pod, command=command, written_command=pod.written_command and written)
 
 

@@ -380,6 +380,8 @@ class ReplicatedJob(JobInterface):
         for pod in pods:
             if any(secret in word for word in pod.command):
                 raise TypeError("it put the secret in a command, where other users can read it")
+            if secret in pod.sitecustomize:
+                raise TypeError("it put the secret in start-up code, which is kept and shown")
             if wrong := [name for name in pod.files if not _FILE_NAME.fullmatch(name)]:
                 raise TypeError(f"it named a file {wrong[0]!r}; use letters, digits, dots, - and _")
             if sum(len(text.encode()) for text in pod.files.values()) > _MAX_FILE_BYTES:

@@ -48,8 +48,8 @@ class Job:
         """Text that stands for a value which is known only once the replicas start.
 
         `name` is a replica's name for its host, `secret` for the attempt's secret, or `files` for
-        the folder of `Pod.files`. The text is a host name that never resolves, so it needs no
-        quoting. See `Pod.fill`.
+        the folder of `Pod.files`. The text is a host name that never resolves. Its value is put in
+        as it is, with no quoting. See `Pod.fill`.
         """
         return f"{self.id}.{name}.invalid"
 

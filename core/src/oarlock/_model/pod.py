@@ -58,7 +58,10 @@ class Replica:
         return self.job.placeholder("secret")
 
     def file(self, name: str) -> str:
-        """Stands for the path of one of the files from `ReplicatedJob.replica_files`."""
+        """Stands for the path of one of the files from `ReplicatedJob.replica_files`.
+
+        The path may hold spaces or quotes, so in shell code write `"$OARLOCK_FILES_DIR/NAME"`.
+        """
         return f"{self.job.placeholder('files')}/{name}"
 
     def address(self, port: str | None = None) -> str:
@@ -140,6 +143,7 @@ class Pod:
             self,
             command=tuple(map(filled, self.command)),
             written_command=tuple(map(filled, self.written_command)),
+            sitecustomize=filled(self.sitecustomize),
             wait_for=tuple(end._replace(host=filled(end.host)) for end in self.wait_for),
             **tables,
         )
