@@ -19,7 +19,7 @@ WIDGET = FrameworkVersion("Widget", "test.example/v1")
 
 @pytest.fixture
 def runtime(oarlock, lab):
-    return oarlock.client._connection.current_host().runtime("prod")
+    return oarlock.client._connection.current_host().plugins.runtime("prod")
 
 
 @pytest.fixture

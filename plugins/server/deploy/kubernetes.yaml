@@ -25,6 +25,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # Only for frameworks whose replicas share a secret. Other jobs run without this rule.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, get, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
