@@ -39,7 +39,7 @@ class Site(Installation):
         assert "Traceback" not in error
         refusal, _, offer = error.partition(";")
         assert framework in refusal
-        assert {name for name in RANK_VARIABLE if name in offer} == installed
+        assert set(re.search(r"\(installed: (.*?)\)", offer)[1].split(", ")) == installed
 
 
 @pytest.fixture
