@@ -327,7 +327,7 @@ BROKEN_FRAMEWORKS = {
         )
         for way, named in ((variable, "MEET"), (file, "meet from"), (ready, "ready_command"))
     },
-    "host in startup": (PLACEHOLDERS, startup(lambda r: repr(r.host)), "fills it in .python_st"),
+    "host cut in startup": (PLACEHOLDERS, startup(lambda r: r.host[:9]), "fills it in .python_st"),
     "host as numbers": (
         PLACEHOLDERS,
         variable(lambda replica: str(int(replica.host.rpartition(".")[2]))),

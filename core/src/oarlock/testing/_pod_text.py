@@ -22,9 +22,9 @@ def texts(pod: Pod) -> Iterator[tuple[str, str]]:
 
 
 def ready_part(pod: Pod) -> str:
-    """The `ready_command` that `when_ready` put before its command, as shell text."""
-    found = re.match(r"/bin/sh -c until (.*) </dev/null; do sleep", " ".join(pod.command), re.S)
-    return found[1] if found else ""
+    """The words of the `ready_command` that `when_ready` put before its command."""
+    found = re.match(r'/bin/sh -c until "\$\{1\}".*?; done; shift (\d+);', " ".join(pod.command))
+    return " ".join(pod.command[4 : 4 + int(found[1])]) if found else ""
 
 
 def differences(old: Pod, new: Pod) -> str:
