@@ -4,8 +4,10 @@ import contextlib
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from oarlock._files.locks import folder_lock
+from oarlock._host.store.lease import Lease, on_network
 from oarlock._host.store.sqlite import SqliteFile
 from oarlock._model.errors import OarlockError
 
@@ -52,6 +54,19 @@ class Database(SqliteFile):
         super().__init__(path)
         self._durable = durable
         self._opened = False
+        self._lease: Lease | None = None
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        if self._lease:
+            with self._explained():
+                self._lease.check()
+        return super().query(sql, *parameters)
+
+    def close(self) -> None:
+        super().close()
+        if self._lease:
+            self._lease.close()
+        self._lease = None
 
     def problem(self) -> str:
         """What SQLite's own check finds wrong, if anything."""
@@ -61,6 +76,8 @@ class Database(SqliteFile):
     def _open(self) -> None:
         if self._opened:  # a worker that outlives its controller must not go on writing
             raise OarlockError(f"the store {self.path} has been closed")
+        if not self._lease and on_network(self.path.parent):
+            self._lease = Lease(self.path.parent)
         self._opened = True
         if not self.path.exists():
             _create(self.path)
@@ -70,7 +87,7 @@ class Database(SqliteFile):
         super()._open()
         if self._version() != len(MIGRATIONS):
             self._migrate()
-        self.query(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        self._choose_journal(durable=self._durable)
         self.query("PRAGMA secure_delete = ON")  # environments may hold secrets
 
     def _version(self) -> int:
@@ -83,11 +100,10 @@ class Database(SqliteFile):
         return version
 
     def _migrate(self) -> None:
-        # Switching to WAL fails at once, instead of waiting, if another process is doing it.
         with folder_lock(self.path.parent):
             if not self._version() and self.query("SELECT 1 FROM sqlite_master"):
                 raise self._damaged("it holds another program's tables")
-            self.query("PRAGMA journal_mode = WAL")
+            self._use_wal_if_safe()
             with self.transaction():
                 for statements in MIGRATIONS[self._version() :]:
                     for statement in statements:
@@ -112,5 +128,7 @@ def _create(path: Path) -> None:
         partial.touch(0o600)
         with contextlib.closing(sqlite3.connect(partial)) as db:
             db.execute("PRAGMA journal_mode = OFF")
-            db.execute("PRAGMA journal_mode = WAL")
+            # Either statement writes the file's header.
+            network = on_network(path.parent)
+            db.execute("PRAGMA user_version = 0" if network else "PRAGMA journal_mode = WAL")
         partial.rename(path)

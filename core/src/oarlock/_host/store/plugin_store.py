@@ -94,12 +94,11 @@ class PluginStore(SqliteFile):
     def _open(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         super()._open()
-        # Switching to WAL fails at once, instead of waiting, if another process is doing it.
         with folder_lock(self.path.parent):
             if (found := self.query("PRAGMA user_version")[0][0]) > self._version:
                 raise OarlockError(f"{self.path} has the newer format {found}; upgrade Oarlock")
-            self.query("PRAGMA journal_mode = WAL")
-            self.query("PRAGMA synchronous = NORMAL")
+            self._use_wal_if_safe()
+            self._choose_journal(durable=False)
             for name, table in self._tables.items():
                 self._create(name, table)
             if found < self._version:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from oarlock._host.store.lease import on_network
 from oarlock._model.errors import OarlockError, UnavailableError
 
 _BUSY_SECONDS = 30
@@ -59,6 +60,19 @@ class SqliteFile(ABC):
         self._db = sqlite3.connect(
             self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
+
+    def _choose_journal(self, *, durable: bool) -> None:
+        """WAL needs shared memory, which a network file system cannot give."""
+        if on_network(self.path.parent):
+            with contextlib.suppress(UnavailableError):  # an older Oarlock here has it open
+                self.query("PRAGMA journal_mode = DELETE")
+            durable = True  # without WAL, a power cut could otherwise damage it
+        self.query(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+
+    def _use_wal_if_safe(self) -> None:
+        """Hold the folder's lock: this fails at once if another process is doing it."""
+        if not on_network(self.path.parent):
+            self.query("PRAGMA journal_mode = WAL")
 
     @abstractmethod
     def _damaged(self, how: str) -> OarlockError: ...
