@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from oarlock._model.attempt import AttemptStatus as AttemptStatus
     from oarlock._model.attempt import Failure as Failure
     from oarlock._model.attempt import Job as Job
+    from oarlock._model.attempt import RestartPlan as RestartPlan
     from oarlock._model.attempt import RetryBudget as RetryBudget
     from oarlock._model.errors import InputError as InputError
     from oarlock._model.errors import NotFoundError as NotFoundError
@@ -103,7 +104,7 @@ _EXPORTS = {
     "_files.documents": "Source",
     "_files.logs": "LogFile",
     "_host.store.plugin_store": "PluginStore Table",
-    "_model.attempt": "AttemptStatus Failure Job RetryBudget",
+    "_model.attempt": "AttemptStatus Failure Job RestartPlan RetryBudget",
     "_model.errors": "InputError NotFoundError OarlockError UnavailableError",
     "_model.info": "AttemptInfo JobInfo",
     "_model.job": "Event FrameworkVersion JobStatus ReplicaState",

@@ -157,6 +157,8 @@ def _dry_run(
     rendered = [manifest for job in jobs for manifest in client.dry_run(job, **overrides)]
     if as_json:
         output.print_json(rendered)
+    elif all(isinstance(manifest.get("script"), str) for manifest in rendered):
+        print(*(manifest["script"] for manifest in rendered), sep="\n", end="")
     elif all("replica" in manifest for manifest in rendered):
         for replica in rendered:
             print(f"{replica['replica']}: {shlex.join(replica['command'])}")

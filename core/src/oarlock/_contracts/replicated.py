@@ -5,6 +5,7 @@ import graphlib
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 from oarlock._contracts.commands import only_reads_input, when_ready
@@ -12,6 +13,7 @@ from oarlock._contracts.error_lines import last_exception
 from oarlock._contracts.gang import Gang
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.python_startup import as_sitecustomize
+from oarlock._contracts.restarts import with_restart_plan
 from oarlock._contracts.runtime import Manifest
 from oarlock._contracts.variables import (
     FILES_DIR,
@@ -194,11 +196,14 @@ class ReplicatedJob(JobInterface):
     def submit(self, job: Job) -> None:
         # A runtime that refused the pods may refuse addresses too, once they have gone.
         with self._dropping_empty_gang(job):
-            pods = self._pods(job, dry_run=False)
+            pods: Sequence[Pod] = self._pods(job, dry_run=False)
         gang = self.gang.create_gang(job, pods)
         if gang.state == "waiting":
             raise UnavailableError(gang.reason)
         with self._dropping_empty_gang(job):
+            if "restarts" in self.runtime.capabilities:
+                later = partial(self._pods, dry_run=False, addresses_of=job)
+                job, pods = with_restart_plan(self, job, pods, later)
             self.runtime.create_pods(job, self._bind(job, pods, gang))
 
     @contextlib.contextmanager
@@ -218,6 +223,8 @@ class ReplicatedJob(JobInterface):
         status = AttemptStatus(
             phase="running", live=any(state.live for state in seen.values()), replicas=replicas
         )
+        if whole := self.runtime.attempt_failure(job):
+            return replace(status, phase="failed", failure=whole)
         failed = [replica for replica in replicas if replica.status == "failed"]
         fatal = [replica for replica in failed if not self.tolerates(job, replica, replicas)]
         pending = [replica for replica in replicas if replica.status == "pending"]
@@ -233,6 +240,12 @@ class ReplicatedJob(JobInterface):
         if fatal:
             failure, warnings = blame(self, job, fatal, replicas), self._warnings(job, replicas)
             return replace(status, phase="failed", failure=failure, warnings=warnings)
+        going_on = pending or any(replica.status == "running" for replica in replicas)
+        if "restarts" in self.runtime.capabilities and not going_on:
+            # The runtime has ended the attempt, by rules that only approximate the framework's.
+            early = Failure(message=f"its replicas ended before {self.framework} had succeeded")
+            failure = blame(self, job, failed, replicas) if failed else early
+            return replace(status, phase="failed", failure=failure)
         if job.spec.stall_timeout:
             status = replace(status, last_output_at=self.runtime.last_output_at(job))
         if pending:
@@ -297,12 +310,12 @@ class ReplicatedJob(JobInterface):
 
     # Pods
 
-    def _peers(self, job: Job, *, dry_run: bool) -> Peers:
+    def _peers(self, job: Job, addresses_of: Job, *, dry_run: bool) -> Peers:
         ports = {
             role: [*self._open_ports(job.spec, role), *self._role(role).spare_ports] or ["main"]
             for role in job.sizes
         }
-        addresses = self.runtime.allot(job, ports, dry_run=dry_run)
+        addresses = self.runtime.allot(addresses_of, ports, dry_run=dry_run)
         peers: dict[str, list[Replica]] = {role: [] for role in (*self.roles, *job.sizes)}
         members = [(role, index) for role in peers for index in range(job.sizes.get(role, 0))]
         for rank, (role, index) in enumerate(members):
@@ -321,8 +334,8 @@ class ReplicatedJob(JobInterface):
             )
         return peers
 
-    def _pods(self, job: Job, *, dry_run: bool) -> list[Pod]:
-        peers = self._peers(job, dry_run=dry_run)
+    def _pods(self, job: Job, *, dry_run: bool, addresses_of: Job | None = None) -> list[Pod]:
+        peers = self._peers(job, addresses_of or job, dry_run=dry_run)
         shared = job_environment(job, peers)
         references = gang_references(peers) if job.spec.expand else {}
         pods = []

@@ -18,7 +18,7 @@ from oarlock._files.locks import folder_lock
 from oarlock._files.logs import LogFile
 from oarlock._files.objects import Manifest as Manifest
 from oarlock._files.objects import ObjectFolder
-from oarlock._model.attempt import Job
+from oarlock._model.attempt import Failure, Job
 from oarlock._model.job import FrameworkVersion, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.pod import Address, Pod
@@ -89,6 +89,9 @@ class RuntimeClient(Plugin, ABC):
     `timeout`: it ends replicas once `Job.time_left` has passed, and never sooner, even if no
     controller runs. Without it, only a running controller enforces the job's timeout.
     `grace_period`: it honours `Pod.grace_period`. Without it, every replica gets the job's.
+    `restarts`: it restarts a failed gang by `Job.restart_plan`, even if no controller runs. The
+    host then goes through the same attempts, and `create_pods` adopts each that has begun. While
+    `Job.restarting`, `stop_pods` and `release` spare the next attempt; otherwise they end all.
     """
     grant: ClassVar[str | None] = None
     """What a server's user needs to run jobs here: by default `runtime.NAME`, and "" for nothing.
@@ -193,7 +196,10 @@ class RuntimeClient(Plugin, ABC):
         return None
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
-        """Offline: what `create_pods` would make. `--dry-run` prints it."""
+        """Offline: what `create_pods` would make. `--dry-run` prints it.
+
+        It is printed as YAML, unless it has the key `script`; then only that text is.
+        """
         return [
             {
                 "replica": pod.name,
@@ -248,6 +254,17 @@ class RuntimeClient(Plugin, ABC):
     def launch_warnings(self, job: Job) -> Sequence[str]:
         """Once `create_pods` has returned: what the owner should know about what the job got."""
         return ()
+
+    def attempt_failure(self, job: Job) -> Failure | None:
+        """After each `list_pods`: why the whole attempt failed, if no replica is to blame.
+
+        A scheduler's time limit is such a cause. It outranks what the replicas did.
+        """
+        return None
+
+    def has_restarted(self, job: Job) -> bool:
+        """Whether a runtime that claims `restarts` has gone on to a later attempt than this one."""
+        return False
 
     def update_pods(self, job: Job) -> None:
         """After `oarlock update`: apply the job's labels and annotations, if replicas have any."""

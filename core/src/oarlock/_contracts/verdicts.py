@@ -59,7 +59,7 @@ def blame(
     assert secondary is not None
     # The culprit may have closed its sockets and printed its error, but not yet exited.
     for replica in replicas:
-        if replica.status == "running":
+        if replica.status in ("running", "terminated"):
             cause = handler.find_error(_tail(handler, job, replica))
             if cause and not handler.is_collateral(cause):
                 message = f"{replica.name} raised {cause}{_advice(job, cause)}"

@@ -95,4 +95,6 @@ class Host:
             launched=job.launched,
             restarts=job.retries.get("max_restarts", 0),
             shell_env=shell_env or {},
+            retries=job.retries,
+            restarting=job.restarting,
         )

@@ -20,6 +20,8 @@ def admit(job: JobRecord, elastic_size: int) -> JobRecord:
 
 def evict(job: JobRecord, reason: str, now: float) -> JobRecord:
     """Back to the queue, at no cost in restarts."""
+    if job.restarting and job.binding.runtime_restarts:
+        return job  # the next attempt may have begun, and is the one to evict
     return _leave(job, Ending(JobStatus.QUEUED, reason), now)
 
 
@@ -71,14 +73,17 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
         starts = [replica.started_at for replica in seen.replicas if replica.started_at]
         if starts or seen.phase != "pending":
             # The runtime's clock may be another than ours, or ours may have been set since.
-            started = min(now, max(job.waiting_since, min(starts, default=now)))
+            earliest = job.submitted_at if job.binding.runtime_restarts else job.waiting_since
+            started = min(now, max(earliest, min(starts, default=now)))
             job = replace(job, started_at=started, first_started_at=job.first_started_at or started)
     job = _with_warnings(job, seen)
     if seen.phase == "succeeded":
         return _end(job, Ending(JobStatus.SUCCEEDED), now)
     # A controller that returns late must not call a timely failure a timeout.
     failed_at = [r.finished_at for r in seen.replicas if r.status == "failed" and r.finished_at]
-    when = min(now, *failed_at) if failed_at and seen.phase == "failed" else now
+    ends = [replica.finished_at or now for replica in seen.replicas]
+    failed_at = failed_at or [max(ends, default=now)]
+    when = min(now, *failed_at) if seen.phase == "failed" else now
     if (deadline := _deadline(job)) is not None and when >= deadline:
         reason = f"timed out: it ran for its timeout of {format_duration(job.spec.timeout or 0)}"
         return _end(job, Ending(JobStatus.FAILED, reason), now)
@@ -133,6 +138,9 @@ def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     job = replace(job, open=False, ending=None, problem="", replicas=replicas)
     if ending.then == JobStatus.SCALING:
         return _open_attempt(replace(job, waiting_since=now), job.next_sizes or job.sizes)
+    if ending.then == JobStatus.RESTARTING and job.binding.runtime_restarts:
+        # The runtime does the pausing. Between attempts, nothing could stop what it has started.
+        return _open_attempt(replace(job, waiting_since=max(now, job.not_before)), job.sizes)
     job = _arrive(job, ending, now)
     return replace(job, finished_at=_ended_at(job, now)) if ending.then.final else job
 

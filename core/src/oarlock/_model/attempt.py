@@ -1,6 +1,6 @@
 """A job's attempt as plugins see it, and what they report back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,6 +20,9 @@ class Job:
     `launched` says that a `submit` of this attempt has returned.
     `restarts` counts those charged to `max_restarts`.
     `shell_env` may hold secrets; it is what the runtime captured at submission.
+    The last three are for a runtime that claims `restarts`. `retries` has the restarts so far,
+    by budget. `restarting` says that the attempt is ending, and that another will follow it.
+    `restart_plan` is given to `create_pods`, if the runtime may restart the gang.
     """
 
     id: str
@@ -35,6 +38,9 @@ class Job:
     launched: bool = False
     restarts: int = 0
     shell_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    retries: Mapping[str, int] = field(default_factory=dict)
+    restarting: bool = False
+    restart_plan: "RestartPlan | None" = None
 
     def members(self) -> list[tuple[str, int]]:
         """The role and index of each replica."""
@@ -49,7 +55,8 @@ class Job:
 
         `name` is a replica's name for its host, `secret` for the attempt's secret, or `files` for
         the folder of `Pod.files`. The text is a host name that never resolves. Its value is put in
-        as it is, with no quoting. See `Pod.fill`.
+        as it is, with no quoting. See `Pod.fill`. With a `RestartPlan`, there are also `attempt`
+        and `restarts`, for those numbers.
         """
         return f"{self.id}.{name}.invalid"
 
@@ -59,6 +66,24 @@ class RetryBudget(NamedTuple):
 
     name: str
     limit: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestartPlan:
+    """The framework's rules, for a runtime that restarts a failed gang while no controller runs.
+
+    The pods that come with it serve for every later attempt: the attempt's number and the count
+    of restarts are placeholders in them. The host still judges each attempt when it next looks.
+
+    Attributes:
+        budgets: By role, what a restart after one of its replicas failed counts against.
+        tolerated: Roles that go on without a failed replica, as long as they have another.
+        decisive: Groups of replicas, by name, whose success ends the attempt whatever others do.
+    """
+
+    budgets: Mapping[str, RetryBudget]
+    tolerated: Sequence[str] = ()
+    decisive: Sequence[Sequence[str]] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,7 @@ _PROVIDED = {
     ),
     "pytorch": ("framework pytorch", "plugin pytorch"),
     "server": ("command serve", "command token", "plugin server"),
+    "slurm": ("runtime type slurm", "plugin slurm"),
     "volcano_gang": ("gang scheduler volcano", "queue plugin volcano", "plugin volcano"),
 }
 

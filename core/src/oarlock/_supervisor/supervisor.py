@@ -129,7 +129,7 @@ class ReplicaSupervisor:
         is the command's, or 128 plus its signal. It is 127 if the program could not be run, and 126
         if its files or working directory were the obstacle; the log says why. It is 125 if the
         command was never tried, or if it was stopped or timed out and then exited with 0.
-        A folder's replica never runs twice. The folder's file system must support `flock`.
+        A folder's replica never runs twice. QUIT stops it at once.
         """
         import zipfile
 

@@ -114,8 +114,9 @@ class PodChecks(RuntimeHarness):
             pytest.skip("its hosts are not placeholders")
         script, files = 'echo "$0"; echo "$ENV_HOST"; echo "$DEFAULT_HOST"', {}
         if "files" in runtime.capabilities:
-            script, files = f"{script}; cat {job.placeholder('files')}/hosts", {"hosts": host}
-        tables = {"env": {"ENV_HOST": host}, "default_env": {"DEFAULT_HOST": host}, "files": files}
+            script, files = f'{script}; cat "$FILES/hosts"', {"hosts": host}
+        env = {"ENV_HOST": host, **({"FILES": job.placeholder("files")} if files else {})}
+        tables = {"env": env, "default_env": {"DEFAULT_HOST": host}, "files": files}
         job = self._launch(runtime, job, self._pods(runtime, job, script, host, **tables))
         seen = [line for n in range(2) for line in self._output(runtime, job, f"worker-{n}")]
         real = next(iter(seen), "")
@@ -172,8 +173,9 @@ class PodChecks(RuntimeHarness):
             text = f"key={job.placeholder('secret')}"
             script, files = 'echo "$KEY"', {}
             if "files" in runtime.capabilities:
-                script, files = f"{script}; cat {job.placeholder('files')}/key", {"key": text}
-            pods = self._pods(runtime, job, script, env={"KEY": text}, files=files)
+                script, files = f'{script}; cat "$FILES/key"', {"key": text}
+            env = {"KEY": text, **({"FILES": job.placeholder("files")} if files else {})}
+            pods = self._pods(runtime, job, script, env=env, files=files)
             started.append((self._launch(runtime, job, pods), pods))
         secrets = set()
         for job, pods in started:

@@ -90,7 +90,7 @@ class Reconciler:
         if job.status.final and job.deleting:
             remove_job(host, job, keep_output=job.deleting == "keep-output")
             return None, None
-        advanced = lifecycle.advance(job, self._now())
+        advanced = job if self._catching_up(job) else lifecycle.advance(job, self._now())
         if advanced is not job or not job.open:
             return commit(host, job, self._with_shortfall(job, advanced)), None
         handler = host.plugins.handler(job)
@@ -107,6 +107,20 @@ class Reconciler:
         if obstacle and seen.phase == "pending":
             seen = replace(seen, reason=obstacle)
         return commit(host, job, lifecycle.observe(new, seen, self._now())), seen
+
+    def _catching_up(self, job: JobRecord) -> bool:
+        """Whether a request to stop must wait for attempts that ran while nobody looked.
+
+        They are stopped at once, but each is still recorded, and the last may have succeeded.
+        """
+        asked = job.request in ("stop", "kill", "suspend") and (job.restarting or not job.ending)
+        if not (asked and job.open and job.binding.runtime_restarts):
+            return False
+        attempt = replace(self._host.attempt(job), restarting=False)
+        handler = self._host.plugins.handler(job)
+        if behind := handler.runtime.has_restarted(attempt):
+            handler.stop(attempt, force=job.request == "kill")
+        return behind
 
     def _launch(self, job: JobRecord, handler: JobInterface) -> tuple[JobRecord, str]:
         """Have the framework create the pods. Returns the job as it then is, and why it waits."""
@@ -126,6 +140,13 @@ class Reconciler:
     def _wind_down(self, job: JobRecord, handler: JobInterface) -> tuple[JobRecord, AttemptStatus]:
         host = self._host
         attempt = host.attempt(job)
+        moved = job.ending and job.ending.then in (JobStatus.QUEUED, JobStatus.SCALING)
+        if moved and handler.runtime.has_restarted(attempt):
+            # It had failed before it was evicted or resized. Admission will decide again.
+            seen = handler.get_status(attempt)
+            if seen.failure and not seen.failure.requeue:
+                undone = replace(job, next_sizes=None, rescale=job.next_sizes is not None)
+                return commit(host, job, lifecycle.fail(undone, seen.failure, host.clock())), seen
         handler.stop(attempt, force=job.request == "kill")
         seen = handler.get_status(attempt)
         if seen.live:

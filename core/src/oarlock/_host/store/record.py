@@ -30,6 +30,8 @@ class Binding:
     kind: FrameworkVersion
     gang_scheduler: str
     replicated: bool
+    # Whether the runtime restarts a failed gang by itself, and so may be attempts ahead of us.
+    runtime_restarts: bool = False
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,11 @@ class JobRecord:
     def holding(self) -> bool:
         """Whether it counts against its queue. It keeps its resources between restarts."""
         return self.open or self.status == JobStatus.RESTARTING
+
+    @property
+    def restarting(self) -> bool:
+        """Whether its attempt is ending, for another like it."""
+        return bool(self.ending and self.ending.then == JobStatus.RESTARTING)
 
     @property
     def active(self) -> bool:

@@ -176,6 +176,7 @@ class Submission:
             kind=kind,
             gang_scheduler=self._choose_gang(runtime),
             replicated=issubclass(cls, ReplicatedJob),
+            runtime_restarts="restarts" in runtime.capabilities,
         )
 
     def _choose_gang(self, runtime: RuntimeClient) -> str:

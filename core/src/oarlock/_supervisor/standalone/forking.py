@@ -50,6 +50,9 @@ def lock_and_claim(folder: str, outer_control: "str | None") -> "list[int]":
         except BlockingIOError:
             time.sleep(0.001)  # an observer's probe, or a rival launcher about to claim it
             continue
+        except OSError:
+            if outer_control:  # otherwise the claim is enough, as on Lustre without locks
+                raise
         if outer_control and send(outer_control, b"R"):
             break  # it runs, and its folder was deleted
         controls = [open_fifo(path) for path in (f"{folder}/control", outer_control) if path]

@@ -23,6 +23,8 @@ else:
 # The controller normally ends a job at its timeout; this later limit is for when there is none.
 _DEADLINE_MARGIN = 2.0
 _ATTACH_SECONDS = 10.0
+# A scheduler sends its warnings to every process of a job.
+_HARMLESS = {signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2}
 
 
 class Supervisor:
@@ -52,7 +54,7 @@ class Supervisor:
         self._deadline: float | None = None
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, *_HARMLESS):
             signal.signal(number, lambda *_: None)
 
     def run(self) -> "tuple[int | None, str]":
@@ -180,8 +182,11 @@ class Supervisor:
             console.type_keys()
         if console and console.device >= 0 and console.keys in ready and not console.read_keys():
             self._sources.remove(console.keys)
-        if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
+        signals = set(os.read(self._signals, 512)) if self._signals in ready else set()
+        if signals - _HARMLESS:
             self._stop("lost")
+        if signal.SIGQUIT in signals:
+            self._kill_at = time.monotonic()
         for control in set(self._controls).intersection(ready):
             self._obey(os.read(control, 512))
 
