@@ -17,6 +17,7 @@ from oarlock import JobSpec, RoleSpec
 from oarlock._cli.main import _MODULES
 from oarlock._plugins import hookspecs
 from oarlock.testing import _observer_suite
+from oarlock_slurm import SlurmRuntime
 from scratch import ROOT
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*/README.md")])
@@ -68,7 +69,7 @@ def listed_under(heading):
 def test_every_hook_event_field_and_capability_is_listed():
     assert listed_under("Hooks") == {n for n in vars(hookspecs) if n.startswith("oarlock_")}
     assert listed_under("Event fields") == {f.name for f in dataclasses.fields(api.JobEvent)}
-    assert listed_under("Capabilities") == set(api.ReplicaSupervisor.capabilities)
+    assert listed_under("Capabilities") == set(SlurmRuntime.capabilities)
 
 
 @pytest.mark.parametrize("name", CONTRACTS)

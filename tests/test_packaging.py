@@ -119,6 +119,7 @@ def test_the_core_alone_says_what_to_install(site, wheels, oarlock):
     check("placement", "history")
     for folder, config in {
         "kubernetes": 'runtimes.local.type = "kubernetes"',
+        "slurm": 'runtimes.local.type = "slurm"',
         "volcano_gang": 'runtimes.local = { type = "local", gang_scheduler = "volcano" }',
         "extender": "policies.gpu-cap.max = 1",
         "placement": 'options.placement.strategy = "pack"',

@@ -30,6 +30,8 @@ _PATIENCE = 240
 class Round:
     """Runs in a `Scratch` whose home is in the environment; on pods if given its `Lab`."""
 
+    odds = 0.3
+
     def __init__(self, oarlock, seed, lab=None):
         self.oarlock = oarlock
         self.audit = Audit(oarlock, lab)
@@ -153,7 +155,7 @@ class Round:
     # The kills
 
     def _kill_until(self, chance, kills, users):
-        goal, kinds = 0, 2 if self._lab else 3
+        goal, kinds = 0, self._kinds()
         while self.kills.total() < kills or len(self.kills) < kinds:
             if any(user.done() for user in users):
                 return  # it has raised, and `run` will
@@ -165,8 +167,12 @@ class Round:
             if victims["controller"] and (progress >= goal or chance.random() < 0.03):
                 self._kill("controller", chance.choice(victims["controller"]))
                 goal = progress + chance.randint(1, 8)
-            if victims["supervisor"] and (chance.random() < 0.3 or not self.kills["supervisor"]):
-                self._kill("supervisor", chance.choice(victims["supervisor"]))
+            for kind in sorted(victims.keys() - {"controller"}):
+                if victims[kind] and (chance.random() < self.odds or not self.kills[kind]):
+                    self._kill(kind, chance.choice(victims[kind]))
+
+    def _kinds(self):
+        return 2 if self._lab else 3
 
     def _victims(self):
         """Only this home's. The launcher that supervisors are forked from counts as one of them."""

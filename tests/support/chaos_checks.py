@@ -28,6 +28,8 @@ class Start(NamedTuple):
 class Audit:
     """`violations` holds each one found, led by the number of its guarantee."""
 
+    capacity = CAPACITY
+
     def __init__(self, oarlock, lab):
         self.oarlock = oarlock
         self.lab = lab
@@ -102,7 +104,7 @@ class Audit:
     def _within_limits(self, jobs, alive):
         used = Counter(jobs[start.job].queue for start in alive if start.job in jobs)
         self.expect(all(n <= QUEUE_MAX[q] for q, n in used.items()), 2, f"over a max: {alive}")
-        self.expect(len(alive) <= CAPACITY, 3, f"over the capacity: {alive}")
+        self.expect(len(alive) <= self.capacity, 3, f"over the capacity: {alive}")
         gpus = [start.gpus for start in alive if start.gpus]
         self.expect(len(gpus) == len(set(gpus)), 3, f"a GPU is shared: {alive}")
         attempts = {start[:2] for start in alive}
@@ -119,8 +121,12 @@ class Audit:
             last = {start.replica for start in starts if start.attempt == job.attempt}
             self.expect(len(last) == len(job.replicas), 2, f"of {job.id}, only {last} started")
         for start in starts:
-            # What a supervisor had yet to read from its pipe dies with it.
-            if f"{job.id}/attempt-{start.attempt}/{start.replica}" not in self.lost_supervisors:
+            if not self._lost_its_supervisor(start):
                 log = self.oarlock.log(job.id, attempt=start.attempt, replica=start.replica)
                 once = log.count(f"{start.replica} of attempt {start.attempt}\n") == 1
-                self.expect(once, 4, f"the log of {start} is {log!r}")
+                ends = once or [past.reason for past in self.oarlock.client.attempts(job.id)]
+                self.expect(once, 4, f"the log of {start} is {log!r}; attempts: {ends}")
+
+    def _lost_its_supervisor(self, start):
+        """What a supervisor had yet to read from its pipe dies with it."""
+        return f"{start.job}/attempt-{start.attempt}/{start.replica}" in self.lost_supervisors

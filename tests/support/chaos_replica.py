@@ -44,7 +44,8 @@ def main(folder, part, size):
         os.environ[f"OARLOCK_{key}"] for key in ("JOB_ID", "ATTEMPT", "ROLE", "INDEX")
     )
     print(f"{role}-{index} of attempt {number}", flush=True)
-    mark_start(f"{job}:{number}:{role}-{index}:{os.environ.get('CUDA_VISIBLE_DEVICES', '')}")
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    mark_start(f"{job}:{number}:{role}-{index}:{gpus and f'{gpus}@{os.uname().nodename}'}")
     if part == "serve":
         import socket
 

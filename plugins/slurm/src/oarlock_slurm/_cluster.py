@@ -1,0 +1,199 @@
+"""Starts, follows, stops and releases attempts on one cluster."""
+
+import base64
+import hashlib
+import os
+import posixpath
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from oarlock import (
+    Check,
+    Job,
+    OarlockError,
+    Pod,
+    QuotaSummary,
+    ReplicaSupervisor,
+    RuntimeContext,
+    UnavailableError,
+)
+from oarlock_slurm import _nodes, _plan, _record, _script
+from oarlock_slurm._login_node import LoginNode
+from oarlock_slurm._options import SlurmOptions, flags_of
+from oarlock_slurm._queue import FINAL, Queue
+from oarlock_slurm._record import Record
+from oarlock_slurm._ssh import Ssh
+from oarlock_slurm._watcher import Watcher
+
+_PIECE = 1 << 20
+# An agent that has not ended this long after its grace period is cancelled, and again so often.
+_PATIENCE_SECONDS = 15.0
+
+
+class Cluster:
+    def __init__(
+        self, context: RuntimeContext, options: SlurmOptions, notify: Callable[[str], None]
+    ) -> None:
+        self._context, self._options = context, options
+        self.ssh_config = options.ssh_config and (
+            context.config_dir / os.path.expanduser(options.ssh_config)
+        )
+        self._ssh = options.ssh and Ssh(options.ssh, self.ssh_config or None, context.home_id)
+        self._login = LoginNode(self._ssh or None, options.python)
+        self._suffix = f".{context.home_id[:6]}"
+        self._uploading = threading.Lock()
+        self._logged_in_at = -_PATIENCE_SECONDS
+        self.watcher = Watcher(self._login, Queue(self._login), self._folder, notify)
+
+    def close(self) -> None:
+        self.watcher.close()
+        self._login.close()
+
+    def log_in(self) -> None:
+        """For a command in the foreground, where ssh may ask for a password or a code."""
+        if self._ssh and time.monotonic() > self._logged_in_at + _PATIENCE_SECONDS:
+            self._ssh.connect(may_prompt=True)
+            self._logged_in_at = time.monotonic()
+
+    # Names and places
+
+    def root(self, *, offline: bool = False) -> str:
+        """The runtime's folder. Offline, it may begin with ~."""
+        folder = self._options.folder.removeprefix("~/")
+        if not folder.startswith("/"):
+            folder = posixpath.join(self._home(offline=offline), "" if folder == "~" else folder)
+        return posixpath.normpath(folder)
+
+    def _home(self, *, offline: bool) -> str:
+        """Remembered, so that jobs can be submitted while the cluster is out of reach."""
+        if not self._ssh:
+            return str(Path.home())
+        key = hashlib.sha256(f"{self._options.ssh} {self.ssh_config}".encode()).hexdigest()[:12]
+        path = self._context.folder / f"home-{key}"
+        if not (offline or path.exists()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            home, partial = self._login.call("home"), path.with_suffix(f".{os.urandom(4).hex()}")
+            partial.write_text(home, "utf-8")
+            partial.rename(path)
+        return path.read_text("utf-8") if path.exists() else "~"
+
+    def name(self, job: Job, first: int) -> str:
+        return f"{job.id}.{first}{self._suffix}"
+
+    def _folder(self, job: Job, record: Record) -> str:
+        root = self.root()
+        return f"{root}/jobs/{job.id}/allocation-{record.first}{self._suffix}"
+
+    # Attempts
+
+    def start(self, job: Job, pods: Sequence[Pod], supervisor: ReplicaSupervisor) -> None:
+        with _record.changing(job) as record:
+            pass
+        if not (record.slurm_id or record.ended):
+            folder, name = self._folder(job, record), self.name(job, record.first)
+            options = self._options.for_job(job.spec)
+            request = _plan.request(job, pods, options, supervisor, name=name, folder=folder)
+            request["snapshot"] = job.snapshot and _digest(job.snapshot)
+            arguments = {"folder": folder, "root": self.root(), "request": request}
+            answer = self._login.call("submit", **arguments)
+            if answer is None:
+                assert job.snapshot
+                with self._uploading:  # another job may have just sent the same code
+                    answer = self._login.call("submit", **arguments)
+                    if answer is None:
+                        self._upload(job.snapshot, request["snapshot"])
+                answer = answer or self._login.call("submit", **arguments)
+            with _record.changing(job) as record:
+                record.slurm_id, record.warnings = (
+                    record.slurm_id or answer["id"],
+                    answer["warnings"],
+                )
+        self.watcher.watch(job)
+        self.watcher.expect_news()
+
+    def _upload(self, snapshot: Path, digest: str) -> None:
+        where = {"root": self.root(), "digest": digest, "token": os.urandom(4).hex()}
+        with snapshot.open("rb") as file:
+            while data := file.read(_PIECE):
+                text = base64.b64encode(data).decode()
+                self._login.call("upload", **where, data=text, last=not file.peek(1))
+
+    def stop(self, job: Job, *, force: bool) -> None:
+        record = _record.load(job)
+        if record is None or record.ended or (job.restarting and record.over):
+            return
+        now = time.time()
+        overdue = now > (record.stopped_at or now) + job.spec.grace_period + _PATIENCE_SECONDS
+        request = {"attempt": job.attempt, "final": not job.restarting, "force": force}
+        if not job.restarting:
+            # Noted first, so that the cancellation is never taken for someone else's.
+            with _record.changing(job) as record:
+                record.stopped_at = record.stopped_at or now
+        where = {"folder": self._folder(job, record), "name": self.name(job, record.first)}
+        if now < record.cancelled_at + _PATIENCE_SECONDS:
+            return
+        where["slurm_id"] = record.slurm_id
+        if self._login.call("stop", **where, request=request, cancel=overdue):
+            with _record.changing(job) as record:
+                record.cancelled_at = now
+        self.watcher.expect_news()
+
+    def release(self, job: Job) -> None:
+        record = _record.load(job)
+        if record is None or record.released:
+            return
+        handed_on = job.restarting and record.goes_on
+        if not handed_on:
+            where = {"folder": self._folder(job, record), "name": self.name(job, record.first)}
+            requeued = record.slurm_id if record.slurm_state not in ("", *FINAL) else None
+            self._login.call("release", **where, requeued=requeued)
+        with _record.changing(job) as record:
+            record.handed_on, record.released = handed_on, not handed_on
+            record.ended = record.ended or not handed_on
+
+    # The cluster
+
+    def nodes(self) -> QuotaSummary:
+        self.log_in()
+        return _nodes.summary(self._login.call("nodes"), self._options.partition)
+
+    def diagnose(self, trial: Job) -> Iterator[Check]:
+        try:
+            self.log_in()
+            found = self._login.call("inspect", root=(root := self.root()))
+        except OarlockError as error:
+            yield Check("login", False, str(error))
+            return
+        yield Check(
+            "login", True, f"{self._options.ssh or 'this machine'}, Python {found['python']}"
+        )
+        yield Check(
+            "folder", not found["unwritable"], ": ".join(filter(None, [root, found["unwritable"]]))
+        )
+        if missing := ", ".join(found["missing"]):
+            where = "in a shell that is not interactive" if self._ssh else "here; is ssh left out?"
+            yield Check("commands", False, f"{missing}: not on the PATH {where}")
+            return
+        words = _script.arguments(trial, self._options, "oarlock-doctor")
+        script = _script.batch_script(words, self._options.python)
+        try:
+            self._login.call("try_script", script=script, flags=[*flags_of(words)])
+            yield Check("sbatch", True, "it would accept a job with these options")
+        except OarlockError as error:
+            yield Check("sbatch", False, str(error))
+            if isinstance(error, UnavailableError):
+                return
+        quota = self.nodes()
+        yield Check("nodes", bool(quota.nodes), f"{len(quota.nodes)}, with {quota.total}")
+        tools = ", ".join(self._login.call("container_tools"))
+        yield Check("containers", True, tools or "no Apptainer or Pyxis, so images are ignored")
+
+
+def _digest(snapshot: Path) -> str:
+    try:
+        with snapshot.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        raise OarlockError(f"its snapshot, {snapshot}, has been deleted") from None

@@ -1,0 +1,147 @@
+"""Calls `_remote.server` on the login node, which it sends there and starts when needed."""
+
+import base64
+import contextlib
+import itertools
+import json
+import logging
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from oarlock import OarlockError, UnavailableError
+from oarlock_slurm._plan import agent_archive
+from oarlock_slurm._remote.records import MARK
+from oarlock_slurm._ssh import Ssh
+
+_log = logging.getLogger(__name__)
+_ANSWER_SECONDS = 55
+_RETRY_SECONDS = 2.0
+# Any login shell can run this. It speaks first, as start-up files may read standard input.
+_FIRST = f'import sys; print("{MARK.decode()}{{}}", flush=True); exec(sys.stdin.buffer.readline())'
+_SECOND = (
+    "import base64, tempfile; assert sys.version_info >= (3, 6), 'Python 3.6 or later is needed'; "
+    "f = tempfile.NamedTemporaryFile(); f.write(base64.b64decode({!r})); f.flush(); "
+    "sys.path.insert(0, f.name); from remote import server; f.close(); server.main()\n"
+)
+
+
+class LoginNode:
+    """Calls may overlap. Each raises `UnavailableError` if it is worth repeating."""
+
+    def __init__(self, ssh: Ssh | None, python: str) -> None:
+        self._ssh, self._python = ssh, python
+        self._lock = threading.Lock()
+        self._session: _Session | None = None
+        self._problem, self._retry_at = "", 0.0
+
+    def call(self, method: str, **arguments: object) -> Any:
+        with self._lock:
+            if not (self._session and self._session.open):
+                self._session = self._start()
+            session = self._session
+        if method != "read":
+            _log.debug("asking the login node: %s", method)
+        reply = session.ask(method, arguments)
+        if "unavailable" in reply:
+            raise UnavailableError(reply["unavailable"])
+        if "refused" in reply:
+            raise OarlockError(reply["refused"])
+        return reply["result"]
+
+    def _start(self) -> "_Session":
+        if time.monotonic() < self._retry_at:  # or each job would wait for its own timeout
+            raise UnavailableError(self._problem)
+        try:
+            if not self._ssh:
+                return _Session([sys.executable, "-IS", "-c", _FIRST], "this machine")
+            self._ssh.connect()
+            remote = shlex.join([self._python, "-IS", "-c", _FIRST])
+            return _Session(self._ssh.command(remote), self._ssh.host)
+        except UnavailableError as error:
+            self._problem, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
+            raise
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+
+
+class _Session:
+    def __init__(self, command: list[str], host: str) -> None:
+        self.open = True
+        self._host = host
+        self._ids = itertools.count()
+        self._writing = threading.Lock()
+        greeting = Future[dict[str, Any]]()
+        self._waiting: dict[int | None, Future[dict[str, Any]]] = {None: greeting}
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+        self._exchange(b"", greeting)
+        self._send(_SECOND.format(base64.b64encode(agent_archive())).encode())
+
+    def ask(self, method: str, arguments: dict[str, object]) -> dict[str, Any]:
+        number, future = next(self._ids), Future[dict[str, Any]]()
+        self._waiting[number] = future
+        request = {"id": number, "method": method, "arguments": arguments}
+        line = json.dumps(request, ensure_ascii=False) + "\n"
+        return self._exchange(line.encode("utf-8", "surrogateescape"), future)
+
+    def _exchange(self, data: bytes, future: "Future[dict[str, Any]]") -> dict[str, Any]:
+        # A write to a silent host blocks too, so the time limit ends the process.
+        watchdog = threading.Timer(_ANSWER_SECONDS, self._process.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            self._send(data)
+            if not self.open and not future.done():
+                raise UnavailableError(f"the connection to {self._host} was lost")
+            return future.result(_ANSWER_SECONDS + 1)
+        except TimeoutError:
+            self.open = False
+            raise UnavailableError(f"{self._host} does not answer") from None
+        finally:
+            watchdog.cancel()
+
+    def _send(self, data: bytes) -> None:
+        assert self._process.stdin
+        with self._writing, contextlib.suppress(OSError, ValueError):  # `_listen` says why
+            self._process.stdin.write(data)
+            self._process.stdin.flush()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._errors, self._process.stdout:
+            for line in self._process.stdout:
+                with contextlib.suppress(ValueError, KeyError):  # a banner, or a line cut short
+                    reply = json.loads(line.partition(MARK)[2].decode("utf-8", "surrogateescape"))
+                    self._waiting.pop(reply.get("id")).set_result(reply)
+            self.open = False
+            code = self._process.wait()
+            self._errors.seek(0)
+            said = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        problem = f"the connection to {self._host} was lost"
+        if code in (1, 126, 127):
+            problem = f"cannot run Python on {self._host}: {said}; see the runtime's option python"
+        for future in [*self._waiting.values()]:
+            future.set_exception(UnavailableError(problem))
+        self.close()
+
+    def close(self) -> None:
+        self.open = False
+        self._process.kill()
+        with contextlib.suppress(OSError):
+            assert self._process.stdin
+            self._process.stdin.close()

@@ -1,0 +1,109 @@
+"""`[runtimes.NAME]` of type `slurm`, and a job's `[options.slurm]`."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from oarlock import InputError, JobSpec, Options, Size, Text
+
+_SHORT = {
+    "A": "account",
+    "C": "constraint",
+    "D": "chdir",
+    "G": "gpus",
+    "J": "job-name",
+    "M": "clusters",
+    "N": "nodes",
+    "W": "wait",
+    "a": "array",
+    "c": "cpus-per-task",
+    "e": "error",
+    "n": "ntasks",
+    "o": "output",
+    "p": "partition",
+    "q": "qos",
+    "t": "time",
+}
+# Oarlock could not find, count or stop a job that had one of these.
+_OURS = {
+    **dict.fromkeys(("job-name", "output", "error", "chdir", "wrap"), "Oarlock sets it"),
+    **dict.fromkeys(("wait", "test-only", "parsable", "quiet"), "Oarlock needs sbatch's answer"),
+    "ntasks": "give the job more replicas",
+    "array": "submit a job for each task",
+    "clusters": "configure a runtime for that cluster's login node",
+    "requeue": "Oarlock submits a disrupted job again, up to max_disruptions",
+}
+
+
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise InputError("must be one line of text")
+    return text
+
+
+def _word(text: str) -> str:
+    if not _one_line(text).strip() or text.strip().startswith("-"):
+        raise InputError("must not be empty, or start with -")
+    return text.strip()
+
+
+def flags_of(arguments: Sequence[str]) -> dict[str, str]:
+    """The values of sbatch's arguments, by their long names."""
+    flags: dict[str, str] = {}
+    for word in arguments:
+        if word.startswith("--"):
+            name, _, flags[word[2:].partition("=")[0]] = word[2:].partition("=")
+        elif word.startswith("-") and len(word) > 1:
+            name = _SHORT.get(word[1], word[1])
+            flags[name] = word[2:]
+        elif flags and not flags[name] and word != ":":
+            flags[name] = word
+        else:
+            raise InputError(f"{word!r} is not a flag; write each like --mail-type=END")
+    return flags
+
+
+def _arguments(given: tuple[str, ...]) -> tuple[str, ...]:
+    """An entry may hold both a flag and its value, as on a line of a batch script."""
+    split = (re.fullmatch(r"(-[\w-]+)\s+(.+)", word.strip()) for word in given)
+    words = tuple(
+        word
+        for entry, parts in zip(given, split, strict=True)
+        for word in (parts.groups() if parts else [entry.strip()])
+    )
+    for flag in flags_of(words):
+        for name, fix in _OURS.items():
+            if name.startswith(flag) and len(flag) > 2:  # sbatch takes abbreviations
+                raise InputError(f"--{name} cannot be given; {fix}")
+    return words
+
+
+_Word = Annotated[Text, AfterValidator(_word)]
+_Arguments = Annotated[
+    tuple[Annotated[Text, AfterValidator(_one_line)], ...], AfterValidator(_arguments)
+]
+
+
+class JobOptions(Options):
+    partition: _Word | None = None
+    account: _Word | None = None
+    qos: _Word | None = None
+    constraint: _Word | None = Field(default=None, description="Features that nodes must have.")
+    gpu_type: _Word | None = Field(default=None, description="As Slurm names it, such as a100.")
+    exclusive: bool | None = Field(default=None, description="Share no node with other jobs.")
+    setup: Text | None = Field(default=None, description="Shell code to run before the command.")
+    sbatch: _Arguments | None = Field(default=None, description="Further arguments.")
+
+
+class SlurmOptions(JobOptions):
+    ssh: _Word | None = Field(default=None, description="Leave it out on a login node.")
+    ssh_config: _Word | None = Field(default=None, description="As ssh's -F.")
+    folder: _Word = Field(default="~/oarlock", description="Seen by login and compute nodes.")
+    python: _Word = Field(default="python3", description="Any Python 3.6 or later on the cluster.")
+    snapshot_limit: Size = Field(default=256 << 20, description="A job's compressed code.")
+
+    def for_job(self, spec: JobSpec) -> "SlurmOptions":
+        own = JobOptions.model_validate(spec.options.get("slurm", {}))
+        return self.model_copy(update=own.model_dump(exclude_none=True))

@@ -1,0 +1,103 @@
+"""All that the cluster is sent to run an allocation."""
+
+import base64
+import io
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from oarlock import Job, Pod, ReplicaSupervisor
+from oarlock_slurm import _script
+from oarlock_slurm._options import SlurmOptions, flags_of
+
+_MAIN = b"""\
+import sys
+if sys.argv[1:]:
+    from remote.task import main
+else:
+    from remote.agent import main
+main()
+"""
+
+
+@cache
+def agent_archive() -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("__main__.py", _MAIN)
+        for path in Path(__file__).with_name("_remote").glob("*.py"):
+            archive.writestr(f"remote/{path.name}", path.read_bytes())
+    return data.getvalue()
+
+
+def request(
+    job: Job,
+    pods: Sequence[Pod],
+    options: SlurmOptions,
+    supervisor: ReplicaSupervisor,
+    *,
+    name: str,
+    folder: str,
+) -> dict[str, Any]:
+    words = _script.arguments(job, options, name)
+    notes = _script.describe(pods, options.setup, variables=False)
+    files = {
+        "job.sh": _script.batch_script(words, options.python, notes).encode(),
+        "agent.zip": agent_archive(),
+        "supervisor.zip": supervisor.archive(),
+    }
+    return {
+        "name": name,
+        "flags": flags_of(words),
+        "own_time": "time" in flags_of(options.sbatch or ()),
+        "env": dict(job.shell_env),
+        "files": {name: base64.b64encode(data).decode() for name, data in files.items()},
+        "plan": _plan(job, pods, options, supervisor, folder),
+    }
+
+
+def _plan(
+    job: Job, pods: Sequence[Pod], options: SlurmOptions, supervisor: ReplicaSupervisor, folder: str
+) -> dict[str, Any]:
+    spec, rules, layout = job.spec, job.restart_plan, _script.Layout.of(job)
+    cwd = f"{folder.rpartition('/')[0]}/code" if job.snapshot else spec.working_dir or ""
+
+    def replica(pod: Pod) -> dict[str, Any]:
+        role = spec.roles[pod.role]
+        defaults = dict(pod.default_env)
+        if pod.resources.cpu:
+            defaults["OMP_NUM_THREADS"] = str(max(1, int(pod.resources.cpu / role.processes)))
+        own = f"{folder}/attempt-{job.placeholder('attempt')}/{pod.name}"
+        # The agent keeps the time over all attempts, and its tasks wait for the ports.
+        bare = replace(pod, default_env=defaults, wait_for=())
+        return {
+            "role": pod.role,
+            "service": role.service,
+            "image": pod.image,
+            "gpus": pod.resources.gpu,
+            "ports": [*pod.ports.values()],
+            "wait_for": pod.wait_for,
+            "supervisor": supervisor.plan(replace(job, time_left=None), bare, folder=own, cwd=cwd),
+        }
+
+    copied = ("max_restarts", "max_disruptions", "restart_backoff", "fatal_exit_codes")
+    return {
+        **{key: getattr(spec, key) for key in (*copied, "grace_period")},
+        "folder": folder,
+        "cwd": cwd,
+        "in_place": not job.snapshot,
+        "setup": options.setup,
+        "container": None,
+        "attempt": job.attempt,
+        "time_left": job.time_left,
+        "retries": dict(job.retries),
+        "budgets": dict(rules.budgets) if rules else {},
+        "tolerated": rules.tolerated if rules else [],
+        "decisive": rules.decisive if rules else [],
+        "tasks": layout.tasks,
+        "task_gpus": layout.gpus,
+        "replicas": {pod.name: replica(pod) for pod in pods},
+    }

@@ -1,0 +1,13 @@
+"""The code that runs on the cluster. It is for Python 3.6 or later, with no packages.
+
+`server` answers the host on the login node. `agent` is the batch job, and starts a `task` with srun
+for each share of the allocation. They meet in the allocation's folder:
+
+    plan.json         what to run, from the host
+    asked, submitted  sbatch was called; and its answer
+    claim             the id of the one Slurm job that may run the plan, or "cancelled"
+    stop              the host's request
+    slurm.out         what Slurm and the agent print
+    attempt-N/        state.json from the agent, and a folder with each replica's log
+    end.json          the last attempt's state, once nothing runs any more
+"""

@@ -1,0 +1,188 @@
+"""The batch job: runs attempts in its allocation until one is the last, and records each."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import Any
+
+from . import records
+from .rules import Rules
+from .step import Step
+
+_POLL_SECONDS = 0.5
+# Slurm signals a job's processes one by one, so a replica may exit before we hear of that.
+_SETTLE_SECONDS = 0.2
+_LIMIT_MARGIN = 5.0
+# Longer than Slurm usually takes to call a silent node failed.
+_STUCK_SECONDS = 420.0
+_ENDED = ("succeeded", "failed", "terminated")
+
+
+class Attempt:
+    """Once it has a `cause` to end, the host sees no more of it until every replica is gone.
+
+    Otherwise it would blame the peers of a dead node, or take a saved checkpoint for a success.
+    """
+
+    def __init__(self, agent: "Agent", number: int, pause: float) -> None:
+        self._agent, self._plan, self._step = agent, agent.plan, agent.step
+        self.number = number
+        self._not_before = time.monotonic() + pause
+        self._sent = self._killed = False
+        self._serial = 0
+        self.cause: str | None = None
+        self.replicas: dict[str, Any] = {n: {"status": "pending"} for n in self._plan["replicas"]}
+
+    def run(self) -> bool:
+        """False if Slurm ended it. Only Slurm can then say why."""
+        self.publish()
+        while not (self._step.interrupted or self.cause):
+            self.cause = self._reason_to_stop() or self._verdict()
+            if not self.cause:
+                self._advance()
+        verdict_stands = self.cause == "succeeded" and not self._step.interrupted
+        self._step.send(stop=self.number, timeout=self.cause == "timeout")
+        stuck_at = time.monotonic() + self._plan["grace_period"] + _STUCK_SECONDS
+        while self._sent and self._going() and not self._step.ended:
+            if time.monotonic() > stuck_at:
+                self._step.abandon(f"{self._going()[0]} could not be killed")
+            if self._agent.request().get("force") and not self._killed:
+                self._step.send(kill=self.number)
+                self._killed = True
+            self._hear(_POLL_SECONDS)
+        doubtful = (self._step.interrupted or float("inf")) - 5 * _SETTLE_SECONDS
+        for replica in self.replicas.values():
+            late = not verdict_stands and replica.get("finished", 0) > doubtful
+            if late or replica["status"] not in _ENDED:
+                replica["status"] = "terminated"
+        return verdict_stands or not self._step.interrupted
+
+    def _going(self) -> "list[str]":
+        return [name for name, one in self.replicas.items() if one["status"] not in _ENDED]
+
+    def _advance(self) -> None:
+        wait = _POLL_SECONDS
+        if not self._sent and len(self._step.tasks) == len(self._plan["tasks"]):
+            wait = min(wait, max(0.0, self._not_before - time.monotonic()))
+            if not wait:
+                self._start()
+        if self._hear(wait) and not self._step.interrupted and not self._ending():
+            self.publish()
+
+    def _start(self) -> None:
+        restarts = self._agent.rules.retries.get("max_restarts", 0)
+        values = {"attempt": str(self.number), "restarts": str(restarts)}
+        values["secret"] = os.urandom(32).hex()
+        for number, names in enumerate(self._plan["tasks"]):
+            for name in names:
+                values[name] = self._step.tasks[number]["host"]
+                self.replicas[name]["node"] = self._step.tasks[number]["node"]
+        self._step.send(start=self.number, values=values)
+        self._sent = True
+
+    def _hear(self, timeout: float) -> bool:
+        found = self._step.receive(timeout)
+        for news in found:
+            self.replicas[news.pop("replica")].update(news)
+        return bool(found)
+
+    def _ending(self) -> "str | None":
+        if any(replica.get("taken") for replica in self.replicas.values()):
+            return "port"
+        return self._agent.rules.verdict(self.replicas)
+
+    def _verdict(self) -> "str | None":
+        if not self._ending():
+            return None
+        until = time.monotonic() + _SETTLE_SECONDS
+        while time.monotonic() < until and not self._step.ended:
+            self._hear(max(0.0, until - time.monotonic()))
+        return self._ending()
+
+    def _reason_to_stop(self) -> "str | None":
+        request, plan = self._agent.request(), self._plan
+        if request.get("final") or request.get("attempt") == self.number:
+            return "stopped"
+        if plan["time_left"] is not None and self._agent.ran_for + self.ran() >= plan["time_left"]:
+            return "timeout"
+        if plan["continues"]:
+            # Before Slurm's own signal, so that replicas get their whole grace period.
+            early = min(plan["grace_period"] + _LIMIT_MARGIN, plan["limit"] / 2)
+            if time.monotonic() - self._agent.began >= plan["limit"] - early:
+                return "limit"
+        return None
+
+    def ran(self) -> float:
+        starts = [replica["started"] for replica in self.replicas.values() if "started" in replica]
+        return float(time.time() - min(starts)) if starts else 0.0
+
+    def state(self, **more: object) -> "dict[str, Any]":
+        self._serial += 1
+        return {"serial": self._serial, "time": time.time(), "replicas": self.replicas, **more}
+
+    def publish(self, **more: object) -> None:
+        folder = f"{self._plan['folder']}/attempt-{self.number}"
+        with contextlib.suppress(OSError):  # a full disk must not end the training
+            os.makedirs(folder, exist_ok=True)
+            records.write(f"{folder}/state.json", self.state(**more))
+
+
+class Agent:
+    def __init__(self, plan: "dict[str, Any]") -> None:
+        self.plan = plan
+        self.began = time.monotonic()
+        self.ran_for = 0.0
+        self.rules = Rules(plan)
+        self.step = Step(plan)
+        self._request: dict[str, Any] = {}
+        self._looked_at = 0.0
+
+    def request(self) -> "dict[str, Any]":
+        """The host's latest request to stop."""
+        if time.monotonic() - self._looked_at > _POLL_SECONDS / 2:
+            self._looked_at = time.monotonic()
+            with contextlib.suppress(OSError):
+                if "stop" in records.names(self.plan["folder"]):
+                    self._request = records.read(f"{self.plan['folder']}/stop") or self._request
+        return self._request
+
+    def run(self) -> int:
+        attempt = Attempt(self, self.plan["attempt"], 0)
+        while attempt.run():
+            self.ran_for += attempt.ran()
+            again = attempt.cause in ("failed", "stopped") and not self.request().get("final")
+            pause = self.rules.restart(attempt.replicas) if again else None
+            if pause is None:
+                self.step.close()
+                self._insist(attempt.number, attempt.state(over=True, cause=attempt.cause))
+                return int(attempt.cause not in ("succeeded", "stopped", "limit"))
+            state = attempt.state(over=True, cause=attempt.cause, next=True)
+            self._insist(attempt.number, state)
+            attempt = Attempt(self, attempt.number + 1, pause)
+        attempt.publish(interrupted=self.step.interrupted)
+        self.step.close()
+        return 1
+
+    def _insist(self, number: int, state: "dict[str, Any]") -> None:
+        """The host cannot do without a verdict, so this waits out a full disk for a while."""
+        folder = f"{self.plan['folder']}/attempt-{number}"
+        for tries_left in reversed(range(120)):
+            try:
+                os.makedirs(folder, exist_ok=True)
+                if state.get("next"):
+                    records.write(f"{folder}/state.json", state)
+                else:
+                    end = {"attempt": number, "state": state}
+                    records.write(f"{self.plan['folder']}/end.json", end)
+                return
+            except OSError:
+                if not tries_left:
+                    raise
+                time.sleep(5)
+
+
+def main() -> None:
+    if not records.claim(".", os.environ["SLURM_JOB_ID"]):
+        sys.exit("oarlock: this allocation has been run or cancelled already")
+    sys.exit(Agent(records.read("plan.json")).run())
