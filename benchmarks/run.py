@@ -19,8 +19,12 @@ from pathlib import Path
 from harness import Bench, Result, Stopwatch
 
 SUBJECTS = {path.stem: path for path in sorted(Path(__file__).parent.glob("subjects/[!_]*.py"))}
-ON_CLUSTER = ("chaos_pods", "cluster")
-WITH_CLUSTER = ["bash", str(Path(__file__).parents[1] / "tests/cluster/with-cluster")]
+TESTS = Path(__file__).parents[1] / "tests"
+# The script that starts the cluster which a subject needs.
+ON_CLUSTER = {
+    **dict.fromkeys(("chaos_pods", "cluster"), TESTS / "cluster/with-cluster"),
+    **dict.fromkeys(("chaos_slurm", "slurm"), TESTS / "slurm/with-slurm"),
+}
 
 
 def main() -> int:
@@ -30,8 +34,8 @@ def main() -> int:
         measure(*options.names, options.rounds, options.into)
         return 0
     names = options.names or [n for n in SUBJECTS if options.cluster or n not in ON_CLUSTER]
-    if set(names) & set(ON_CLUSTER):
-        subprocess.run([*WITH_CLUSTER, "--install"], check=True, stdout=sys.stderr)
+    for script in {ON_CLUSTER[name] for name in names if name in ON_CLUSTER}:
+        subprocess.run(["bash", script, "--install"], check=True, stdout=sys.stderr)
     cores, load = os.cpu_count(), os.getloadavg()[0]
     print(f"{platform.platform()}, {cores} cores, Python {platform.python_version()}")
     print(f"Load {load:.2f} at the start; medians of {options.rounds} rounds\n", flush=True)
@@ -62,7 +66,7 @@ def parse_arguments() -> argparse.Namespace:
         "names", nargs="*", metavar="NAME", help="default: all that need no cluster"
     )
     parser.add_argument(
-        "--cluster", action="store_true", help="also those that start the test cluster (as root)"
+        "--cluster", action="store_true", help="also those that start a test cluster (as root)"
     )
     parser.add_argument("--into", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=7, help="samples of each side (default: 7)")
@@ -89,7 +93,8 @@ def measure_apart(name: str, rounds: int) -> list[Result]:
     print(f"measuring {name}", end="", file=sys.stderr, flush=True)
     with Stopwatch() as watch, tempfile.NamedTemporaryFile() as file:
         command = [sys.executable, __file__, name, f"--rounds={rounds}", f"--into={file.name}"]
-        with subprocess.Popen([*WITH_CLUSTER * (name in ON_CLUSTER), *command]) as process:
+        cluster = ["bash", ON_CLUSTER[name]] if name in ON_CLUSTER else []
+        with subprocess.Popen([*cluster, *command]) as process:
             try:
                 process.wait()
             except KeyboardInterrupt:
