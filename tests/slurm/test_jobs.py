@@ -10,6 +10,7 @@ import time
 import pytest
 
 from scratch import ROOT, eventually
+from serving import Server
 from slurm_lab import NODES, processes, run
 
 NASTY = """a "b" 'c' $(touch hacked) `touch hacked` \\ ; # %j é\n#SBATCH --partition=spot"""
@@ -89,6 +90,12 @@ def test_replicas_get_their_resources_and_their_own_gpus(oarlock, lab):
     assert (quota.total.gpu, quota.idle.gpu) == (12, 2)
 
 
+def test_replicas_can_be_given_a_node_each(lab):
+    role = {"replicas": 3, "resources": {"gpu": 1}}
+    job = lab.finish("true", role=role, slurm={"sbatch": ["--ntasks-per-node=1"]})
+    assert (job.status, {replica.node for replica in job.replicas}) == ("succeeded", set(NODES))
+
+
 def test_workers_wait_for_a_service_on_another_node(oarlock, lab):
     job = oarlock.json("run", ROOT / "examples/command/job.toml")
     assert {one["node"] for one in job["replicas"]} == set(NODES)
@@ -105,6 +112,8 @@ def test_setup_runs_first_and_its_failure_is_named(oarlock, lab):
     job = lab.finish("echo ran", slurm={"setup": "ls /absent\ntrue"})
     assert re.match(r"worker-0 exited with code 2, in its setup; .*/absent", job.reason)
     assert "ran" not in oarlock.log(job.id)
+    job = lab.finish(["absent"], slurm={"setup": "true"})
+    assert job.reason.endswith("127: oarlock: cannot run absent: not found after setup")
     assert lab.finish("echo ran", slurm={"setup": "exit 0"}).status == "failed"
 
 
@@ -213,6 +222,23 @@ def test_the_dry_run_is_a_script_that_sbatch_accepts(oarlock, lab):
     assert not lab.folder.exists()
 
 
+def test_through_a_server_a_user_needs_grants_and_gets_none_of_its_variables(oarlock, lab):
+    lab.configure('[options.server]\nenv = { SERVERS = "own" }')
+    server = Server(oarlock).start()
+    try:
+
+        def run_as(grants, *flags, status=0):
+            token = server.create_token(f"user{len(grants)}", grants=grants)
+            env = {**server.env, "OARLOCK_TOKEN": token}
+            return oarlock("run", *flags, oarlock.folder / "job.toml", env=env, status=status)
+
+        oarlock.write("job.toml", 'roles.w.command = "echo ${SERVERS-unset} $HOME; ls"')
+        assert "needs the grant runtime.slurm" in run_as([], status=None).stderr
+        assert run_as(["runtime.slurm"]).stdout == f"unset {os.environ['LAB_HOME']}\njob.toml\n"
+    finally:
+        server.close()
+
+
 def test_doctor_and_nodes(oarlock, lab):
     checks = {c["name"]: c["detail"] for c in oarlock.json("doctor")}
     assert checks["runtime hpc: login"].startswith("lab-login, Python 3.6")
@@ -225,6 +251,29 @@ def test_doctor_and_nodes(oarlock, lab):
     ]:
         lab.configure(**options)
         assert re.search(words, oarlock("doctor", status=1).stdout)
+
+
+def test_an_image_runs_under_apptainer_and_is_stopped_gracefully(oarlock, lab):
+    image = lab.shared / "image"
+    for folder in ("etc", "tmp", "proc", "sys", "dev", "run", "var/tmp"):
+        (image / folder).mkdir(parents=True)
+    for program in ("/bin/sh", "/bin/cat", "/bin/sleep"):
+        for path in (program, *re.findall(r"/\S+", run("ldd", program))):
+            run("install", "-D", path, f"{image}{path}")
+    for name, text in {"passwd": "", "group": "", "where": "inside\n"}.items():
+        (image / "etc" / name).write_text(text)
+    oarlock.write("shipped", "code\n")
+    save = """trap 'sleep 1; echo saved >"$OARLOCK_OUTPUT_DIR/a"; exit' TERM"""
+    job = lab.submit(
+        f"{save}; cat /etc/where shipped; echo $CUDA_VISIBLE_DEVICES; sleep 600 & wait",
+        image=str(image),
+        working_dir=str(oarlock.folder),
+        role={"resources": {"gpu": 2}},
+        slurm={"setup": f"PATH=$PATH:{os.environ['OARLOCK_TEST_APPTAINER']}/bin"},
+    )
+    eventually(lambda: oarlock.log(job).endswith("inside\ncode\n0,1\n"))
+    assert oarlock.client.stop(job).warnings == ()
+    assert (lab.folder / "jobs" / job / "output/a").read_text() == "saved\n"
 
 
 def test_an_image_is_said_to_be_ignored(oarlock, lab):

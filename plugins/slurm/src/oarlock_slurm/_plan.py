@@ -53,7 +53,7 @@ def request(
         "name": name,
         "flags": flags_of(words),
         "own_time": "time" in flags_of(options.sbatch or ()),
-        "env": dict(job.shell_env),
+        "env": {} if options.ssh else dict(job.shell_env),  # a server adds some of its own
         "files": {name: base64.b64encode(data).decode() for name, data in files.items()},
         "plan": _plan(job, pods, options, supervisor, folder),
     }

@@ -26,6 +26,7 @@ unset OARLOCK_SETUP OARLOCK_SETUP_DONE
 [ -z "${OARLOCK_STARTUP_DIR-}" ] || case :${PYTHONPATH-}: in *:"$OARLOCK_STARTUP_DIR":*) ;;
   *) export PYTHONPATH="$OARLOCK_STARTUP_DIR${PYTHONPATH:+:$PYTHONPATH}"
 esac
+command -v "$1" >/dev/null || { echo "oarlock: cannot run $1: not found after setup"; exit 127; }
 exec "$@"
 """
 
