@@ -76,6 +76,10 @@ def pods_start(starting):
     return lambda run: run.let_pods_start(starting)
 
 
+def runtime_restarts(run):
+    run.cluster.runtime.capabilities = (*run.cluster.runtime.capabilities, "restarts")
+
+
 def together(*steps):
     return lambda run: [step(run) for step in steps]
 
@@ -93,7 +97,18 @@ SCENARIOS = {
         [submit(max_restarts=1, restart_backoff=5), CRASH, wait(5), CRASH],
         "failed 2",
     ),
-    "echo": (
+    "the runtime pauses": (
+        [runtime_restarts, submit(max_restarts=1, restart_backoff=5), CRASH, DONE],
+        "succeeded 2",
+    ),
+    "preempt amid the runtime's restart": (
+        [
+            *(runtime_restarts, SLOW, submit(max_restarts=1), CRASH, submit("k", priority=1)),
+            *(wait(10), wait(10), happen("exit", name="k"), DONE),
+        ],
+        "succeeded 3, succeeded 1",
+    ),
+    "secondary failure": (
         [submit(), happen("print", "w-1", "Connection reset\n"), CRASH, wait(3)],
         "failed 1",
     ),

@@ -7,7 +7,7 @@ import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
@@ -47,8 +47,11 @@ class SlurmRuntime(RuntimeClient):
     options: SlurmOptions
     ships_code = True
     capabilities = (*ReplicaSupervisor.capabilities, "restarts")
-    # The others can spend another project's budget, or ask Slurm for anything.
-    option_grants = dict.fromkeys(("partition", "constraint", "gpu_type", "setup"), "")
+    option_grants: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("partition", "constraint", "gpu_type", "setup"), ""),
+        # These can spend another project's budget, or ask Slurm for anything.
+        **dict.fromkeys(("account", "qos", "exclusive", "sbatch"), "options.slurm"),
+    }
 
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
