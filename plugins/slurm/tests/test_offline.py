@@ -9,10 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from oarlock import UnavailableError
-from oarlock_slurm import _nodes, _queue, _reasons
+from oarlock import Job, JobSpec, UnavailableError
+from oarlock_slurm import _nodes, _queue, _reasons, _record, _verdicts
 from oarlock_slurm._record import Record
 from oarlock_slurm._remote import slurm, submitting
+from oarlock_slurm._watcher import Watcher
 
 CONFIG = '[runtimes.hpc]\ntype = "slurm"\nssh = "nowhere.invalid"\nssh_config = "/dev/null"\n'
 
@@ -172,3 +173,22 @@ def test_a_submission_that_comes_after_its_stop_does_nothing(tmp_path):
     with pytest.raises(slurm.RefusedError, match="has been stopped"):
         submitting.submit(folder, str(tmp_path), {"name": "a.1"})
     assert not [*tmp_path.glob("jobs/*")]
+
+
+def test_a_node_failure_is_named_even_if_slurm_forgets_the_job_as_it_clears_it_up(tmp_path):
+    spec = JobSpec.model_validate({"roles": {"w": {"command": "true"}}})
+    job = Job(id="a", spec=spec, attempt=1, sizes={"w": 1}, folder=tmp_path)
+    state = {"serial": 1, "time": time.time(), "replicas": {"w-0": {"node": "n1"}}}
+    found = {"submitted": None, "claim": "7", "output": "", "state": state, "exists": True}
+    found |= {"more": False, "lagging": False, "ended": False, "pieces": [], "files": []}
+    login = SimpleNamespace(call=lambda *_, **__: {"now": time.time(), "attempts": [found]})
+    rows = [("RUNNING", "None"), ("COMPLETING", "NodeDown"), (_queue.FORGOTTEN, "")]
+    queue = SimpleNamespace(hurry=lambda _: None, problem="", answered_at=0)
+    queue.row = lambda *_, **__: _queue.Row(rows[0][0], time.monotonic(), rows.pop(0)[1])
+    with _record.changing(job) as record:
+        record.slurm_id, record.claimed = "7", True
+    watcher = Watcher(login, queue, lambda *_: "", lambda _: None)
+    watcher.close()  # so that only this test looks
+    while rows:
+        record = watcher.look(job)
+    assert _verdicts.failure(job, record).message == "w-0 was lost: node n1 failed (Slurm job 7)"

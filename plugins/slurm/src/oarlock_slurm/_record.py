@@ -34,6 +34,8 @@ class Record:
     slurm_state: str = ""
     ended_at: float | None = None
     output: str = ""
+    # Seen while Slurm clears the job up, after which it may forget it at once.
+    node_down: bool = False
     stopped_at: float | None = None
     cancelled_at: float = 0.0
     # Whether the allocation was left to the next attempt, or removed.

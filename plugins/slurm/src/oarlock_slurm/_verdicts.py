@@ -79,7 +79,7 @@ def _by_the_agent(job: Job, record: Record) -> Failure | None:
 def _by_slurm(job: Job, record: Record) -> Failure:
     name, told = f"Slurm job {record.slurm_id}", state_in(record.output)
     vague = record.slurm_state in ("FAILED", "COMPLETED", "CANCELLED", "FORGOTTEN", "PENDING")
-    state = (vague and told) or record.slurm_state
+    state = (vague and (told or "NODE_FAIL" * record.node_down)) or record.slurm_state
     disruption = RetryBudget("max_disruptions", job.spec.max_disruptions)
     lines = [line.strip() for line in record.output.splitlines() if line.strip()]
     said = f": {' | '.join(lines[-3:])[-500:]}" if lines else ""

@@ -214,11 +214,12 @@ class Watcher:
         )
         if row and row.state not in FINAL:
             one.alive_at = self._queue.answered_at
+            if (row.state, row.reason) == ("COMPLETING", "NodeDown"):
+                record.node_down, record.ended_at = True, row.end
         if row and current and not incomplete and _has_ended(record, row, now):
             record.ended, record.slurm_state = True, row.state
-            record.ended_at = record.state.get("interrupted") or (
-                row.end if row.state in FINAL else None
-            )
+            end = row.end if row.state in FINAL else None
+            record.ended_at = record.state.get("interrupted") or end or record.ended_at
         elif not found["exists"] and not record.slurm_id and record.stopped_at:
             record.ended = True
         record.waiting = (
