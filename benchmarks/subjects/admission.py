@@ -20,7 +20,8 @@ from oarlock._host.host import Host
 from oarlock._host.opening import open_host
 from oarlock._host.store.record import JobRecord
 from oarlock._host.store.store import Store
-from oarlock._host.submission.job_files import check_jobs
+from oarlock._host.submission.job_files import read_requests
+from oarlock._host.submission.requests import check_requests
 
 _CONFIG = """
 runtimes.local.capacity = { cpu = 256, memory = "1Ti", gpu = 32 }
@@ -126,7 +127,9 @@ def job_shapes(host: Host) -> list[JobRecord]:
             "priority": chance.randrange(3),
             "roles": {"worker": role},
         }
-        (submission,) = check_jobs(host, job, {}, lambda _: None, offline=False)
+        (submission,) = check_requests(
+            host, read_requests(host, job, {}, lambda _: None), offline=False
+        )
         shapes.append(submission.job)
     return shapes
 

@@ -25,7 +25,8 @@ from harness import Bench, Result, Scratch, Stopwatch, require, until
 from subjects.admission import Home, opened
 
 from oarlock import Client
-from oarlock._host.submission.job_files import check_jobs
+from oarlock._host.submission.job_files import read_requests
+from oarlock._host.submission.requests import check_requests
 
 _KUBECONFIG = "LAB_KUBECONFIG"
 _PODS = 256
@@ -74,7 +75,7 @@ class Gang:
     def __init__(self, bench: Bench, scratch: Scratch) -> None:
         self._host = host = bench.enter_context(opened(Home(scratch.home)))
         job = {"snapshot": False, "roles": {"worker": {"command": "true", "replicas": _PODS}}}
-        (submission,) = check_jobs(host, job, {}, print, offline=False)
+        (submission,) = check_requests(host, read_requests(host, job, {}, print), offline=False)
         self._job = replace(submission.job, sizes={"worker": _PODS})
         self._pods = [manifest for manifest in submission.rendered if manifest["kind"] == "Pod"]
         self._handler = host.plugins.handler(self._job)

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from oarlock._cli.job_flags import JobFlags as JobFlags
     from oarlock._cli.output import print_json as print_json
     from oarlock._cli.output import print_table as print_table
     from oarlock._client.backend import Backend as Backend
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.job import JobInterface as JobInterface
     from oarlock._contracts.observer import JobEvent as JobEvent
     from oarlock._contracts.observer import Observer as Observer
+    from oarlock._contracts.observer import ObserverContext as ObserverContext
     from oarlock._contracts.plugin import Check as Check
     from oarlock._contracts.plugin import Listener as Listener
     from oarlock._contracts.plugin import ListenerType as ListenerType
@@ -38,13 +40,18 @@ if TYPE_CHECKING:
     from oarlock._contracts.runtime import Manifest as Manifest
     from oarlock._contracts.runtime import RuntimeClient as RuntimeClient
     from oarlock._contracts.runtime import RuntimeContext as RuntimeContext
+    from oarlock._contracts.sweeper import Sweeper as Sweeper
+    from oarlock._contracts.sweeper import SweepPlan as SweepPlan
     from oarlock._contracts.verb import Verb as Verb
     from oarlock._contracts.verb import VerbContext as VerbContext
     from oarlock._files.documents import Source as Source
     from oarlock._files.logs import LogFile as LogFile
+    from oarlock._files.streams import pack_files as pack_files
+    from oarlock._files.streams import unpack_files as unpack_files
     from oarlock._host.store.plugin_store import PluginStore as PluginStore
     from oarlock._host.store.plugin_store import Table as Table
     from oarlock._model.attempt import AttemptStatus as AttemptStatus
+    from oarlock._model.attempt import Dependency as Dependency
     from oarlock._model.attempt import Failure as Failure
     from oarlock._model.attempt import Job as Job
     from oarlock._model.attempt import RestartPlan as RestartPlan
@@ -79,11 +86,14 @@ if TYPE_CHECKING:
     from oarlock._model.resources import Resources as Resources
     from oarlock._model.spec import JobSpec as JobSpec
     from oarlock._model.spec import RoleSpec as RoleSpec
+    from oarlock._model.sweep import Point as Point
+    from oarlock._model.sweep import SweepInfo as SweepInfo
     from oarlock._plugins.hookspecs import hookimpl as hookimpl
     from oarlock._plugins.registry import PluginInfo as PluginInfo
     from oarlock._supervisor.supervisor import ReplicaSupervisor as ReplicaSupervisor
 
 _EXPORTS = {
+    "_cli.job_flags": "JobFlags",
     "_cli.output": "print_json print_table",
     "_client.backend": "Backend",
     "_client.client": "Client",
@@ -92,7 +102,7 @@ _EXPORTS = {
     "_contracts.gang": "Gang GangScheduler",
     "_contracts.guarded_policy": "GuardedPolicy",
     "_contracts.job": "JobInterface",
-    "_contracts.observer": "JobEvent Observer",
+    "_contracts.observer": "JobEvent Observer ObserverContext",
     "_contracts.plugin": "Check Listener ListenerType Submitter",
     "_contracts.policy": "JobView Policy Refusal Session TaskView",
     "_contracts.queue": "QueueInterface",
@@ -100,11 +110,13 @@ _EXPORTS = {
     "_contracts.remote": "Remote",
     "_contracts.replicated": "ReplicatedJob Role",
     "_contracts.runtime": "JobType Manifest RuntimeClient RuntimeContext",
+    "_contracts.sweeper": "Sweeper SweepPlan",
     "_contracts.verb": "Verb VerbContext",
     "_files.documents": "Source",
     "_files.logs": "LogFile",
+    "_files.streams": "pack_files unpack_files",
     "_host.store.plugin_store": "PluginStore Table",
-    "_model.attempt": "AttemptStatus Failure Job RestartPlan RetryBudget",
+    "_model.attempt": "AttemptStatus Dependency Failure Job RestartPlan RetryBudget",
     "_model.errors": "InputError NotFoundError OarlockError UnavailableError",
     "_model.info": "AttemptInfo JobInfo",
     "_model.job": "Event FrameworkVersion JobStatus ReplicaState",
@@ -114,6 +126,7 @@ _EXPORTS = {
     "_model.queue": "NodeQuota QueueInfo QueueState QuotaSummary",
     "_model.resources": "Resources",
     "_model.spec": "JobSpec RoleSpec",
+    "_model.sweep": "Point SweepInfo",
     "_plugins.hookspecs": "hookimpl",
     "_plugins.registry": "PluginInfo",
     "_supervisor.supervisor": "ReplicaSupervisor",

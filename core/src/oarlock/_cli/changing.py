@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,13 @@ import click
 
 from oarlock._cli import output
 from oarlock._cli.parameters import duration, examples, job_argument, jobs_argument, pairs
-from oarlock._cli.reading import verdict
 from oarlock._cli.selecting import LIVE, in_stopping_order, select, selection_options
+from oarlock._cli.verdicts import Verdicts, sweep_name
 from oarlock._client.client import Client
 from oarlock._model.errors import OarlockError
+from oarlock._model.info import JobInfo
+
+_MAX_LISTED = 20
 
 
 def _age(context: object, parameter: click.Parameter, value: str | None) -> float | None:
@@ -23,14 +27,15 @@ def _age(context: object, parameter: click.Parameter, value: str | None) -> floa
     return duration(context, parameter, value)
 
 
-@click.command(epilog=examples("stop mnist", "stop --force mnist", "stop --label sweep=lr"))
+@click.command(epilog=examples("stop mnist", "stop --force mnist", "stop --label owner=ana"))
 @selection_options
 @click.option("--force", is_flag=True, help="Kill at once, with no grace period.")
 @click.option("--abandon", is_flag=True, help="Give up on a cluster that is gone for good.")
 @click.pass_obj
 def stop(client: Client, /, force: bool, abandon: bool, **selection: Any) -> None:
-    """Stop jobs, and return once their replicas are gone."""
-    ids = in_stopping_order(select(client, among=LIVE, **selection))
+    """Stop jobs or sweeps, and return once their replicas are gone."""
+    jobs = select(client, among=LIVE, **selection)
+    ids, verdicts = in_stopping_order(jobs), Verdicts(jobs, warnings=False)
     if not ids:
         output.say("no live job matches")
     with client._kept(*ids):
@@ -40,7 +45,7 @@ def stop(client: Client, /, force: bool, abandon: bool, **selection: Any) -> Non
             else:
                 client.stop(job, force=force, wait=False)
         for job in ids:
-            output.say(verdict(client.wait(job)))
+            verdicts.say(client.wait(job))
 
 
 @click.command(
@@ -65,7 +70,7 @@ def delete(
     if yes and keep_output:
         raise click.UsageError("choose one of --yes and --keep-output")
     selection["everything"] |= older_than is not None and not selection["jobs"]
-    jobs = select(client, **selection)
+    jobs = select(client, replaced=True, **selection)
     if older_than is not None:
         before = time.time() - older_than
         jobs = [job for job in jobs if job.finished_at and job.finished_at <= before]
@@ -77,15 +82,37 @@ def delete(
             _confirm(agreed)
         for job_id in in_stopping_order([job for job in jobs if not job.status.final]):
             client.stop(job_id, wait=False)
+        done = _Done(jobs)
         for job_id in ids:
             # Without a yes, even what the job writes while it stops is kept.
             for folder in client.delete(job_id, remove_output=yes or job_id in agreed):
                 output.say(f"kept {folder}")
-            output.say(f"job {job_id} deleted")
+            done.say(job_id, "deleted")
+
+
+class _Done:
+    """Says what became of each job, and of a sweep's points once."""
+
+    def __init__(self, jobs: Sequence[JobInfo]) -> None:
+        self._jobs = {job.id: job for job in jobs}
+        self._sizes = Counter(job.point.sweep for job in self._jobs.values() if job.point)
+        self._said = Counter[str]()
+
+    def say(self, job_id: str, words: str) -> None:
+        job = self._jobs[job_id]
+        if not job.point or (size := self._sizes[job.point.sweep]) == 1:
+            output.say(f"job {job_id} {words}")
+            return
+        self._said[job.point.sweep] += 1
+        if self._said[job.point.sweep] == size:
+            words = words.replace("is ", "are ", 1)
+            output.say(f"{size:,} jobs of the sweep {sweep_name(job)} {words}")
 
 
 def _confirm(outputs: Mapping[str, Sequence[object]]) -> None:
     lines = [f"{job} has output in {' and '.join(map(str, outputs[job]))}." for job in outputs]
+    if len(lines) > _MAX_LISTED:
+        lines[_MAX_LISTED - 1 :] = [f"So have {len(lines) - _MAX_LISTED + 1:,} more jobs."]
     print(*lines, sep="\n", end=" Remove it too? [y/N] ", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     if answer.strip().lower() not in ("y", "yes"):
@@ -161,7 +188,8 @@ def scale(client: Client, job: str, size: str) -> None:
 @click.pass_obj
 def suspend(client: Client, jobs: Sequence[str]) -> None:
     """Stop jobs' replicas and free their quota, until `resume`."""
-    ids = in_stopping_order(select(client, jobs))
+    found = select(client, jobs, among=LIVE)
+    ids, done = in_stopping_order(found), _Done(found)
     with client._kept(*ids):
         for job in ids:
             client.suspend(job, wait=False)
@@ -169,7 +197,7 @@ def suspend(client: Client, jobs: Sequence[str]) -> None:
             info = client.status(job)
             if not info.status.final:  # it may have finished instead
                 info = client.suspend(job)
-            output.say(f"job {job} is {info.status}")
+            done.say(job, f"is {info.status}")
 
 
 @click.command(epilog=examples("resume mnist"))
@@ -177,5 +205,6 @@ def suspend(client: Client, jobs: Sequence[str]) -> None:
 @click.pass_obj
 def resume(client: Client, jobs: Sequence[str]) -> None:
     """Put suspended jobs back in their queue."""
-    for job in in_stopping_order(select(client, jobs)):
-        output.say(f"job {job} is {client.resume(job).status}")
+    done = _Done(found := select(client, jobs, among=LIVE))
+    for job in in_stopping_order(found):
+        done.say(job, f"is {client.resume(job).status}")

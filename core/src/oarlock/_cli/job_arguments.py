@@ -30,6 +30,8 @@ class _Split:
 class JobCommand(click.Command):
     """Everything after `--`, a script or a program is the job's own."""
 
+    takes_program = True
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             split = self._split(ctx, deque(args))
@@ -52,7 +54,7 @@ class JobCommand(click.Command):
                 break
             if word.startswith("-") and word != "-":
                 split.own += _flag(word, words, known)
-            elif after_file or not (program := _program(ctx, word)):
+            elif after_file or not (self.takes_program and (program := _program(ctx, word))):
                 split.own.append(word)
                 after_file = True
             else:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from oarlock._cli import output
-from oarlock._cli.job_arguments import given_command
+from oarlock._cli.job_arguments import JobCommand, given_command
 from oarlock._cli.parameters import json_option, pairs
 from oarlock._host.submission.job_files import JobLike
 from oarlock._host.submission.overrides import ALL_GPUS, ONE_PER_GPU, ROLE_KEYS
@@ -21,6 +21,7 @@ from oarlock._model.spec import JobSpec
 _TORCHRUNS_FRAMEWORK = "pytorch"
 _FRAMEWORK_KEYS = {"framework", "default_framework"}
 _RESOURCES = ("cpu", "memory", "gpu")
+_REPEATED = ("labels", "outputs")
 
 
 def _variables(context: object, parameter: object, values: Sequence[str]) -> dict[str, str]:
@@ -36,10 +37,14 @@ def _variables(context: object, parameter: object, values: Sequence[str]) -> dic
     return pairs(context, parameter, given)
 
 
-_OPTIONS = [
-    click.argument(
-        "files", metavar="[FILE | SCRIPT ARG... | -- COMMAND...]", nargs=-1, type=click.Path()
-    ),
+def _grid(context: object, parameter: object, values: Sequence[str]) -> dict[str, str]:
+    grid = pairs(context, parameter, values)
+    if len(grid) < len(values):
+        raise click.BadParameter("a parameter is given twice; join its values with commas")
+    return grid
+
+
+_FLAGS = [
     click.option("-f", "--framework", help="See `oarlock plugins` (default: command)."),
     click.option("-n", "--replicas", metavar="N", help="How many replicas."),
     click.option("--nnodes", metavar="N", help="As -n, for PyTorch. MIN:MAX is elastic."),
@@ -83,9 +88,55 @@ _OPTIONS = [
         callback=pairs,
         help="Set a label.",
     ),
+    click.option(
+        "--grid",
+        multiple=True,
+        metavar="KEY=VALUES",
+        callback=_grid,
+        help="A job for each value, as in lr=0.1,0.01 or seed=1..3. It replaces {KEY}.",
+    ),
+    click.option("--max-parallel", metavar="N", help="How many of a sweep's jobs run at once."),
+    click.option("--after", multiple=True, metavar="JOB", help="Start once this has succeeded."),
+    click.option("--after-any", multiple=True, metavar="JOB", help="Start once this has ended."),
+    click.option(
+        "--output",
+        "outputs",
+        multiple=True,
+        metavar="PATH",
+        help="Keep this file or folder in the job's output folder.",
+    ),
+]
+_OPTIONS = [
+    click.argument(
+        "files", metavar="[FILE | SCRIPT ARG... | -- COMMAND...]", nargs=-1, type=click.Path()
+    ),
+    *_FLAGS,
     click.option("--dry-run", is_flag=True, help="Print what would be started, and store nothing."),
     json_option,
 ]
+
+
+class JobFlags(JobCommand):
+    """For `click.command(cls=JobFlags)`: a command that also takes the flags of `submit`.
+
+    Its function gets them as one argument, `overrides`, for `Client.submit_all` or `rerun`.
+    Words after `--` become the override `arguments`.
+    """
+
+    takes_program = False
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        own = len(self.params)
+        for flag in _FLAGS:
+            flag(self)
+        self._flags = [parameter.name or "" for parameter in self.params[own:]]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        overrides = _overrides({name: ctx.params.pop(name) for name in self._flags})
+        command = given_command()
+        ctx.params["overrides"] = overrides | ({"arguments": command} if command else {})
+        return super().invoke(ctx)
 
 
 def job_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -115,7 +166,9 @@ def say_implied(overrides: dict[str, Any], framework: str) -> None:
 
 
 def _overrides(flags: dict[str, Any]) -> dict[str, Any]:
-    overrides = {key: value for key, value in flags.items() if value not in (None, {})}
+    overrides = {key: value for key, value in flags.items() if value not in (None, {}, ())}
+    if sweep := {key: overrides.pop(key) for key in ("grid", "max_parallel") if key in overrides}:
+        overrides["sweep"] = sweep
     nodes = overrides.pop("nnodes", None)
     if nodes is not None:
         if "replicas" in overrides:
@@ -144,7 +197,7 @@ def _check(overrides: dict[str, Any], replicas_flag: str) -> JobSpec:
         return parse_options(JobSpec, {**keys, "roles": {"worker": role}})
     except InputError as error:
         key = error.field.removeprefix("roles.worker.").removeprefix("resources.").split(".")[0]
-        flag = "--label" if key == "labels" else f"--{key.replace('_', '-')}"
+        flag = f"--{key.removesuffix('s') if key in _REPEATED else key.replace('_', '-')}"
         raise InputError(
             error.message, field=replicas_flag if "replicas" in key else flag
         ) from None

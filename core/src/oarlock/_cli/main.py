@@ -20,7 +20,8 @@ from oarlock._plugins.names import how_to_install
 # By their module, which is imported only for them. In the order of the help.
 _COMMANDS = {
     "submitting": "run submit validate",
-    "reading": "list status events logs wait",
+    "listing": "list",
+    "reading": "status events logs wait",
     "changing": "stop delete update scale suspend resume",
     "queues": "queue",
     "nodes": "nodes",

@@ -1,50 +1,36 @@
-"""`list`, `status`, `events`, `logs` and `wait`."""
+"""`status`, `events`, `logs` and `wait`."""
 
 import codecs
+import contextlib
 import json
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
 from oarlock._cli import output
-from oarlock._cli.command_text import as_typed, summaries
+from oarlock._cli.command_text import as_typed
 from oarlock._cli.log_printer import LogPrinter
 from oarlock._cli.parameters import (
     duration,
     examples,
     json_option,
-    label_option,
     optional_job_argument,
-    status_option,
 )
 from oarlock._cli.selecting import named_or_newest, select, selection_options
+from oarlock._cli.verdicts import Verdicts
 from oarlock._client.client import Client
 from oarlock._model.errors import NotFoundError
 from oarlock._model.info import JobInfo
 from oarlock._model.job import Event, JobStatus
 from oarlock._model.log import LogChunk
+from oarlock._model.sweep import SweepInfo, describe_counts
 
-_PAGE = 100
 _ANNOUNCED = ("waiting", "problem", "pending", "running", "restarting", "scaling", "suspended")
 _LINES = click.IntRange(0, 1 << 40)
-
-
-def verdict(job: JobInfo) -> str:
-    took = output.span(job.started_at, job.finished_at)
-    text = f"job {job.id} {job.status}{f' after {took}' if took else ''}"
-    if job.warnings and job.status == JobStatus.SUCCEEDED:
-        text += ", with a warning" if len(job.warnings) == 1 else ", with warnings"
-    return f"{text}: {job.reason}" if job.reason else text
-
-
-def say_verdict(job: JobInfo) -> None:
-    for warning in job.warnings:
-        output.warn(f"{job.id}: {warning}")
-    output.say(verdict(job))
 
 
 def print_stream(printer: LogPrinter, stream: Iterable[LogChunk | Event]) -> None:
@@ -69,90 +55,65 @@ def _announce(printer: LogPrinter, event: Event) -> None:
         printer.say(event.message if typed else f"{event.type}: {event.message}")
 
 
-@click.command(
-    "list", epilog=examples("list", "list --status failed --label sweep=lr", "list --all --json")
-)
-@status_option
-@click.option("--queue", help="Only jobs of this queue.")
-@label_option
-@click.option(
-    "--limit",
-    type=click.IntRange(0, 1 << 40),
-    metavar="N",
-    default=_PAGE,
-    help=f"How many finished jobs (default: {_PAGE}).",
-)
-@click.option("-a", "--all", "everything", is_flag=True, help="Every finished job.")
-@json_option
-@click.pass_obj
-def list_jobs(
-    client: Client,
-    statuses: Sequence[str],
-    queue: str | None,
-    labels: dict[str, str],
-    limit: int,
-    everything: bool,
-    as_json: bool,
-) -> None:
-    """List every live job and the newest finished ones."""
-    wanted = [JobStatus(status) for status in statuses] or [*JobStatus]
-    found: dict[str, JobInfo] = {}
-    # Live ones first: a job that finishes between the two readings then appears in the second.
-    for final, most in ((False, None), (True, None if everything else limit + 1)):
-        if group := [status for status in wanted if status.final == final]:
-            page = client.list(statuses=group, queue=queue, labels=labels, limit=most)
-            if len(page) == most:
-                page.pop()
-                output.say(f"showing the newest {limit} finished jobs; --all shows the rest")
-            found |= {job.id: job for job in page}
-    jobs = sorted(found.values(), key=lambda job: job.submitted_at, reverse=True)
-    if as_json:
-        output.print_json(jobs)
-    elif not jobs:
-        output.say("no jobs")
-    else:
-        rows = [
-            (
-                j.id,
-                j.name,
-                j.status,
-                j.queue,
-                len(j.replicas),
-                output.span(j.submitted_at),
-                command,
-                _short(j.reason or next((f"warning: {warning}" for warning in j.warnings), "")),
-            )
-            for j, command in zip(jobs, summaries(jobs), strict=True)
-        ]
-        headings = ("ID", "NAME", "STATUS", "QUEUE", "SIZE", "AGE", "COMMAND", "REASON")
-        output.print_wide_table(headings, rows, long=2)
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 100 else f"{text[:97]}..."
-
-
 @click.command(epilog=examples("status mnist", "status mnist --json"))
 @optional_job_argument
 @json_option
 @click.pass_obj
 def status(client: Client, job: str | None, as_json: bool) -> None:
-    """Show a job: what it runs, what it waits for, or why it failed.
+    """Show a job or a sweep: what it runs, what it waits for, or why it failed.
 
     JOB is an id or its start, or a name for the newest job with it. The default is the newest job.
     """
-    info = named_or_newest(client, job)
+    info = _job_or_sweep(client, job)
     if as_json:
         output.print_json(info)
-        return
+    elif isinstance(info, SweepInfo):
+        _print_sweep(info)
+    else:
+        _print_job(info)
+
+
+def _job_or_sweep(client: Client, word: str | None) -> JobInfo | SweepInfo:
+    try:
+        job = named_or_newest(client, word)
+    except NotFoundError as error:
+        with contextlib.suppress(NotFoundError):
+            return client.sweep(word or "")
+        raise error from None
+    return client.sweep(job.point.sweep) if job.point and word is None else job
+
+
+def _commands(info: JobInfo | SweepInfo) -> dict[str, str]:
+    return {
+        "Command" if len(info.commands) == 1 else f"Command ({role})": as_typed(command)
+        for role, command in info.commands.items()
+    }
+
+
+def _print_sweep(info: SweepInfo) -> None:
+    facts = {
+        "Sweep": f"{info.name} ({info.id})",
+        "Status": info.status,
+        "Jobs": f"{describe_counts(info.counts)}; `oarlock list {info.id}` shows each",
+        "At once": info.max_parallel and f"at most {info.max_parallel}",
+        **_commands(info),
+        "Runtime": info.runtime,
+        "Queue": info.queue,
+        "Submitted": f"{output.moment(info.submitted_at)} by {info.user}",
+    }
+    output.print_table((), [fact for fact in facts.items() if fact[1]])
+
+
+def _print_job(info: JobInfo) -> None:
+    point = info.point
     facts = {
         "Job": f"{info.name} ({info.id})",
         "Status": info.status,
         "Reason": info.reason,
-        **{
-            "Command" if len(info.commands) == 1 else f"Command ({role})": as_typed(command)
-            for role, command in info.commands.items()
-        },
+        **_commands(info),
+        "Sweep": point and point.sweep + ", in which it has been rerun" * point.replaced,
+        "Parameters": point and " ".join(f"{k}={v}" for k, v in point.parameters.items()),
+        "After": ", ".join(info.after),
         "Framework": info.framework,
         "Runtime": f"{info.runtime} (gang scheduler: {info.gang_scheduler})",
         "Queue": f"{info.queue} (priority {info.priority})",
@@ -270,7 +231,7 @@ def _print_chunks(stream: Iterable[LogChunk | Event], *, as_array: bool) -> None
         print("]" if separator == "," else "[]")
 
 
-@click.command(epilog=examples("wait mnist", "wait --label sweep=lr --timeout 1h"))
+@click.command(epilog=examples("wait mnist", "wait tune --timeout 1h"))
 @selection_options
 @click.option(
     "--timeout", metavar="TIME", callback=duration, help="Give up after this long, with status 124."
@@ -278,24 +239,26 @@ def _print_chunks(stream: Iterable[LogChunk | Event], *, as_array: bool) -> None
 @json_option
 @click.pass_obj
 def wait(client: Client, /, timeout: float | None, as_json: bool, **selection: Any) -> None:
-    """Wait for jobs to end. Exits 0 only if all succeeded.
+    """Wait for jobs or sweeps to end. Exits 0 only if all succeeded.
 
     Flags also select jobs that have already ended, so that no failure is missed.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
-    ids = [job.id for job in select(client, **selection)]
+    jobs = select(client, **selection)
+    ids, verdicts = [job.id for job in jobs], Verdicts(jobs)
     if not ids and selection["labels"]:
         raise NotFoundError("no job matches; see `oarlock list`")
     ended, timed_out = [], False
     with client._kept(*ids):
-        for job_id in ids:
+        for job in jobs:
             try:
                 left = None if deadline is None else deadline - time.monotonic()
-                ended.append(client.wait(job_id, left))
-                say_verdict(ended[-1])
+                ended.append(job if job.status.final else client.wait(job.id, left))
+                verdicts.say(ended[-1])
             except TimeoutError as error:
-                ended.append(client.status(job_id))
-                output.say(f"timed out: {error}")
+                ended.append(job if timed_out and job.point else client.status(job.id))
+                if not (timed_out and job.point):
+                    output.say(f"timed out: {error}")
                 timed_out = True
     if as_json:
         output.print_json(ended)

@@ -71,9 +71,9 @@ _FLAG_HINTS = {
     **dict.fromkeys(("-d", "--detach"), "`oarlock submit` queues a job and returns at once"),
     **dict.fromkeys(("-v", "--volume", "--mount"), "a local job sees all of your files already"),
     **dict.fromkeys(("-w", "--workdir", "--chdir"), "change to that folder, or set working_dir"),
-    **dict.fromkeys(
-        ("-o", "--output"), "`oarlock logs JOB` prints the log, and --json prints JSON"
-    ),
+    "-o": "`oarlock logs JOB` prints the log, --json prints JSON, and --output keeps a path",
+    **dict.fromkeys(("--array", "-a"), "write --grid i=0..9, and {i} in the command"),
+    "--dependency": "write --after JOB, or --after-any JOB",
     **dict.fromkeys(("--partition", "-p"), "a job waits in a queue: --queue NAME"),
     **dict.fromkeys(("--requests", "--limits"), "write --cpu, --memory and --gpu"),
     **dict.fromkeys(("--env-file", "--export"), "write -e NAME=VALUE, or -e NAME for the shell's"),

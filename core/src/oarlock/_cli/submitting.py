@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Any
+from contextlib import nullcontext, suppress
+from typing import Any, NoReturn
 
 import click
 
@@ -15,9 +15,12 @@ from oarlock._cli.job_arguments import JobCommand
 from oarlock._cli.job_flags import job_options, jobs_and_overrides, say_implied
 from oarlock._cli.log_printer import LogPrinter
 from oarlock._cli.parameters import examples, json_option
-from oarlock._cli.reading import print_stream, verdict
+from oarlock._cli.reading import print_stream
+from oarlock._cli.verdicts import verdict
 from oarlock._client.client import Client
 from oarlock._host.submission.job_files import JobLike
+from oarlock._model.errors import NotFoundError
+from oarlock._model.info import JobInfo
 from oarlock._model.job import JobStatus
 from oarlock._model.spec import STDIN
 from oarlock._model.text import plain
@@ -29,6 +32,7 @@ from oarlock._model.text import plain
         "run job.toml",
         "run --processes 4 --gpu 4 train.py --lr 0.1",
         "run job.toml -- --lr 0.1",
+        "run --grid lr=0.1,0.01 train.py --lr {lr}",
         "run -i --gpu 1 bash",
         "run job.toml --dry-run",
     ),
@@ -49,7 +53,7 @@ def run(
 
     Flags go before a script or program; what follows it is its own. Ctrl-C stops the job, and a
     second one kills it. If this command ends in any other way, the job keeps running. With
-    --json, logs go to standard error.
+    --json, logs go to standard error. Of a sweep or a pipeline, it shows the progress instead.
     """
     jobs, overrides = jobs_and_overrides(files, flags)
     if len(jobs) > 1:
@@ -65,12 +69,14 @@ def run(
 
         stdin = console.stdin_kind(stream)
         overrides["annotations"] = {STDIN: stdin}
-    job = client.submit(jobs[0], **overrides)
+    job, *others = client._submit_related(jobs[0], **overrides)
     say_implied(overrides, job.framework)
+    if others or job.point:
+        _run_several(client, [job, *others], as_json)
     printer = LogPrinter(stream, labelled=len(job.replicas) > 1 or job.elastic)
     if stdin == "terminal":
         printer = console.TerminalPrinter(stream, job.replicas[0].name)
-    interrupts = _stop_on_interrupt(client, job.id)
+    interrupts = _stop_on_interrupt(client, [job.id])
     output.say(f"job {job.id} submitted to queue {job.queue} on {job.runtime}")
     with client._kept(job.id), console.attached(client, job.id, stdin) if stdin else nullcontext():
         try:
@@ -85,13 +91,31 @@ def run(
     sys.exit(130 if interrupts else 0 if job.status == JobStatus.SUCCEEDED else 1)
 
 
-def _stop_on_interrupt(client: Client, job_id: str) -> list[None]:
+def _run_several(client: Client, jobs: Sequence[JobInfo], as_json: bool) -> NoReturn:
+    from oarlock._cli.progress import Progress
+
+    ids = [job.id for job in jobs]
+    interrupts = _stop_on_interrupt(client, ids[::-1])  # those that wait must not start meanwhile
+    names = jobs[0].name + f" to {jobs[-1].name}" * (len(jobs) > 1)
+    output.say(f"{len(jobs):,} jobs submitted, {names}; `oarlock logs -f NAME` follows one")
+    with client._kept(*ids):
+        ended = Progress(client, jobs).wait()
+    if as_json:
+        output.print_json([ended[job_id] for job_id in ids if job_id in ended])
+    succeeded = sum(job.status == JobStatus.SUCCEEDED for job in ended.values())
+    sys.exit(130 if interrupts else int(succeeded < len(jobs)))
+
+
+def _stop_on_interrupt(client: Client, ids: Sequence[str]) -> list[None]:
     """Returns a list that gains an item with each Ctrl-C."""
     interrupts: list[None] = []
 
     def stop(force: bool) -> None:
-        client.stop(job_id, force=force, wait=False)
-        output.say("killing the job" if force else "stopping the job; Ctrl-C again kills it")
+        for job_id in ids:
+            with suppress(NotFoundError):
+                client.stop(job_id, force=force, wait=False)
+        what, them = ("the job", "it") if len(ids) == 1 else ("the jobs", "them")
+        output.say(f"killing {what}" if force else f"stopping {what}; Ctrl-C again kills {them}")
 
     def handle(*_: object) -> None:
         interrupts.append(None)
@@ -106,7 +130,11 @@ def _stop_on_interrupt(client: Client, job_id: str) -> list[None]:
 
 @click.command(
     cls=JobCommand,
-    epilog=examples("submit runs/*.toml", "submit --gpu 2 --snapshot --name night train.py"),
+    epilog=examples(
+        "submit runs/*.toml",
+        "submit --gpu 2 --snapshot --name night train.py",
+        "submit --after night evaluate.py",
+    ),
 )
 @job_options
 @click.pass_obj
@@ -125,7 +153,9 @@ def submit(
     for framework in {job.framework for job in submitted}:
         say_implied(overrides, framework)
     if as_json:
-        output.print_json(submitted[0] if len(submitted) == 1 else submitted)
+        output.print_json(
+            submitted[0] if len(submitted) == 1 and not submitted[0].point else submitted
+        )
     else:
         print(*(job.id for job in submitted), sep="\n")
 
@@ -148,7 +178,8 @@ def validate(client: Client, files: Sequence[str], runtime: str | None, as_json:
         return
     for file, spec in checked:
         roles = ", ".join(f"{role.replicas} {name}" for name, role in spec.roles.items())
-        print(f"{file}: valid: {spec.framework} job {spec.name} with {roles}")
+        kind = "job" if spec.sweep is None else "sweep"
+        print(f"{file}: valid: {spec.framework} {kind} {spec.name} with {roles}")
 
 
 def _dry_run(

@@ -14,8 +14,9 @@ class Backend(ABC):
         Args:
             verb: The name of a `Client` method, such as `stop` or `queues.create`, or of a `Verb`.
             arguments: That method's, all by keyword. `submit` stands for `submit_all` too: it gets
-                `jobs`, and `only_one` if a file with several must be refused. Job-file overrides
-                come as one mapping, `overrides`.
+                `jobs`, and `only_one` if a file with several must be refused; if that is
+                "or related", a sweep or a file with dependencies will do. Job-file overrides come
+                as one mapping, `overrides`.
 
         Returns:
             What that method returns. For a `Verb`, its result in JSON's types.

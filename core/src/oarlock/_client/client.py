@@ -14,11 +14,12 @@ from oarlock._client.connection import Connection, find_remote
 from oarlock._client.local.backend import LocalBackend
 from oarlock._host.attempt.removal import kept
 from oarlock._host.home import Home
-from oarlock._model.errors import InputError
+from oarlock._model.errors import InputError, NotFoundError
 from oarlock._model.info import AttemptInfo, JobInfo
 from oarlock._model.job import Event, JobStatus
 from oarlock._model.log import LogChunk, LogPage, LogRequest
 from oarlock._model.queue import QueueInfo, QuotaSummary
+from oarlock._model.sweep import SweepInfo
 from oarlock._plugins.names import BUILT_IN_VERBS
 
 if TYPE_CHECKING:
@@ -95,8 +96,18 @@ class Client:
         return self.__call("submit", jobs=[job], overrides=overrides, only_one=True)[0]
 
     def submit_all(self, jobs: Iterable[JobLike], **overrides: Any) -> builtins.list[JobInfo]:
-        """Store all of the jobs, or none."""
+        """Store all of the jobs, or none. A sweep gives a job for each point."""
         return self.__call("submit", jobs=[*jobs], overrides=overrides, only_one=False)
+
+    def rerun(
+        self, jobs: Iterable[str], *, resume: bool = False, **overrides: Any
+    ) -> builtins.list[JobInfo]:
+        """Submit stored jobs again, all or none, each from its snapshot if it has one.
+
+        `snapshot=True` takes a new one instead. With `resume`, each keeps its output folder.
+        A point takes the earlier one's place in its sweep.
+        """
+        return self.__call("rerun", jobs=[*jobs], resume=resume, overrides=overrides)
 
     def run(self, job: JobLike, **overrides: Any) -> JobInfo:
         """Submit, and wait for the verdict."""
@@ -116,16 +127,40 @@ class Client:
         search: str | None = None,
         limit: int | None = 100,
         before: str | None = None,
+        sweep: str | None = None,
     ) -> builtins.list[JobInfo]:
         """Newest first. For the next page, pass the last job's id as `before`.
 
-        `search` is any part of the id or the name.
+        `search` is any part of the id or the name. `sweep` is a sweep's id, or "" for none.
         """
         statuses = [JobStatus(status) for status in statuses]
         return self.__call("list", **_arguments(locals()))
 
     def status(self, job: str) -> JobInfo:
         return self.__call("status", job=job)
+
+    def sweep(self, name: str) -> SweepInfo:
+        """By its id, or as the newest job or sweep with that name."""
+        return self.__call("sweep", name=name)
+
+    def sweeps(self, *, limit: int | None = 100) -> builtins.list[SweepInfo]:
+        """Every live sweep and the `limit` newest finished ones, newest first."""
+        return self.__call("sweeps", limit=limit)
+
+    def jobs(self, name: str, *, replaced: bool = False) -> builtins.list[JobInfo]:
+        """What a name or an id stands for: one job, or a sweep's points in order.
+
+        With `replaced`, also the points that have been rerun.
+        """
+        try:
+            return [self.status(name)]
+        except NotFoundError as error:
+            try:
+                found = self.list(sweep=self.sweep(name).id, limit=None)
+            except NotFoundError:
+                raise error from None
+        kept = [job for job in found[::-1] if job.point and (replaced or not job.point.replaced)]
+        return sorted(kept, key=lambda job: job.point.index if job.point else 0)
 
     def attempts(self, job: str) -> builtins.list[AttemptInfo]:
         """Oldest first."""
@@ -188,6 +223,13 @@ class Client:
     def outputs(self, job: str) -> builtins.list[Path]:
         """The job's folders in the home that hold something it wrote."""
         return self.__call("outputs", job=job)
+
+    def read_files(self, job: str, path: str = ".") -> Iterator[bytes]:
+        """A file or folder of a running or finished job, for `unpack_files`.
+
+        A relative `path` is in its output folder. Raises `NotFoundError` if there is no such path.
+        """
+        return self.__call("read_files", job=job, path=path)
 
     # Changing
 
@@ -301,6 +343,12 @@ class Client:
 
     def _open_backend(self) -> Backend:
         return LocalBackend(self._connection, self)
+
+    def _submit_related(self, job: JobLike, **overrides: Any) -> builtins.list[JobInfo]:
+        """As `submit`, but a sweep, or a file of jobs with dependencies, will do too."""
+        if type(self).submit is not Client.submit:
+            return [self.submit(job, **overrides)]
+        return self.__call("submit", jobs=[job], overrides=overrides, only_one="or related")
 
     def _owner(self) -> str | None:
         return self.__backend.user()

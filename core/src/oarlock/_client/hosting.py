@@ -27,6 +27,8 @@ from oarlock._host.submission.checks import Origin, Submission
 from oarlock._host.submission.job_files import about_file
 from oarlock._host.submission.lint import check_sizes
 from oarlock._host.submission.overrides import override
+from oarlock._host.submission.requests import Request, check_requests
+from oarlock._host.submission.reruns import Reruns
 from oarlock._host.submission.storing import IdempotencyKey, stored_earlier
 from oarlock._model.errors import InputError
 from oarlock._model.info import JobInfo
@@ -175,6 +177,38 @@ class Hosting:
         checked = self._check(jobs, user, approve, runtime, environment, offline=False)
         return store_and_wake(connection, checked, keyed)
 
+    def rerun(
+        self,
+        jobs: Sequence[str],
+        changes: JobBundle,
+        *,
+        resume: bool,
+        user: str,
+        approve: Callable[[JobSpec, str], None],
+        environment: Mapping[str, str],
+        key: str | None = None,
+    ) -> list[JobInfo]:
+        """As `Client.rerun`, with the rest as for `submit`.
+
+        The `spec` of `changes` has the overrides, and its `snapshot` is any new one.
+        """
+        connection = self.client(user)._connection
+        digest = _digest([changes], json.dumps([jobs, resume]))
+        keyed = IdempotencyKey(json.dumps([user, key]), digest) if key else None
+        if keyed and (earlier := stored_earlier(connection.host, keyed)):
+            return job_infos(connection.host, earlier)
+        host, warn, overrides = (
+            connection.current_host(),
+            cache(connection.warn),
+            dict(changes.spec),
+        )
+        for name in overrides.keys() & {"working_dir", "snapshot_files"}:
+            raise InputError("cannot be changed through a server", field=name)
+        origin = self._origin(changes, environment)
+        requests = Reruns(host, overrides, warn, resume=resume, remote=origin).requests(jobs)
+        checked = _approved(check_requests(host, requests, offline=False), approve)
+        return store_and_wake(connection, checked, keyed)
+
     def forecast(
         self,
         jobs: Sequence[JobBundle],
@@ -201,25 +235,36 @@ class Hosting:
         **how: bool,
     ) -> list[Submission]:
         connection = self.client(user)._connection
-        host, warn_once, checked = connection.current_host(), cache(connection.warn), []
+        host, warn_once, requests = connection.current_host(), cache(connection.warn), []
+        for job in jobs:
+            with about_file(job.source, warn_once) as warn:
+                spec, origin = _spec(host, job, runtime, warn), self._origin(job, environment)
+                check_sizes(spec)
+                requests.append(Request(spec=spec, warn=warn, source=job.source, origin=origin))
+        return _approved(check_requests(host, requests, **how), approve)
 
+    def _origin(self, job: JobBundle, environment: Mapping[str, str]) -> Origin:
         def capture(runtime: RuntimeClient) -> Mapping[str, str]:
             with self._lock:  # reading the umask changes it for a moment
                 captured = runtime.capture_environment()
             return {k: v for k, v in captured.items() if k not in os.environ} | {**environment}
 
-        for job in jobs:
-            origin = Origin(snapshot=job.snapshot, git_commit=job.git_commit, capture=capture)
-            with about_file(job.source, warn_once) as warn:
-                spec = _spec(host, job, runtime, warn)
-                check_sizes(spec)
-                checked.append(Submission(host, spec, warn, job.source, origin=origin, **how))
-                approve(checked[-1].job.spec, checked[-1].job.binding.runtime_type)
-        return checked
+        return Origin(snapshot=job.snapshot, git_commit=job.git_commit, capture=capture)
+
+
+def _approved(
+    checked: list[Submission], approve: Callable[[JobSpec, str], None]
+) -> list[Submission]:
+    for submission in checked:
+        with about_file(submission.source, lambda _: None):
+            for job in submission.jobs:
+                approve(job.spec, job.binding.runtime_type)
+    return checked
 
 
 def _spec(host: Host, job: JobBundle, runtime: str | None, warn: Callable[[str], None]) -> JobSpec:
-    spec = parse_options(JobSpec, job.spec).model_copy(update={"working_dir": None})
+    without_paths: dict[str, Any] = {"working_dir": None, "snapshot_files": {}}
+    spec = parse_options(JobSpec, job.spec).model_copy(update=without_paths)
     return override(host, spec, {"runtime": runtime} if runtime else {}, warn)
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from oarlock._contracts.plugin import Plugin
@@ -11,11 +12,28 @@ from oarlock._model.job import Event
 
 @dataclass(frozen=True, kw_only=True)
 class JobEvent(Event):
-    """An `Event` with its job's `name` and `labels`, and its `[options.NAME]` for the observer."""
+    """An `Event` with its job's `name` and `labels`, and its `[options.NAME]` for the observer.
+
+    `sweep` is the id of the job's sweep, if it has one.
+    """
 
     name: str = ""
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    sweep: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObserverContext:
+    """What the host lends an observer. `Client(home, config)` reads jobs and their logs.
+
+    `folder` is shared by all plugins, and each keeps to names that begin with its own. It may
+    not exist yet.
+    """
+
+    home: Path
+    config: Path | None
+    folder: Path
 
 
 class Observer(Plugin, ABC):
@@ -23,6 +41,10 @@ class Observer(Plugin, ABC):
 
     max_retries: ClassVar[int] = 5
     """How often an event is offered again after `observe` raised, before it is skipped."""
+    needs_options: ClassVar[bool] = False
+    """Whether it gets events only while the configuration has its table."""
+    context: ObserverContext
+    """Set after the constructor has run."""
 
     @abstractmethod
     def observe(self, event: JobEvent) -> None:

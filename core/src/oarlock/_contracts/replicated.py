@@ -17,6 +17,7 @@ from oarlock._contracts.restarts import with_restart_plan
 from oarlock._contracts.runtime import Manifest
 from oarlock._contracts.variables import (
     FILES_DIR,
+    INPUT_DIR,
     expand,
     gang_references,
     job_environment,
@@ -337,6 +338,8 @@ class ReplicatedJob(JobInterface):
     def _pods(self, job: Job, *, dry_run: bool, addresses_of: Job | None = None) -> list[Pod]:
         peers = self._peers(job, addresses_of or job, dry_run=dry_run)
         shared = job_environment(job, peers)
+        if job.dependencies and (input_dir := self.runtime.input_dir(job)):
+            shared[INPUT_DIR] = input_dir
         references = gang_references(peers) if job.spec.expand else {}
         pods = []
         for role in filter(peers.get, peers):

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias
@@ -19,6 +19,7 @@ from oarlock._files.logs import LogFile
 from oarlock._files.objects import Manifest as Manifest
 from oarlock._files.objects import ObjectFolder
 from oarlock._model.attempt import Failure, Job
+from oarlock._model.errors import InputError
 from oarlock._model.job import FrameworkVersion, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.pod import Address, Pod
@@ -92,6 +93,14 @@ class RuntimeClient(Plugin, ABC):
     `restarts`: it restarts a failed gang by `Job.restart_plan`, even if no controller runs. The
     host then goes through the same attempts, and `create_pods` adopts each that has begun. While
     `Job.restarting`, `stop_pods` and `release` spare the next attempt; otherwise they end all.
+    `outputs`: it keeps the job's `outputs`, and restores them where a later attempt, or a job that
+    resumes, would lack them. A job that names any is refused at submission if it is missing.
+    `isolation`: `read_files` of a full path reads only what the job itself could, so a server
+    allows it.
+    `dependencies`: it keeps to `Job.dependencies` and `Job.max_parallel`, even if no controller
+    runs. Where no limit or policy of the host applies, such jobs are then launched at once. The
+    host looks at one only when its dependencies are met. If the runtime has dropped it by then,
+    `attempt_failure` says to `requeue` it.
     """
     grant: ClassVar[str | None] = None
     """What a server's user needs to run jobs here: by default `runtime.NAME`, and "" for nothing.
@@ -195,6 +204,24 @@ class RuntimeClient(Plugin, ABC):
         """Offline: where replicas find the job's lasting folder, as `$OARLOCK_OUTPUT_DIR`."""
         return None
 
+    def output_location(self, job: Job) -> str | None:
+        """Offline: where people find that folder, for `status`.
+
+        A runtime that brings outputs home gives `job.output_folder`.
+        """
+        return job.output_dir
+
+    def input_dir(self, job: Job) -> str | None:
+        """Offline: where replicas find the output of `job.dependencies[0]`.
+
+        It becomes `$OARLOCK_INPUT_DIR`, and `create_pods` fills it. None if they cannot have it.
+        """
+        return None
+
+    def max_submitted(self) -> int:
+        """For a runtime that claims `dependencies`: how many of a sweep's points it may hold."""
+        return 1000
+
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
         """Offline: what `create_pods` would make. `--dry-run` prints it.
 
@@ -286,6 +313,38 @@ class RuntimeClient(Plugin, ABC):
             return (job.replica_folder(replica) / "report").read_text("utf-8", "replace")
         except FileNotFoundError:
             return ""
+
+    def keep_outputs(self, job: Job) -> Sequence[str]:
+        """Once no replica is live, and before `release`: put `outputs` in the output folder.
+
+        It may be repeated after `release`, too.
+
+        Returns:
+            Warnings, such as of an output that was never written, or of files that are lost.
+
+        Raises:
+            UnavailableError: The attempt stays, and this is called again.
+            OarlockError: Outputs could not be kept, so the job does not count as a success.
+        """
+        return ()
+
+    def read_files(self, job: Job, path: str) -> Iterator[bytes]:
+        """A file or folder of a running or finished job, as `pack_files` gives it.
+
+        Any process may ask. The default reads `job.output_dir`, if that is `job.output_folder`.
+
+        Args:
+            path: Normalised. Relative to the output folder, which itself is `.`; or a full path
+                where the job runs.
+
+        Raises:
+            NotFoundError: There is no such path. Raise it at once, or for the first bytes.
+        """
+        from oarlock._files.streams import pack_files
+
+        if job.output_dir != str(job.output_folder):
+            raise InputError(f"a {self.name} runtime cannot copy a job's files")
+        return pack_files(job.output_folder, path)
 
     def last_output_at(self, job: Job) -> float | None:
         """When any replica last printed. Asked only for jobs with a stall timeout."""

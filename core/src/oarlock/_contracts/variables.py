@@ -10,11 +10,12 @@ from oarlock._model.errors import InputError
 from oarlock._model.pod import Peers, Pod, Replica
 
 FILES_DIR = "OARLOCK_FILES_DIR"
+INPUT_DIR = "OARLOCK_INPUT_DIR"
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 # Linux starts no program with a longer argument or variable, and references can nest.
 _MAX_LENGTH = 128 << 10
 _IDENTITY = (
-    "OARLOCK_(JOB_ID|ATTEMPT|OUTPUT_DIR|REPORT_FILE|(STARTUP|FILES)_DIR|ROLE|INDEX|RANK|GANG_SIZE"
+    "OARLOCK_(JOB_ID|ATTEMPT|REPORT_FILE|(INPUT|OUTPUT|STARTUP|FILES)_DIR|ROLE|INDEX|RANK|GANG_SIZE"
     "|REPLICA_ID|(PEERS|REPLICAS|HOSTS?|PORT)(_.*)?)"
 )
 

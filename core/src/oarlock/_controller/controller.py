@@ -27,13 +27,14 @@ from oarlock._host.opening import config_path, open_host
 from oarlock._host.store.events import SUBMITTED
 from oarlock._host.store.store import Store
 from oarlock._model.errors import UnavailableError, describe
-from oarlock._model.job import Event
+from oarlock._model.job import Event, JobStatus
 from oarlock._supervisor.standalone.files import open_fifo
 
 if TYPE_CHECKING:
     from oarlock._plugins.registry import Registry
 
 _log = logging.getLogger(__name__)
+_FINAL = {status.value for status in JobStatus if status.final}
 _TICK_SECONDS = 1.0
 _JOB_WORKERS = 4
 _HUNG_SECONDS = 60.0
@@ -138,12 +139,17 @@ class Controller:
             self._cursor = self._store.events.last_id()
             self._resync(queued=True)
         # Clients store an event with each request, so none is missed even if its wake-up was.
+        runtimes = set[str]()
         for event in self._store.events.read(after=self._cursor, of_removed=True):
             self._cursor = event.id
             if _from_client(event):
-                if event.job:
+                if event.job and (event.message != SUBMITTED or self._store.needs_look(event.job)):
                     self._enqueue_job(event.job)
-                self._enqueue_admission(event.runtime)
+                runtimes.add(event.runtime)
+            if event.type in _FINAL:
+                runtimes.update(self._reconcilers.with_dependents())
+        for runtime in runtimes:
+            self._enqueue_admission(runtime)
         if time.monotonic() >= self._resync_at:
             self._resync(queued=False)
         if self._cursor != previous or reloaded:
@@ -210,6 +216,8 @@ class Controller:
             changed, pause = self._reconcilers.admitter(runtime).admit()
         for job_id in changed:
             self._enqueue_job(job_id)
+        if pause == 0:  # it may have ended jobs that others depend on
+            locks.wake(self._home)
         return pause
 
     @contextlib.contextmanager
@@ -228,7 +236,7 @@ class Controller:
             host = copy.copy(host)
             host.clock = lambda: time.time() - _REMOTE_GRACE_SECONDS
         remove_expired(host)
-        self._store.events.forget_removed(host.registry.observers)
+        self._store.events.forget_removed(self._observers.names)
 
     def _deliver(self, name: str) -> float | None:
         return self._observers.deliver(name)

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from oarlock._contracts.observer import JobEvent, Observer
+from oarlock._contracts.observer import JobEvent, Observer, ObserverContext
 from oarlock._host.host import Host
 from oarlock._model.errors import describe
 from oarlock._model.job import Event
@@ -28,7 +28,12 @@ class Observers:
         self._made: dict[str, Observer] = {}
         self._failures = Counter[tuple[str, int]]()
         self._not_before: dict[str, float] = {}
-        self.names = [name for name in host.registry.observers if only is None or name in only]
+        self.names = []
+        for name, kind in host.registry.observers.items():
+            if kind.needs_options and name not in host.config.options:
+                host.store.facts.observed.forget(name)
+            elif only is None or name in only:
+                self.names.append(name)
         for name in self.names:
             # A new observer starts with the live jobs, not with all history.
             if host.store.facts.observed.get(name) is None:
@@ -62,13 +67,23 @@ class Observers:
     def _seen(self, name: str) -> int:
         return self._host.store.facts.observed.get(name) or 0
 
+    def _make(self, kind: type[Observer]) -> Observer:
+        host = self._host
+        observer = kind(host.plugins.options_of(kind))
+        config = None if host.config_path == host.home.default_config else host.config_path
+        if not hasattr(observer, "context"):  # an older plugin may have its own
+            observer.context = ObserverContext(
+                home=host.home.root, config=config, folder=host.home.plugins
+            )
+        return observer
+
     def _offer(self, name: str, event: Event, job_id: str) -> float:
         """The seconds until it should be offered again, or 0."""
         kind, job = self._host.registry.observers[name], self._host.store.events.about(job_id)
         job["options"] = job.get("options", {}).get(name, {})
         try:
             if name not in self._made:
-                self._made[name] = kind(self._host.plugins.options_of(kind))
+                self._made[name] = self._make(kind)
             self._made[name].observe(JobEvent(**vars(event), **job))
         except (Exception, SystemExit) as error:
             self._failed(error)

@@ -33,6 +33,10 @@ class Reconcilers:
             self._admitters[runtime] = Admitter(self.host, runtime, self._watch_queues)
         return self._admitters[runtime]
 
+    def with_dependents(self) -> list[str]:
+        """The runtimes that have jobs which wait for others."""
+        return [name for name, admitter in [*self._admitters.items()] if admitter.has_dependents]
+
     def close(self) -> None:
         self._stop.set()
         for admitter in [*self._admitters.values()]:

@@ -84,7 +84,8 @@ class Source:
     def _excerpt(self, message: str) -> str:
         match = re.search(r"line (\d+)", message)
         lines = self.text.rstrip().split("\n")
-        line = lines[min(int(match[1]), len(lines)) - 1 if match else -1].strip()[:120]
+        line = lines[min(int(match[1]), len(lines)) - 1 if match else -1].strip()
+        line = re.sub(r"://.*", "://...", line)[:120]  # an address may be a secret
         if message.startswith("Cannot overwrite a value"):
             line += "    <- a repeated key; keep one"
         return f"\n  {line if line.isprintable() else ascii(line)}" if line else ""

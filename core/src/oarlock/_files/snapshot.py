@@ -7,7 +7,7 @@ import itertools
 import os
 import stat
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from oarlock._files.ignoring import wanted_paths
@@ -21,17 +21,28 @@ _MAX_NAMED_LINKS = 5
 
 
 def pack(
-    root: Path, archive: Path, limit: int, exclude: Path, *, leaves_machine: bool = False
+    root: Path,
+    archive: Path,
+    limit: int,
+    exclude: Path,
+    *,
+    leaves_machine: bool = False,
+    further: Mapping[str, str] | None = None,
 ) -> list[str]:
     """Write `root`, less what is ignored and `exclude`, unless it compresses to over `limit`.
 
+    `further` has more files, by their name in the archive.
     Returns a warning for each link that will lead nowhere.
     """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder", field="working_dir")
     root = root.resolve()
+    added = {root / name: root / os.path.expanduser(path) for name, path in (further or {}).items()}
+    for path in added.values():
+        if not path.is_file():
+            raise InputError(f"{path} is not a file", field="snapshot_files")
     try:
-        paths = list(wanted_paths(root, exclude.resolve()))
+        paths = [path for path in wanted_paths(root, exclude.resolve()) if path not in added]
         # A remote client packs in a folder of its own, which may lie inside the root.
         own = archive.parent.resolve()
         paths = [path for path in paths if path != own or any(own.iterdir())]
@@ -42,9 +53,11 @@ def pack(
         ):
             for path in paths:
                 with contextlib.suppress(FileNotFoundError):  # such as an editor's swap file
-                    _add(tar, root, path)
+                    _add(tar, root, path, path)
+            for name, path in added.items():
+                _add(tar, root, name, path.resolve())
     except _TooLargeError:
-        sizes = heapq.nlargest(5, ((path.lstat().st_size, path) for path in paths))
+        sizes = heapq.nlargest(5, ((added.get(p, p).lstat().st_size, p) for p in (*paths, *added)))
         largest = ", ".join(f"{path.relative_to(root)} ({format_size(n)})" for n, path in sizes)
         raise InputError(
             f"{root} compresses to more than the limit of {format_size(limit)}. List what the job "
@@ -87,6 +100,28 @@ def changed_since(archive: Path, folder: Path) -> bool:
     )
 
 
+def remove_unchanged(archive: Path, folder: Path) -> None:
+    """Leave in the unpacked `folder` only what the job wrote; if that is nothing, remove it."""
+    with tarfile.open(archive) as tar:
+        packed = {member.name: member for member in tar}
+    for parent, folders, names in os.walk(folder, topdown=False):
+        for name in (*folders, *names):
+            path = Path(parent, name)
+            member, status = packed.get(str(path.relative_to(folder))), path.lstat()
+            if path.is_symlink():
+                same = member is not None and member.linkname == os.readlink(path)
+            else:
+                now = (status.st_size, status.st_mtime)
+                same = member is not None and (member.size, member.mtime) == now
+            with contextlib.suppress(OSError):  # it is not empty, or is read-only
+                if stat.S_ISDIR(status.st_mode):
+                    path.rmdir()
+                elif same or path.parent.name == "__pycache__":
+                    path.unlink()
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
 class _TooLargeError(Exception):
     pass
 
@@ -108,9 +143,9 @@ class _Capped:
         self._file.flush()
 
 
-def _add(tar: tarfile.TarFile, root: Path, path: Path) -> None:
+def _add(tar: tarfile.TarFile, root: Path, name: Path, path: Path) -> None:
     status = path.lstat()
-    member = tarfile.TarInfo(str(path.relative_to(root)))
+    member = tarfile.TarInfo(str(name.relative_to(root)))
     member.mtime = int(status.st_mtime)
     member.mode = 0o755 if status.st_mode & 0o100 else 0o644
     if stat.S_ISREG(status.st_mode):

@@ -54,8 +54,8 @@ class Home:
     def job_folder(self, job_id: str) -> Path:
         return self.jobs / job_id
 
-    def snapshot(self, job_id: str) -> Path:
-        return self.job_folder(job_id) / "code.tar.gz"
+    def sweep_folder(self, sweep_id: str) -> Path:
+        return self.root / "sweeps" / sweep_id
 
     def runtime_folder(self, name: str) -> Path:
         return self.root / "runtimes" / name

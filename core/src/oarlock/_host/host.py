@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -75,11 +76,32 @@ class Host:
         if "plugins" in vars(self):
             self.plugins.close()
 
+    def snapshot(self, job: JobRecord) -> Path:
+        """Where its snapshot is, if it has one."""
+        if job.point:
+            return self.home.sweep_folder(job.point.sweep) / f"{job.batch}.tar.gz"
+        return self.home.job_folder(job.id) / "code.tar.gz"
+
+    def in_folder(self, job: JobRecord, path: str | None) -> str | None:
+        """One of a record's paths, which may be relative to the job's folder."""
+        return path and os.path.normpath(os.path.join(self.home.jobs, job.id, path))
+
+    def output_folder(self, job: JobRecord) -> Path:
+        """Where its outputs are, if they are on this machine."""
+        return self.home.job_folder(job.output_of or job.id) / "output"
+
+    def output_location(self, job: JobRecord) -> str | None:
+        """Where people find its outputs."""
+        if job.outputs_come_home:
+            return str(self.output_folder(job))
+        return job.output_location or self.in_folder(job, job.output_dir)
+
     def attempt(self, job: JobRecord, shell_env: Mapping[str, str] | None = None) -> Job:
         """The job's latest attempt, as plugins see it."""
         from oarlock._model.attempt import Job
 
         folder = self.home.job_folder(job.id)
+        sweep = self.store.sweeps.get(job.point.sweep) if job.point and job.handed_over else None
         timeout = job.spec.timeout
         return Job(
             id=job.id,
@@ -89,12 +111,15 @@ class Host:
             attempt=job.attempt,
             sizes=job.sizes,
             folder=folder,
-            output_dir=job.output_dir and str(folder / job.output_dir),
-            snapshot=self.home.snapshot(job.id) if job.spec.snapshot else None,
+            output_dir=self.in_folder(job, job.output_dir),
+            snapshot=self.snapshot(job) if job.spec.snapshot else None,
             time_left=None if timeout is None else max(0.0, timeout - job.ran_for),
             launched=job.launched,
             restarts=job.retries.get("max_restarts", 0),
             shell_env=shell_env or {},
             retries=job.retries,
             restarting=job.restarting,
+            output_of=job.output_of,
+            point=job.point,
+            max_parallel=sweep.max_parallel if sweep else None,
         )

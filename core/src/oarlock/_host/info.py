@@ -1,4 +1,4 @@
-"""Describes a stored job for users."""
+"""Describes a stored job or sweep for users."""
 
 import os
 from collections.abc import Iterable
@@ -7,8 +7,10 @@ from dataclasses import replace
 from oarlock._host.admission.shortfall import Shortfalls
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
+from oarlock._host.store.sweeps import SweepRecord
 from oarlock._model.info import AttemptInfo, JobInfo
 from oarlock._model.job import JobStatus, ReplicaState
+from oarlock._model.sweep import SweepInfo, overall_status
 
 
 def attempt_infos(host: Host, job: JobRecord) -> list[AttemptInfo]:
@@ -35,6 +37,8 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         replicas = tuple(replace(replica, status="terminated") for replica in replicas)
     if job.needs_newer:
         reason = "; ".join(filter(None, [job.needs_newer, job.reason]))
+    elif job.status == JobStatus.PENDING and job.launched and job.blocked:
+        reason = shortfalls.dependencies(job)
     else:
         reason = shortfalls.explain(job) if queued else job.reason or _scaling(job, shortfalls)
     code = os.path.join(host.home.jobs, job.id, "code") if spec.snapshot else None
@@ -57,7 +61,7 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         target=job.target,
         resources=job.demand(job.sizes_with() if queued else sizes),
         working_dir=spec.working_dir,
-        output_dir=job.output_dir and os.path.join(host.home.jobs, job.id, job.output_dir),
+        output_dir=host.output_location(job),
         git_commit=job.git_commit,
         labels=spec.labels,
         annotations=spec.annotations,
@@ -67,6 +71,20 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         commands={name: role.command for name, role in spec.roles.items()},
         snapshot_dir=code if code and os.path.isdir(code) else None,
         warnings=job.warnings,
+        point=job.point,
+        after=tuple(dependency.id for dependency in job.after),
+    )
+
+
+def sweep_info(host: Host, sweep: SweepRecord) -> SweepInfo:
+    counts = host.store.sweeps.counts(sweep.id)
+    copied = ("id", "name", "size", "max_parallel", "runtime", "queue", "user", "submitted_at")
+    commands = {k: tuple(v) if isinstance(v, list) else v for k, v in sweep.commands.items()}
+    return SweepInfo(
+        **{key: getattr(sweep, key) for key in copied},
+        status=overall_status(counts),
+        counts=counts,
+        commands=commands,
     )
 
 

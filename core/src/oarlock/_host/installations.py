@@ -17,7 +17,7 @@ from oarlock._host.store.store import Store
 
 # Counted with the plugins, so that an older controller gives way to a newer Oarlock's.
 # A release that stores something new adds a name.
-_FEATURES = ("oarlock/warnings 1", "oarlock/log-files 1")
+_FEATURES = ("oarlock/warnings 1", "oarlock/log-files 1", "oarlock/dependencies 1")
 _TIDY_ABOVE = 8
 
 

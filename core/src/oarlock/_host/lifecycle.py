@@ -1,8 +1,9 @@
 """Every transition of a job, as pure functions from a record to the next one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from oarlock._host.store.record import Ending, JobRecord, Wait
+from oarlock._host.store.record import After, Ending, JobRecord, Wait
 from oarlock._model.attempt import AttemptStatus, Failure, RetryBudget
 from oarlock._model.duration import format_duration
 from oarlock._model.job import JobStatus, ReplicaState
@@ -37,6 +38,13 @@ def resume(job: JobRecord, now: float) -> JobRecord:
     if job.status == JobStatus.SUSPENDED:
         return _arrive(job, Ending(JobStatus.QUEUED), now)
     return replace(job, request=None)
+
+
+def follow(job: JobRecord, after: tuple[After, ...], failure: str, now: float) -> JobRecord:
+    """What follows from its dependencies as they now are. `failure` says why it can never run."""
+    if failure and not (job.ending and job.ending.then.final):
+        return _leave(job, Ending(JobStatus.TERMINATED, failure), now)
+    return job if after == job.after else replace(job, after=after, waiting_since=now)
 
 
 def advance(job: JobRecord, now: float) -> JobRecord:
@@ -76,7 +84,7 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
             earliest = job.submitted_at if job.binding.runtime_restarts else job.waiting_since
             started = min(now, max(earliest, min(starts, default=now)))
             job = replace(job, started_at=started, first_started_at=job.first_started_at or started)
-    job = _with_warnings(job, seen)
+    job = _with_warnings(job, seen.warnings)
     if seen.phase == "succeeded":
         return _end(job, Ending(JobStatus.SUCCEEDED), now)
     # A controller that returns late must not call a timely failure a timeout.
@@ -128,7 +136,7 @@ def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     assert ending is not None
     if seen.phase == "succeeded":
         ending = Ending(JobStatus.SUCCEEDED)  # it finished before it could be interrupted
-        job = _with_warnings(job, seen)
+        job = _with_warnings(job, seen.warnings)
     replicas = tuple(
         replace(replica, live=False)
         if _finished(replica)
@@ -143,6 +151,13 @@ def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
         return _open_attempt(replace(job, waiting_since=max(now, job.not_before)), job.sizes)
     job = _arrive(job, ending, now)
     return replace(job, finished_at=_ended_at(job, now)) if ending.then.final else job
+
+
+def note_outputs(job: JobRecord, warnings: Sequence[str], lost: str) -> JobRecord:
+    """For an attempt that is closed. A job whose outputs were `lost` has not succeeded."""
+    if lost and job.status == JobStatus.SUCCEEDED:
+        return replace(job, status=JobStatus.FAILED, reason=lost)
+    return _with_warnings(job, [*warnings, *filter(None, [lost])])
 
 
 def _ended_at(job: JobRecord, now: float) -> float:
@@ -214,8 +229,8 @@ def _arrive(job: JobRecord, ending: Ending, now: float) -> JobRecord:
     return replace(job, waiting_since=now) if ending.then == JobStatus.QUEUED else job
 
 
-def _with_warnings(job: JobRecord, seen: AttemptStatus) -> JobRecord:
-    new = [warning for warning in seen.warnings if warning not in job.warnings]
+def _with_warnings(job: JobRecord, warnings: Sequence[str]) -> JobRecord:
+    new = [warning for warning in warnings if warning not in job.warnings]
     return replace(job, warnings=(*job.warnings, *new)) if new else job
 
 
@@ -253,7 +268,7 @@ def _stall_deadline(job: JobRecord, seen: AttemptStatus) -> float | None:
 
 def _pending_deadline(job: JobRecord) -> float | None:
     limit = job.spec.pending_timeout
-    return None if limit is None else job.waiting_since + limit
+    return None if limit is None or job.blocked else job.waiting_since + limit
 
 
 def _time_out_pending(job: JobRecord, now: float) -> JobRecord:

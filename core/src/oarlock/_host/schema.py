@@ -23,13 +23,17 @@ def job_schema(registry: Registry) -> _Schema:
         JobSpec: _models(registry.classes(), "job_options_model"),
         RoleSpec: _models(registry.classes(), "role_options_model"),
     }
-    parts = _Parts([*by_level, *(model for table in by_level.values() for model in table.values())])
+    tables = [sweeper.table_model for sweeper in registry.sweepers.values()][:1]
+    options = (model for table in by_level.values() for model in table.values())
+    parts = _Parts([*by_level, *options, *tables])
     for level, models in by_level.items():
         parts.of(level)["properties"]["options"] = parts.table(models)
     job = parts.of(JobSpec)
     job["properties"]["framework"]["enum"] = sorted(
         {cls.framework for cls in registry.jobs.values()}
     )
+    for table in tables:
+        job["properties"]["sweep"] = {"anyOf": [parts.of(table), {"type": "null"}]}
     job["patternProperties"] = {r"^x-|^\$schema$": {}}
     return parts.document(JobSpec)
 

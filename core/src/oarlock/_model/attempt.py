@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
-from oarlock._model.job import ReplicaState
+from oarlock._model.job import JobStatus, ReplicaState
 from oarlock._model.spec import JobSpec
+from oarlock._model.sweep import Point
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +21,16 @@ class Job:
     `launched` says that a `submit` of this attempt has returned.
     `restarts` counts those charged to `max_restarts`.
     `shell_env` may hold secrets; it is what the runtime captured at submission.
-    The last three are for a runtime that claims `restarts`. `retries` has the restarts so far,
-    by budget. `restarting` says that the attempt is ending, and that another will follow it.
+    `output_of` is the id of an earlier job whose output folder this one resumes in.
+    `point` is its place in a sweep. `dependencies` are those of `after`, and then of `after_any`;
+    they are given only to `submit` and `render`, and so to `create_pods`.
+
+    For a runtime that claims `restarts`: `retries` has the restarts so far, by budget.
+    `restarting` says that the attempt is ending, and that another will follow it.
     `restart_plan` is given to `create_pods`, if the runtime may restart the gang.
+
+    For a runtime that claims `dependencies`: it must hold the job until each dependency is `met`,
+    and run at most `max_parallel` points of its sweep at once, if that is set.
     """
 
     id: str
@@ -41,6 +49,15 @@ class Job:
     retries: Mapping[str, int] = field(default_factory=dict)
     restarting: bool = False
     restart_plan: "RestartPlan | None" = None
+    output_of: str | None = None
+    point: Point | None = None
+    dependencies: Sequence["Dependency"] = field(default=(), compare=False)
+    max_parallel: int | None = None
+
+    @property
+    def output_folder(self) -> Path:
+        """Where the host keeps the job's outputs, for a runtime that brings them there."""
+        return self.folder.with_name(self.output_of or self.folder.name) / "output"
 
     def members(self) -> list[tuple[str, int]]:
         """The role and index of each replica."""
@@ -59,6 +76,37 @@ class Job:
         and `restarts`, for those numbers.
         """
         return f"{self.id}.{name}.invalid"
+
+
+class Dependency(Protocol):
+    """A job or a sweep that another waits for. The first one's output is that job's input."""
+
+    @property
+    def id(self) -> str:
+        """The job's or the sweep's."""
+
+    @property
+    def is_sweep(self) -> bool: ...
+
+    @property
+    def any_verdict(self) -> bool:
+        """Whether it need only end, and not succeed."""
+
+    @property
+    def met(self) -> bool:
+        """If not, it is on the same runtime, and each of its live jobs has been launched."""
+
+    def jobs(self) -> Sequence[tuple[Job, JobStatus]]:
+        """The job, or the sweep's points in order, at their latest attempts. None if deleted."""
+
+    def folder(self) -> Path:
+        """Offline: where `fetch` puts it."""
+
+    def fetch(self) -> Path:
+        """Once it is `met`: a folder on the host with all that `$OARLOCK_INPUT_DIR` should hold.
+
+        Outputs are copied from other machines only the first time. Do not change the folder.
+        """
 
 
 class RetryBudget(NamedTuple):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from oarlock._model.job import JobStatus, ReplicaState
 from oarlock._model.resources import Resources
+from oarlock._model.sweep import Point
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class JobInfo:
     `place` is its turn in its queue. `target` is the size that `scale` asked for.
     `commands` has each role's, as the job gave it. `snapshot_dir` is the copy of the working
     directory in which it runs, if that is on the host. `warnings` do not change the verdict.
+    `point` is its place in a sweep. `after` has the ids of the jobs and sweeps that it depends on.
     """
 
     id: str
@@ -45,6 +47,8 @@ class JobInfo:
     commands: Mapping[str, str | tuple[str, ...] | None] = field(default_factory=dict)
     snapshot_dir: str | None = None
     warnings: tuple[str, ...] = ()
+    point: Point | None = None
+    after: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """What a job file says."""
 
+import posixpath
 import re
 from typing import Annotated, Any, Self
 
@@ -14,7 +15,7 @@ from pydantic import (
 from oarlock._model.errors import InputError, quote, suggest
 from oarlock._model.options import Duration, Integer, Options, Text
 from oarlock._model.resources import Resources
-from oarlock._model.text import as_text
+from oarlock._model.text import WrittenFloat, as_text
 
 # A role's peer list must fit one environment variable, which Linux caps at 128 KiB.
 MAX_REPLICAS = 2048
@@ -76,6 +77,28 @@ def _exit_codes(value: object) -> object:
     return codes
 
 
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _inner_path(path: str) -> str:
+    normal = posixpath.normpath(path.strip() or ".")
+    if normal.startswith(("/", "~")) or normal.partition("/")[0] in (".", ".."):
+        raise InputError(f"{quote(path)} is not inside the working directory; name one such as out")
+    if re.search(r"[*?\\\x00-\x1f]|^\$", normal):
+        raise InputError(f"{quote(path)} is not a plain path; name a file or a folder, with /")
+    return normal
+
+
+def _as_written(value: Any) -> Any:
+    """Or `1e-4` would become `0.0001` on its way to a server."""
+    if isinstance(value, dict):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_written(item) for item in value]
+    return value.text if isinstance(value, WrittenFloat) else value
+
+
 _LOWER = "lower-case letters, digits, - and _, starting with a letter"
 Name = Annotated[str, _matching(r"[a-z][a-z0-9_-]{0,30}", f"up to 31 {_LOWER}")]
 _Variable = Annotated[str, _matching(r"[^=\s\x00-\x1f\ud800-\udfff]+", "no spaces and no =")]
@@ -93,6 +116,9 @@ _ExitCodes = Annotated[
     BeforeValidator(_exit_codes, json_schema_input_type=list[int | str]),
 ]
 _Table = Annotated[dict[str, Any], BeforeValidator(lambda table: {} if table is None else table)]
+_Several = BeforeValidator(_one_or_more, json_schema_input_type=str | list[str])
+_Jobs = Annotated[tuple[_Title, ...], _Several, Field(max_length=1000)]
+_Inner = Annotated[Text, AfterValidator(_inner_path)]
 _Command = Annotated[
     str | tuple[str, ...],
     BeforeValidator(_command, json_schema_input_type=str | list[Text]),
@@ -169,6 +195,17 @@ class JobSpec(Options):
     image: Text | None = None
     working_dir: Text | None = Field(default=None, description="Default: the job file's folder.")
     snapshot: bool | None = Field(default=None, description="Freeze the working directory.")
+    snapshot_files: dict[_Inner, Text] = Field(
+        default_factory=dict, description="Further files for the snapshot, by their name in it."
+    )
+    outputs: Annotated[tuple[_Inner, ...], _Several, Field(max_length=100)] = Field(
+        default=(), description="Paths in the working directory to keep in the output folder."
+    )
+    after: _Jobs = Field(default=(), description="Jobs or sweeps that must succeed first.")
+    after_any: _Jobs = Field(default=(), description="Jobs or sweeps that must end first.")
+    sweep: Annotated[dict[str, Any], BeforeValidator(_as_written)] | None = Field(
+        default=None, description="Makes many jobs of this one. A plugin reads it."
+    )
     env: dict[_Variable, Text] = Field(default_factory=dict)
     expand: bool = Field(default=False, description="Replace $(NAME) in commands and env.")
     labels: dict[_Title, Text] = Field(default_factory=dict)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.reader import JobReader
     from oarlock._contracts.remote import Remote
     from oarlock._contracts.runtime import RuntimeClient
+    from oarlock._contracts.sweeper import Sweeper
     from oarlock._contracts.verb import Verb
 
 # The plugin API versions that this release can load. Additions keep the number.
@@ -65,6 +66,12 @@ def oarlock_policies() -> Sequence[type[Policy]]:
 @hookspec
 def oarlock_readers() -> Sequence[type[JobReader]]:
     """Readers of other job-file formats."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_sweepers() -> Sequence[type[Sweeper]]:
+    """Readers of a job's `sweep`. The first that is loaded is used."""
     raise NotImplementedError
 
 

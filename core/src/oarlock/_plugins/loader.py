@@ -21,6 +21,7 @@ from oarlock._contracts.queue import QueueInterface
 from oarlock._contracts.reader import JobReader
 from oarlock._contracts.remote import Remote
 from oarlock._contracts.runtime import RuntimeClient
+from oarlock._contracts.sweeper import Sweeper
 from oarlock._contracts.verb import Verb
 from oarlock._model.errors import OarlockError, describe, quote, suggest
 from oarlock._model.options import Options
@@ -40,6 +41,7 @@ _REGISTERING: dict[str, tuple[str, type | None, str]] = {
     "oarlock_runtimes": ("runtime", RuntimeClient, "runtimes"),
     "oarlock_policies": ("policy", Policy, "policies"),
     "oarlock_readers": ("reader", JobReader, "readers"),
+    "oarlock_sweepers": ("sweeper", Sweeper, "sweepers"),
     "oarlock_remotes": ("remote", Remote, "remotes"),
     "oarlock_verbs": ("verb", Verb, "verbs"),
     "oarlock_observers": ("observer", Observer, "observers"),

@@ -2,8 +2,9 @@
 
 # By the module of `_client.local` that has them.
 VERBS_BY_MODULE = {
-    "submitting": "validate dry_run submit",
-    "reading": "list status attempts events logs read_log follow wait outputs",
+    "submitting": "validate dry_run submit rerun",
+    "reading": "list status attempts events logs read_log follow wait outputs sweep sweeps",
+    "files": "read_files",
     "changing": "stop abandon suspend resume scale update delete",
     "queues": "queues.list queues.create queues.update queues.open queues.close queues.delete",
     "installation": "nodes plugins schema",
@@ -14,12 +15,14 @@ BUILT_IN_VERBS = {verb: name for name, verbs in VERBS_BY_MODULE.items() for verb
 
 # What each of Oarlock's own plugins provides, for an installation that lacks it.
 _PROVIDED = {
+    "experiments": ("sweeper sweep", "command results", "command cp", "command rerun"),
     "extender": (
         *("command extender", "policy extender", "policy gpu-binpack", "policy gpu-cap"),
         "policy protect-gpu-nodes",
     ),
     "kubernetes": ("runtime type kubernetes", "plugin kubernetes"),
     "manifests": ("command convert", "reader manifests"),
+    "notify": ("plugin notify",),
     "paddle": ("framework paddle", "plugin paddle"),
     "placement": (
         "gang scheduler placement",

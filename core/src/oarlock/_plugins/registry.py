@@ -14,6 +14,7 @@ from oarlock._contracts.queue import QueueInterface
 from oarlock._contracts.reader import JobReader
 from oarlock._contracts.remote import Remote
 from oarlock._contracts.runtime import RuntimeClient
+from oarlock._contracts.sweeper import Sweeper
 from oarlock._contracts.verb import Verb
 from oarlock._model.errors import InputError, OarlockError, quote, suggest
 from oarlock._model.job import FrameworkVersion
@@ -96,6 +97,7 @@ class Registry:
         self.runtimes = NamedTable[type[RuntimeClient]]()
         self.policies = NamedTable[type[Policy]]()
         self.readers = NamedTable[type[JobReader]]()
+        self.sweepers = NamedTable[type[Sweeper]]()
         self.remotes = NamedTable[type[Remote]]()
         self.commands: NamedTable[click.Command] = NamedTable()
         self.verbs = NamedTable[type[Verb]]()
@@ -106,7 +108,7 @@ class Registry:
         """Every class that can have options."""
         for table in (self.jobs, self.queues, self.gang_schedulers, self.runtimes, self.policies):
             yield from table.values()
-        for others in (self.readers, self.remotes, self.verbs, self.observers):
+        for others in (self.readers, self.sweepers, self.remotes, self.verbs, self.observers):
             yield from others.values()
 
     def missing(self, noun: str, name: str, installed: list[str], field: str) -> InputError:

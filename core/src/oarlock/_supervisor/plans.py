@@ -48,10 +48,12 @@ def launcher_plan(
     context: RuntimeContext, job: Job, pods: Sequence[Pod], unset: Collection[str]
 ) -> dict[str, Any]:
     """Make the folders that the replicas need, and return the launcher's message."""
-    output = job.folder / "output"
+    output = job.output_folder
     for folder in (output, context.folder / "supervisors"):
         folder.mkdir(parents=True, exist_ok=True)
     cwd = _working_dir(job)
+    for dependency in job.dependencies[:1]:
+        dependency.fetch()
     shell = {name: value for name, value in job.shell_env.items() if name not in unset}
     return {
         **job_plan(context, job, cwd),
@@ -102,7 +104,15 @@ def _working_dir(job: Job) -> str:
 
         if not job.snapshot.exists():
             raise OarlockError(f"its snapshot, {job.snapshot}, has been deleted")
-        unpack(job.snapshot, code)
+        if job.output_of and job.spec.outputs:
+            from oarlock._supervisor.outputs import restore
+
+            shutil.rmtree(restored := code.with_name("code-restored"), ignore_errors=True)
+            unpack(job.snapshot, restored)
+            restore(job, restored)
+            restored.rename(code)
+        else:
+            unpack(job.snapshot, code)
     return str(code)
 
 

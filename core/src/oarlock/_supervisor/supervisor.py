@@ -61,6 +61,8 @@ class ReplicaSupervisor:
     ) -> None:
         """For `create_pods`: start each pod that was never started, without waiting for it.
 
+        It fetches the job's input, so `input_dir` can give `job.dependencies[0].folder()`.
+
         Args:
             pods: To wrap a command or add variables, pass copies from `dataclasses.replace`.
             hosts: By replica name, the real hosts, if `allot` gave placeholders.
@@ -96,6 +98,18 @@ class ReplicaSupervisor:
             from oarlock._supervisor.survivors import end_survivors
 
             end_survivors(lost)
+
+    def keep_outputs(self, job: Job) -> Sequence[str]:
+        """For `keep_outputs`: copy the job's `outputs` to `job.output_folder`."""
+        states = self.observe(job) if job.spec.outputs else ()
+        if not any(state.started_at for state in states):
+            return ()
+        from oarlock._supervisor.outputs import keep
+
+        missing = keep(job)
+        if any(state.status == "failed" for state in states):
+            return ()
+        return [f"outputs: the job did not write {name}" for name in missing]
 
     def release(self, job: Job) -> None:
         """For `release`: remove the pods' files and the attempt's secret. Logs and reports stay."""

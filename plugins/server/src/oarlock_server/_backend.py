@@ -27,6 +27,7 @@ from oarlock import (
     QueueInfo,
     QuotaSummary,
     RemoteClient,
+    SweepInfo,
 )
 from oarlock_server import _wire as wire
 from oarlock_server._sending import Sending
@@ -57,7 +58,7 @@ class HttpBackend(Backend):
         self._call = transport.call
         sending = Sending(transport, files)
         methods: Sequence[Callable[..., Any]] = (
-            *(sending.validate, sending.dry_run, sending.submit, sending.forecast),
+            *(sending.validate, sending.dry_run, sending.submit, sending.rerun),
             *(
                 self.list,
                 self.events,
@@ -68,7 +69,7 @@ class HttpBackend(Backend):
                 self.outputs,
             ),
             *(self.stop, self.abandon, self.delete, self.update, self.scale, self.suspend),
-            *(self.nodes, self.doctor),
+            *(self.sweep, self.sweeps, self.read_files, sending.forecast, self.nodes, self.doctor),
         )
         self._methods = {method.__name__: method for method in methods}
         self._methods["queues.create"] = self._create_queue
@@ -113,6 +114,19 @@ class HttpBackend(Backend):
             if not (before := page.next):
                 break
         return jobs
+
+    def sweep(self, name: str) -> SweepInfo:
+        found: SweepInfo = self._call(builtins.list[SweepInfo], "GET", "/sweeps", name=name)[0]
+        return found
+
+    def sweeps(self, limit: int | None) -> builtins.list[SweepInfo]:
+        with suppress(NotFoundError):  # an older server
+            return [*self._call(builtins.list[SweepInfo], "GET", "/sweeps", limit=limit)]
+        return []
+
+    def read_files(self, job: str, path: str) -> Iterator[bytes]:
+        chunks = self._transport.download(f"{self._path(job)}/files", path=path)
+        return itertools.chain([next(chunks, b"")], chunks)  # so that this call refuses bad input
 
     def events(
         self, job: str | None, after: int, limit: int | None, newest: bool

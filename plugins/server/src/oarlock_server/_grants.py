@@ -97,7 +97,7 @@ def check_queue(token: Token, queue: str) -> None:
         raise RefusedError(403, message, field="queue")
 
 
-def check_owner(token: Token, job: JobInfo) -> None:
+def check_owner(token: Token, job: JobInfo, action: str) -> None:
     if token.role != "admin" and (token.role != "user" or job.user != token.user):
-        message = f"{job.id} belongs to {job.user}; only they or an administrator may change it"
+        message = f"{job.id} belongs to {job.user}; only they or an administrator may {action}"
         raise RefusedError(403, message)

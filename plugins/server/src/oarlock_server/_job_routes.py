@@ -5,14 +5,27 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Header, Path, Query, Response
+from fastapi.responses import StreamingResponse
 
-from oarlock import AttemptInfo, Client, InputError, JobBundle, JobInfo, JobSpec, JobStatus
+from oarlock import (
+    AttemptInfo,
+    Client,
+    InputError,
+    JobBundle,
+    JobInfo,
+    JobSpec,
+    JobStatus,
+    SweepInfo,
+)
 from oarlock_server import _grants as grants
 from oarlock_server import _wire as wire
 from oarlock_server._service import Call, HotRoute, new_router, reply
 
 router = new_router("jobs")
 _BYTES = {"type": "string", "format": "binary"}
+# A client of the first release refuses a job that has these.
+_LATER_KEYS = ("snapshot_files", "outputs", "after", "after_any", "sweep")
+_Key = Annotated[str | None, Header(min_length=1, max_length=200)]
 _Digest = Annotated[str, Path(pattern=wire.DIGEST, description="The archive's SHA-256.")]
 
 
@@ -72,6 +85,29 @@ def list_outputs(call: Call, job: str) -> Response:
     return reply(wire.Folders, wire.Folders([*map(str, call.reader.outputs(job))]))
 
 
+class _Tar(StreamingResponse):
+    media_type = "application/x-tar"
+
+
+@router.get("/jobs/{job}/files", response_class=_Tar)
+def read_files(
+    call: Call, job: str, path: Annotated[str, Query(description="In its output folder.")] = "."
+) -> Response:
+    """A file or a folder, as a tar with one top name. For the job's owner."""
+    return _Tar(call.actor.read_files(call.own(job, "copy its files").id, path))
+
+
+@router.get("/sweeps", response_model=list[SweepInfo])
+def list_sweeps(
+    call: Call,
+    name: Annotated[str | None, Query(description="Only the one with this id or name.")] = None,
+    limit: Annotated[int | None, Query(ge=0, le=1 << 40, description="Finished ones.")] = None,
+) -> Response:
+    """Newest first. `/jobs?sweep=ID` lists the points of one."""
+    found = call.reader.sweeps(limit=limit) if name is None else [call.reader.sweep(name)]
+    return reply(list[SweepInfo], found)
+
+
 # Submitting
 
 
@@ -101,7 +137,7 @@ def find_snapshot(call: Call, digest: _Digest) -> None:
 def submit_jobs(
     call: Call,
     body: wire.Jobs,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
+    idempotency_key: _Key = None,
 ) -> Response:
     """Store all of the jobs, or none. A repeated key returns the jobs that it first made."""
     service = call.service
@@ -110,11 +146,28 @@ def submit_jobs(
             bundles(call, body),
             environment=service.options.job_environment(),
             key=idempotency_key,
-            **_as_caller(call, body),
+            runtime=body.runtime,
+            **_as_caller(call),
         )
     except InputError as error:
         error.field = "Idempotency-Key" if error.field == "key" and idempotency_key else error.field
         raise
+    return reply(wire.JobPage, wire.JobPage(jobs), 201)
+
+
+@router.post("/reruns", response_model=wire.JobPage, status_code=201)
+def rerun_jobs(call: Call, body: wire.Reruns, idempotency_key: _Key = None) -> Response:
+    """Submit stored jobs again, all or none. For their owner: a rerun has their variables."""
+    service = call.service
+    upload = service.uploads.path(call.token.user, body.snapshot) if body.snapshot else None
+    jobs = service.hosting.rerun(
+        [call.own(job, "run it again").id for job in body.jobs],
+        JobBundle(spec=body.overrides, snapshot=upload, git_commit=body.git_commit),
+        resume=body.resume,
+        environment=service.options.job_environment(),
+        key=idempotency_key,
+        **_as_caller(call),
+    )
     return reply(wire.JobPage, wire.JobPage(jobs), 201)
 
 
@@ -123,15 +176,18 @@ def check_jobs(call: Call, body: wire.Checks) -> Response:
     """Each job with its defaults, and what it would create. Nothing is stored."""
     most = call.service.options.max_snapshot
     checked = call.service.hosting.check(
-        bundles(call, body), any_runtime=body.any_runtime, **_as_caller(call, body)
+        bundles(call, body), any_runtime=body.any_runtime, runtime=body.runtime, **_as_caller(call)
     )
     found = [
-        wire.CheckedJob(
-            spec.model_dump(mode="json") | {"working_dir": None}, [*manifests], min(limit, most)
-        )
+        wire.CheckedJob(_served(spec), [*manifests], min(limit, most))
         for spec, manifests, limit in checked
     ]
     return reply(list[wire.CheckedJob], found)
+
+
+def _served(spec: JobSpec) -> dict[str, Any]:
+    unused = {key for key in _LATER_KEYS if not getattr(spec, key)}
+    return spec.model_dump(mode="json", exclude=unused) | {"working_dir": None}
 
 
 def bundles(call: Call, body: wire.Jobs) -> list[JobBundle]:
@@ -147,11 +203,13 @@ def bundles(call: Call, body: wire.Jobs) -> list[JobBundle]:
     ]
 
 
-def _as_caller(call: Call, body: wire.Jobs) -> dict[str, Any]:
-    def approve(spec: JobSpec, runtime_type: str) -> None:
-        grants.check_job(call.submitter(runtime_type), spec, call.service.hosting.plugin_classes())
+def _as_caller(call: Call) -> dict[str, Any]:
+    plugins = call.service.hosting.plugin_classes()
 
-    return {"user": call.token.user, "approve": approve, "runtime": body.runtime}
+    def approve(spec: JobSpec, runtime_type: str) -> None:
+        grants.check_job(call.submitter(runtime_type), spec, plugins)
+
+    return {"user": call.token.user, "approve": approve}
 
 
 # Changing

@@ -6,14 +6,17 @@ import secrets
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from oarlock import InputError, JobBundle, JobInfo, JobSpec, Manifest, NotFoundError, RemoteClient
+from oarlock import JobBundle, JobInfo, JobSpec, Manifest, NotFoundError, RemoteClient
 from oarlock_server import _wire as wire
 from oarlock_server._replies import read_spec
 from oarlock_server._transport import Transport
 
 _Job: TypeAlias = JobSpec | Mapping[str, Any] | str | os.PathLike[str]
+_PATHS = {"working_dir", "snapshot_files"}
+# Where the job's own limit is not known. The server applies that.
+_MAX_SNAPSHOT = 1 << 30
 
 
 class Sending:
@@ -36,12 +39,22 @@ class Sending:
         return [manifest for one in checked for manifest in one.manifests]
 
     def submit(
-        self, jobs: Sequence[_Job], overrides: Mapping[str, Any], only_one: bool
+        self,
+        jobs: Sequence[_Job],
+        overrides: Mapping[str, Any],
+        only_one: bool | Literal["or related"],
     ) -> list[JobInfo]:
-        bundles = self._files.read(jobs, overrides)
-        if only_one and len(bundles) != 1:
-            raise InputError(f"holds {len(bundles)} jobs; submit them instead", source=str(jobs[0]))
+        bundles = self._files.read(jobs, overrides, only_one)
         return self._submit(bundles, overrides) if bundles else []
+
+    def rerun(
+        self, jobs: Sequence[str], resume: bool, overrides: Mapping[str, Any]
+    ) -> list[JobInfo]:
+        body = {"jobs": jobs, "resume": resume, "overrides": overrides}
+        if overrides.get("snapshot"):  # the server never learns a job's folder, so it is this one
+            spec = JobSpec.model_validate({"working_dir": os.getcwd(), "roles": {"worker": {}}})
+            body |= self._upload(JobBundle(spec=spec), _MAX_SNAPSHOT)
+        return self._store("/reruns", body) if jobs else []
 
     def _checked(
         self,
@@ -69,12 +82,16 @@ class Sending:
             for bundle, entry, one, may in zip(
                 bundles, body["jobs"], checked, may_ship, strict=True
             ):
-                key = (_spec(bundle).working_dir, one.snapshot_limit)
+                spec = _spec(bundle)
+                key = (spec.working_dir, one.snapshot_limit, *spec.snapshot_files.items())
                 if may and one.spec["snapshot"]:
                     shipped[key] = shipped.get(key) or self._upload(bundle, one.snapshot_limit)
                     entry |= shipped[key]
+        return self._store("/jobs", body)
+
+    def _store(self, path: str, body: Mapping[str, Any]) -> list[JobInfo]:
         headers = {"idempotency-key": secrets.token_hex(16)}
-        return [*self._call(wire.JobPage, "POST", "/jobs", body=body, headers=headers).jobs]
+        return [*self._call(wire.JobPage, "POST", path, body=body, headers=headers).jobs]
 
     def _upload(self, bundle: JobBundle, limit: int) -> dict[str, Any]:
         with tempfile.TemporaryDirectory(prefix="oarlock-") as folder:
@@ -110,7 +127,7 @@ def _body(bundles: Sequence[JobBundle], overrides: Mapping[str, Any]) -> dict[st
     for bundle in bundles:
         spec = _spec(bundle)
         # Without defaults, so that an earlier server sees only the new keys that are used.
-        keys = spec.model_dump(mode="json", exclude_defaults=True, exclude={"working_dir"})
+        keys = spec.model_dump(mode="json", exclude_defaults=True, exclude=_PATHS)
         source = bundle.source.encode(errors="replace").decode()
         entries.append({"spec": keys | {"snapshot": spec.snapshot is not False}, "source": source})
     return {"jobs": entries, "runtime": None if "queue" in overrides else overrides.get("runtime")}

@@ -66,10 +66,10 @@ class Call(Request):
     def submitter(self, runtime_type: str = "") -> Submitter:
         return Submitter(self.token, runtime_type, self.service.options)
 
-    def own(self, job: str) -> JobInfo:
+    def own(self, job: str, action: str = "change it") -> JobInfo:
         """The job, if the caller may change it. Act on its id: a name may move on."""
         info = self.reader.status(job)
-        check_owner(self.token, info)
+        check_owner(self.token, info, action)
         return info
 
     async def json(self) -> Any:

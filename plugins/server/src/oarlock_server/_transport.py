@@ -26,6 +26,7 @@ from oarlock_server._wire import PREFIX, WARNINGS, adapter
 _FIRST_PATIENCE = 10.0
 _PATIENCE = 300.0
 _TIMEOUT = httpx.Timeout(120, connect=5)
+_DOWNLOAD_TIMEOUT = httpx.Timeout(600, connect=5)  # a pod may have to start first
 _STREAM_TIMEOUT = httpx.Timeout(45, connect=5)  # several heartbeats
 
 
@@ -80,6 +81,19 @@ class Transport:
                 raise httpx.ReadError("the stream ended early")
             if not resumable:
                 raise UnavailableError(f"{self.address} went away in mid-reply; try again")
+
+    def download(self, path: str, /, **query: Any) -> Iterator[bytes]:
+        """A reply as it arrives. Once it has begun, it cannot be tried again."""
+        outage = _Outage(self, None)
+        while True:
+            with outage, self._open("GET", path, _DOWNLOAD_TIMEOUT, query) as response:
+                try:
+                    yield from response.iter_bytes()
+                except httpx.RequestError:
+                    raise UnavailableError(
+                        f"{self.address} broke off its reply; try again"
+                    ) from None
+                return
 
     @contextlib.contextmanager
     def _open(

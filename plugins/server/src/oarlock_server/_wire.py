@@ -62,6 +62,16 @@ class Checks(Jobs):
     )
 
 
+class Reruns(_Body):
+    jobs: Annotated[list[Text], Field(min_length=1, max_length=100_000)]
+    resume: bool = Field(default=False, description="Keep each job's output folder.")
+    overrides: dict[str, Any] = Field(default_factory=dict, description="As for `Client.rerun`.")
+    snapshot: Annotated[str, Field(pattern=DIGEST)] | None = Field(
+        default=None, description="The SHA-256 of an upload, if `overrides` has `snapshot`."
+    )
+    git_commit: Annotated[str, Field(pattern=r"^[0-9a-f]{7,64}$")] | None = None
+
+
 class Forecast(Jobs):
     listing: list[dict[str, Any]] | None = Field(default=None, description="Nodes and pods.")
     strategy: Text | None = None

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -62,7 +62,7 @@ class LocalRuntime(RuntimeClient):
     options_model = LocalOptions
     job_options_model = LocalJobOptions
     options: LocalOptions
-    capabilities = ReplicaSupervisor.capabilities
+    capabilities = (*ReplicaSupervisor.capabilities, "outputs")
     grant = "local"
     # A server's local job runs in a snapshot, which `working_dir` never replaces.
     option_grants = dict.fromkeys(("ignores", "optional_resources", "working_dir"), "")
@@ -203,7 +203,10 @@ class LocalRuntime(RuntimeClient):
         return self.options.snapshot_limit
 
     def output_dir(self, job: Job) -> str:
-        return str(job.folder / "output")
+        return str(job.output_folder)
+
+    def input_dir(self, job: Job) -> str:
+        return str(job.dependencies[0].folder())
 
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
@@ -266,6 +269,20 @@ class LocalRuntime(RuntimeClient):
 
     def stop_pods(self, job: Job, *, force: bool = False) -> None:
         self._supervisor.stop(job, force=force)
+
+    def keep_outputs(self, job: Job) -> Sequence[str]:
+        return self._supervisor.keep_outputs(job)
+
+    def read_files(self, job: Job, path: str) -> Iterator[bytes]:
+        from oarlock._files.streams import pack_files
+        from oarlock._supervisor.outputs import working_dir
+
+        if path.startswith("/"):
+            return pack_files(Path("/"), path)
+        named = any(Path(path).is_relative_to(name) for name in job.spec.outputs)
+        if named and any(state.live for state in self.list_pods(job)):  # it has not been kept yet
+            return pack_files(working_dir(job), path)
+        return pack_files(job.output_folder, path)
 
     def release(self, job: Job) -> None:
         self._supervisor.release(job)

@@ -80,7 +80,7 @@ def delete(connection: Connection, job: str, remove_output: bool, wait: bool) ->
     with suppress(NotFoundError):  # the controller may remove it first
         wait_until(connection, record)
     removal.remove_job(connection.host, record, keep_output=not remove_output)
-    return removal.outputs(connection.host, record)
+    return [] if remove_output else removal.outputs(connection.host, record)
 
 
 def _load_runtime(connection: Connection, job: str) -> None:

@@ -9,10 +9,12 @@ from oarlock._client.connection import Connection
 from oarlock._client.local.following import Follower, wait_until
 from oarlock._host.attempt import removal
 from oarlock._host.attempt.logs import AttemptLogs
-from oarlock._host.info import attempt_infos, job_info, job_infos
+from oarlock._host.info import attempt_infos, job_info, job_infos, sweep_info
+from oarlock._model.errors import NotFoundError, quote
 from oarlock._model.info import AttemptInfo, JobInfo
 from oarlock._model.job import Event
 from oarlock._model.log import LogChunk, LogPage, LogRequest
+from oarlock._model.sweep import SweepInfo
 
 
 def list(connection: Connection, before: str | None, **filters: Any) -> builtins.list[JobInfo]:
@@ -26,6 +28,20 @@ def status(connection: Connection, job: str) -> JobInfo:
     host = connection.tended_host()
     with host.store.transaction(write=False):
         return job_info(host, host.store.find(job, peek=True))
+
+
+def sweep(connection: Connection, name: str) -> SweepInfo:
+    host = connection.tended_host()
+    with host.store.transaction(write=False):
+        if found := host.store.find_sweep(name):
+            return sweep_info(host, found)
+    raise NotFoundError(f"no sweep has the id or name {quote(name)}; see `oarlock list`")
+
+
+def sweeps(connection: Connection, limit: int | None) -> builtins.list[SweepInfo]:
+    host = connection.tended_host()
+    with host.store.transaction(write=False):
+        return [sweep_info(host, found) for found in host.store.sweeps.newest(limit)]
 
 
 def attempts(connection: Connection, job: str) -> builtins.list[AttemptInfo]:

@@ -2,36 +2,56 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from oarlock._client.connection import Connection
 from oarlock._contracts.runtime import Manifest
 from oarlock._controller import process
-from oarlock._host.info import job_infos
-from oarlock._host.submission import storing
+from oarlock._host.admission.shortfall import Shortfalls
+from oarlock._host.info import job_info
+from oarlock._host.submission import storing, waiting
 from oarlock._host.submission.checks import Submission
-from oarlock._host.submission.job_files import JobLike, check_jobs, require_one
+from oarlock._host.submission.job_files import JobLike, read_requests, require_one
+from oarlock._host.submission.requests import Request, check_requests
+from oarlock._host.submission.reruns import Reruns
 from oarlock._model.info import JobInfo
 from oarlock._model.spec import JobSpec
 
 
 def validate(connection: Connection, job: JobLike, overrides: Mapping[str, Any]) -> list[JobSpec]:
-    checked = _check(connection, [job], overrides, offline=True, any_runtime=True)
+    requests = _read(connection, [job], overrides)
+    checked = check_requests(connection.host, requests, offline=True, any_runtime=True)
     return [submission.job.spec for submission in checked]
 
 
 def dry_run(connection: Connection, job: JobLike, overrides: Mapping[str, Any]) -> list[Manifest]:
-    checked = _check(connection, [job], overrides, offline=True)
+    requests = _read(connection, [job], overrides)
+    checked = check_requests(connection.host, requests, offline=True)
+    for one in checked:
+        if one.sweep and one.sweep.size > len(one.points):
+            one.warn(f"this shows the first {len(one.points)} of its {one.sweep.size:,} points")
     return [manifest for submission in checked for manifest in submission.rendered]
 
 
 def submit(
-    connection: Connection, jobs: Sequence[JobLike], overrides: Mapping[str, Any], only_one: bool
+    connection: Connection,
+    jobs: Sequence[JobLike],
+    overrides: Mapping[str, Any],
+    only_one: bool | Literal["or related"],
 ) -> list[JobInfo]:
-    checked = _check(connection, jobs, overrides, offline=False)
+    requests = _read(connection, jobs, overrides)
     if only_one:
-        require_one(checked, jobs[0])
-    return store_and_wake(connection, checked)
+        specs = [request.spec for request in requests]
+        require_one(specs, jobs[0], or_related=only_one == "or related")
+    return store_and_wake(connection, check_requests(connection.host, requests, offline=False))
+
+
+def rerun(
+    connection: Connection, jobs: Sequence[str], resume: bool, overrides: Mapping[str, Any]
+) -> list[JobInfo]:
+    host = connection.current_host()
+    requests = Reruns(host, overrides, cache(connection.warn), resume=resume).requests(jobs)
+    return store_and_wake(connection, check_requests(host, requests, offline=False))
 
 
 def store_and_wake(
@@ -42,33 +62,29 @@ def store_and_wake(
     """Store the jobs, then wake or start the controller, which admits and launches them."""
     host = connection.host
     local = [submission.job.binding.runtime_type == "local" for submission in submissions]
+    warnings = waiting.hand_over(host, submissions)
     with storing.job_folders(host, submissions):
         lock = connection.stop_controller_with_lower_limits() if any(local) else None
         try:
             with host.store.transaction():
-                stored = job_infos(host, storing.insert(host, submissions, key))
+                jobs, shortfalls = storing.insert(host, submissions, key), Shortfalls(host)
+                stored = [job_info(host, job, shortfalls) for job in jobs]
+                if waiting.wait_without_snapshot(submissions, shortfalls):
+                    warnings.append(waiting.NO_SNAPSHOT)
         finally:
             if lock is not None:
                 process.spawn(host.home, lock)
     if lock is None:
         # Another runtime's plugin may hold what a fork must not share, such as credentials.
-        connection.wake_controller(fork=all(local))
+        # Nor should a controller keep the memory of a large sweep.
+        connection.wake_controller(fork=all(local) and len(stored) <= 1000)
+    for warning in warnings:
+        connection.warn(warning)
     return stored
 
 
-def _check(
-    connection: Connection,
-    jobs: Iterable[JobLike],
-    overrides: Mapping[str, Any],
-    *,
-    offline: bool,
-    any_runtime: bool = False,
-) -> list[Submission]:
+def _read(
+    connection: Connection, jobs: Iterable[JobLike], overrides: Mapping[str, Any]
+) -> list[Request]:
     host, warn_once = connection.current_host(), cache(connection.warn)
-    return [
-        one
-        for job in jobs
-        for one in check_jobs(
-            host, job, overrides, warn_once, offline=offline, any_runtime=any_runtime
-        )
-    ]
+    return [one for job in jobs for one in read_requests(host, job, overrides, warn_once)]

@@ -1,7 +1,7 @@
 """Runs admission for one runtime: reads the store, plans, and commits in one transaction."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from oarlock._contracts.guarded_policy import GuardedPolicy
@@ -11,6 +11,7 @@ from oarlock._host.admission.claims import Claim, Plan
 from oarlock._host.admission.planner import plan
 from oarlock._host.admission.policies import PolicyAdvisor
 from oarlock._host.admission.queue_mirror import QueueMirror
+from oarlock._host.admission.turns import follow_dependencies, in_turn
 from oarlock._host.commit import commit
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
@@ -26,7 +27,10 @@ _log = logging.getLogger(__name__)
 
 
 class Admitter:
-    """`watch` is given the runtime's queue plugin, if it has one, before it is used."""
+    """`watch` is given the runtime's queue plugin, if it has one, before it is used.
+
+    While it `has_dependents`, any job that ends or is launched may change what it decides.
+    """
 
     def __init__(self, host: Host, runtime: str, watch: Callable[[QueueInterface], None]) -> None:
         self._host = host
@@ -34,7 +38,7 @@ class Admitter:
         self._mirror = QueueMirror(host, runtime, watch)
         self._jobs: dict[str, JobRecord] = {}
         self._claims: dict[str, Claim] = {}
-        self._quiet = False
+        self._quiet = self.has_dependents = False
         self._policies: list[GuardedPolicy] | None = None
 
     def close(self) -> None:
@@ -51,6 +55,13 @@ class Admitter:
             quiet = self._quiet and host.store.only_holders(self._runtime)
             if not quiet:
                 self._refresh()
+        blocked = [job for job in self._jobs.values() if job.after and job.blocked]
+        self.has_dependents = bool(blocked)
+        try:
+            if followed := follow_dependencies(host, [j for j in blocked if not j.needs_newer]):
+                return [job.id for job in followed if job.status != JobStatus.QUEUED], 0.0
+        except StaleError:
+            return [], 0.0
         if not self._claims:
             self._mirror.tidy()
             return [], None
@@ -64,14 +75,16 @@ class Admitter:
         if quiet:
             return [], None
         now = host.clock()
-        claims, pause = self._apply_cooldowns(now)
+        claims, pause = self._apply_cooldowns(in_turn(host, self._claims.values(), self._jobs), now)
         decided = self._plan(capacity, queues, claims)
         try:
             changed = self._commit(decided, settings, capacity)
         except StaleError:
             return [], 0.0
-        self._quiet = all(claim.size is not None and not claim.high for claim in claims)
-        if any(job.wait.note for job in self._jobs.values()) or any(
+        self._quiet = not blocked and all(
+            claim.size is not None and not claim.high for claim in self._claims.values()
+        )
+        if any(claim.wait.note for claim in claims) or any(
             wait.note for wait in decided.waits.values()
         ):
             pause = min(pause or _ASK_AGAIN_SECONDS, _ASK_AGAIN_SECONDS)
@@ -97,10 +110,12 @@ class Admitter:
             self._runtime, next(iter(self._jobs.values())).binding
         ).capacity()
 
-    def _apply_cooldowns(self, now: float) -> tuple[list[Claim], float | None]:
+    def _apply_cooldowns(
+        self, given: Iterable[Claim], now: float
+    ) -> tuple[list[Claim], float | None]:
         """The claims with cool-downs applied, and the time until the next one is over."""
         claims, pauses = [], []
-        for claim in self._claims.values():
+        for claim in given:
             if claim.high and claim.size is not None:
                 job = self._jobs[claim.id]
                 if job.status == JobStatus.RUNNING and job.running_at is not None:
@@ -124,7 +139,8 @@ class Admitter:
             ]
         if not self._policies or all(claim.size is not None for claim in claims):
             return plan(limits, queues, claims, backfill=scheduling.backfill)
-        advisor = PolicyAdvisor(self._policies, self._jobs, host.queues.all(self._runtime))
+        jobs = {claim.id: self._jobs[claim.id] for claim in claims}
+        advisor = PolicyAdvisor(self._policies, jobs, host.queues.all(self._runtime))
         decided = plan(limits, queues, claims, backfill=scheduling.backfill, advisor=advisor)
         for job_id, error in advisor.errors.items():
             wait = decided.waits.get(job_id, self._jobs[job_id].wait)

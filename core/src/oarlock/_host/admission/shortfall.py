@@ -1,10 +1,13 @@
 """Says what a job lacks, with amounts. Worked out when it is read, so it is never stale."""
 
 from collections.abc import Mapping
+from functools import cache, partial
 
+from oarlock._host.admission import dependencies
 from oarlock._host.admission.fit import never_fits
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
+from oarlock._host.store.store import Store
 from oarlock._model.queue import QueueInfo
 from oarlock._model.resources import Resources, format_amount
 
@@ -16,6 +19,11 @@ class Shortfalls:
         self._host = host
         self._queues: dict[str, dict[str, QueueInfo]] = {}
         self._places: dict[tuple[str, str], dict[int, int]] = {}
+        store = host.store
+        self._judged = cache(partial(dependencies.judge, store))
+        self._sweep_limit = cache(partial(_sweep_limit, store))
+        self._capacity = cache(store.facts.capacity.get)
+        self._reserved_for = cache(store.facts.reserved_for.get)
 
     def place(self, job: JobRecord) -> int:
         """From 1, within its queue."""
@@ -24,20 +32,30 @@ class Shortfalls:
             self._places[key] = {seq: n for n, seq in enumerate(self._host.store.line(*key), 1)}
         return self._places[key].get(job.seq, 1)
 
+    def dependencies(self, job: JobRecord) -> str:
+        """Which jobs it still waits for, if any."""
+        return dependencies.waiting_for(self._judged(job.after)[0]) if job.after else ""
+
     def explain(self, job: JobRecord) -> str:
+        if awaited := self.dependencies(job):
+            return awaited
         place = f"place {self.place(job)} in queue {job.queue}"
-        lack = self.lack(job, job.demand(job.sizes_with()))
+        limit = self._sweep_limit(job.point.sweep, job.handed_over) if job.point else ""
+        lack = limit or self.lack(job, job.demand(job.sizes_with()))
         evicting = "others are stopping to free resources" if job.wait.claiming else ""
         parts = [job.wait.note, lack, evicting, job.reason]
         return f"{place}: {'; '.join(filter(None, parts)) or 'about to be admitted'}"
 
-    def lack(self, job: JobRecord, need: Resources) -> str:
-        """`need` against what is free."""
+    def queue(self, job: JobRecord) -> QueueInfo:
         if job.runtime not in self._queues:
             self._queues[job.runtime] = {q.name: q for q in self._host.queues.all(job.runtime)}
         queues = self._queues[job.runtime]
-        queue = queues.get(job.queue) or QueueInfo(name=job.queue, runtime=job.runtime)
-        stored = self._host.store.facts.capacity.get(job.runtime)
+        return queues.get(job.queue) or QueueInfo(name=job.queue, runtime=job.runtime)
+
+    def lack(self, job: JobRecord, need: Resources) -> str:
+        """`need` against what is free."""
+        queue, queues = self.queue(job), self._queues[job.runtime]
+        stored = self._capacity(job.runtime)
         capacity = None if stored is None else Resources.from_milli(stored)
         if never := never_fits(need, queue, capacity):
             return f"{never}; it cannot start unless that is raised"
@@ -49,10 +67,20 @@ class Shortfalls:
             short.append(f"the queue runs {queue.running} jobs, and its max is {queue.max_jobs}")
         if short:
             return "; ".join(short)
-        ahead = self._host.store.facts.reserved_for.get(job.runtime) or []
+        ahead = self._reserved_for(job.runtime) or []
         if ahead and job.id != ahead[0] and any(need.milli.values()):
             return f"needs {need}; what is free is kept for {ahead[0]}, which is ahead"
         return ""
+
+
+def _sweep_limit(store: Store, sweep_id: str, handed_over: bool) -> str:
+    sweep, held = store.sweeps.get(sweep_id), store.sweeps.holding(sweep_id)
+    limit = sweep and (sweep.max_submitted if handed_over else sweep.max_parallel)
+    if not limit or held < limit:
+        return ""
+    if handed_over:
+        return f"its runtime has {held} points of its sweep, and takes no more at once"
+    return f"its sweep runs {held} at once, and its max_parallel is {limit}"
 
 
 def _short(need: Resources, total: Resources, used: Resources, where: str) -> list[str]:

@@ -8,13 +8,14 @@ from oarlock._contracts.job import JobInterface
 from oarlock._host import lifecycle
 from oarlock._host.admission.shortfall import Shortfalls
 from oarlock._host.attempt.gang_defaults import GangDefaults
-from oarlock._host.attempt.removal import remove_job
+from oarlock._host.attempt.removal import remove_job, remove_unchanged_code
 from oarlock._host.commit import commit
 from oarlock._host.host import Host
+from oarlock._host.inputs import attempt_to_launch, missing_input
 from oarlock._host.store.record import JobRecord
 from oarlock._host.store.store import StaleError
 from oarlock._model.attempt import AttemptStatus, Failure
-from oarlock._model.errors import UnavailableError, describe
+from oarlock._model.errors import OarlockError, UnavailableError, describe
 from oarlock._model.job import JobStatus
 
 _RETRY_SECONDS = 1.0
@@ -52,7 +53,9 @@ class Reconciler:
                 raise
             if after is None:
                 break
-            if (after.status, after.holding) != (job.status, job.holding):
+            # A job that comes after this one may be handed over once this one is launched.
+            launched = after.launched and not job.launched and after.status == JobStatus.PENDING
+            if launched or (after.status, after.holding) != (job.status, job.holding):
                 self._changed(job.runtime)
             if _stage(after) == _stage(job):
                 return self._pause(after, seen)
@@ -103,6 +106,8 @@ class Reconciler:
         if new.relabel and new.launched:
             handler.update(host.attempt(new))
             new = replace(new, relabel=False)
+        if new.launched and new.blocked:  # its runtime holds it, and we judge its dependencies
+            return commit(host, job, new), None
         seen = handler.get_status(host.attempt(new))
         if obstacle and seen.phase == "pending":
             seen = replace(seen, reason=obstacle)
@@ -126,8 +131,11 @@ class Reconciler:
         """Have the framework create the pods. Returns the job as it then is, and why it waits."""
         host = self._host
         try:
-            handler.submit(host.attempt(job, host.store.environment(job.id)))
-            warnings = tuple(handler.runtime.launch_warnings(host.attempt(job)))
+            if job.point:  # a sweep makes no folders for the points that wait
+                host.home.job_folder(job.id).mkdir(parents=True, exist_ok=True)
+            handler.submit(attempt_to_launch(host, job, host.store.environment(job)))
+            given = handler.runtime.launch_warnings(host.attempt(job))
+            warnings = (*given, *missing_input(host, job))
         except UnavailableError as error:
             return self._defaults.fall_back(job, handler.gang) or job, str(error)
         except (Exception, SystemExit) as error:
@@ -151,8 +159,18 @@ class Reconciler:
         seen = handler.get_status(attempt)
         if seen.live:
             return commit(host, job, lifecycle.observe(job, seen, host.clock())), seen
+        try:
+            warnings, lost = handler.runtime.keep_outputs(attempt), ""
+        except UnavailableError:
+            raise
+        except OarlockError as error:
+            warnings, lost = (), f"its outputs were not kept: {error}"
         handler.delete(attempt)
-        return commit(host, job, lifecycle.close_attempt(job, seen, host.clock())), seen
+        closed = lifecycle.close_attempt(job, seen, host.clock())
+        closed = lifecycle.note_outputs(closed, warnings, lost)
+        if closed.point and closed.status.final:
+            remove_unchanged_code(host, closed)
+        return commit(host, job, closed), seen
 
     def _with_shortfall(self, old: JobRecord, new: JobRecord) -> JobRecord:
         """A job that timed out in its queue keeps a note of what it lacked."""

@@ -18,37 +18,58 @@ _MAX_LOCKS = 16
 
 def outputs(host: Host, job: JobRecord) -> list[Path]:
     """The job's folders in the home that hold something it wrote."""
-    folder = host.home.job_folder(job.id)
-    output, code, archive = folder / "output", folder / "code", host.home.snapshot(job.id)
+    output, code = host.output_folder(job), host.home.job_folder(job.id) / "code"
     found = [output] if output.is_dir() and any(output.iterdir()) else []
     if code.is_dir():
         from oarlock._files.snapshot import changed_since
 
-        if not archive.exists() or changed_since(archive, code):
+        if not (archive := host.snapshot(job)).exists() or changed_since(archive, code):
             found.append(code)
     return found
 
 
+def remove_unchanged_code(host: Host, job: JobRecord) -> None:
+    """Or a finished sweep would keep a copy of its code for each point."""
+    if (code := host.home.job_folder(job.id) / "code").is_dir():
+        from oarlock._files.snapshot import remove_unchanged
+
+        with contextlib.suppress(OSError):
+            remove_unchanged(host.snapshot(job), code)
+
+
 def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
     """Files first and the record last, so that an interrupted removal is finished later."""
-    folder = host.home.job_folder(job.id)
+    folder, output = host.home.job_folder(job.id), host.output_folder(job)
     folder.parent.mkdir(exist_ok=True)
     with folder_lock(folder.parent):  # a client and the controller may both be at it
-        if host.store.version(job.id) is None:
+        if (current := host.store.get(job.id, peek=True)) is None:
             return
         spared = outputs(host, job) if keep_output else []
+        spared += [output] if host.store.sharing_output(current) else []
+        own = [path for path in spared if path.parent == folder]
         # The archive goes last: without it, the unpacked code could not be told from output.
-        for path in sorted(folder.glob("*"), key=Path.is_file) if spared else [folder]:
+        for path in sorted(folder.glob("*"), key=Path.is_file) if own else [folder]:
             if path not in spared:
                 _remove(path)
-        host.store.remove(job.id)
+        if job.output_of and output not in spared:
+            _remove(output)
+            with contextlib.suppress(OSError):
+                output.parent.rmdir()
+        last = job.point and not host.store.sweeps.has_others(job.point.sweep, job.id)
+        if job.point and last:
+            _remove(host.home.sweep_folder(job.point.sweep))
+        with host.store.transaction():
+            host.store.remove(job.id)
+            if job.point and not host.store.sweeps.has_others(job.point.sweep, job.id):
+                host.store.sweeps.remove(job.point.sweep)
 
 
 @contextlib.contextmanager
 def kept(host: Host, job_ids: Iterable[str]) -> Iterator[None]:
     """Stops the jobs from expiring meanwhile."""
     folders = [host.home.job_folder(job_id) for job_id in job_ids if _may_expire(host, job_id)]
-    if len(folders) > _MAX_LOCKS:  # each is an open file, so one stands for all jobs
+    # Each is an open file, and a point that waits has no folder. Then one stands for all jobs.
+    if len(folders) > _MAX_LOCKS or not all(map(Path.exists, folders)):
         folders = [host.home.expiry_lock]
         with contextlib.suppress(OSError):  # a full disk
             folders[0].mkdir(exist_ok=True)

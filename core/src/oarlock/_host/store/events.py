@@ -8,11 +8,12 @@ from typing import Any
 from oarlock._host.store.database import Database
 from oarlock._host.store.facts import Fact, Facts
 from oarlock._host.store.record import JobRecord
+from oarlock._host.store.sweeps import SWEEP
 from oarlock._model.job import Event
 
 SUBMITTED = "submitted"  # the message of a job's first event
 _COLUMNS = [field.name for field in fields(Event)]
-_ABOUT = ("name", "labels", "options")
+_ABOUT = ("name", "labels", "options", "sweep")
 
 
 class Events:
@@ -57,10 +58,12 @@ class Events:
 
     def about(self, job_id: str) -> dict[str, Any]:
         """What observers are told of a job, even one that has been removed."""
-        rows = self._query("SELECT json_extract(record, '$.spec') FROM jobs WHERE id = ?", job_id)
-        spec = (
-            {"name": "job", **json.loads(rows[0][0])} if rows else self._removed.get(job_id) or {}
-        )
+        sql = f"SELECT json_extract(record, '$.spec'), {SWEEP} FROM jobs WHERE id = ?"
+        for text, sweep in self._query(sql, job_id):
+            spec = {"name": "job", **json.loads(text), "sweep": sweep}
+            break
+        else:
+            spec = self._removed.get(job_id) or {}
         return {key: spec[key] for key in _ABOUT if key in spec}
 
     def remove_for(self, job_id: str) -> None:

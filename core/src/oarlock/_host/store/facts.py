@@ -46,6 +46,10 @@ class Fact(Generic[_Value]):
             sql = "INSERT OR REPLACE INTO meta VALUES (?, ?)"
             self._database.query(sql, self._key + of, json.dumps(value))
 
+    def forget(self, of: str = "") -> None:
+        if self.get(of) is not None:
+            self._database.query("DELETE FROM meta WHERE key = ?", self._key + of)
+
 
 class Facts:
     def __init__(self, database: Database) -> None:

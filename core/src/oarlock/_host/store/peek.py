@@ -8,10 +8,11 @@ import json
 from types import SimpleNamespace
 from typing import Any
 
-from oarlock._host.store.record import Binding, Ending, JobRecord, Wait
+from oarlock._host.store.record import After, Binding, Ending, JobRecord, Wait
 from oarlock._model.duration import parse_duration
 from oarlock._model.job import FrameworkVersion, JobStatus, ReplicaState
 from oarlock._model.resources import Resources
+from oarlock._model.sweep import Point
 
 _SHOWN = {"name": "job", "framework": "command", "priority": 0} | dict.fromkeys(
     ("runtime", "queue", "working_dir", "snapshot")
@@ -25,7 +26,8 @@ SPEC_KEYS: dict[str, Any] = {
     **dict.fromkeys(("snapshot", "suspend", "expand"), bool),
     **dict.fromkeys(("labels", "annotations", "roles", "options", "env"), dict),
     **dict.fromkeys(_DURATIONS, str),
-    "fatal_exit_codes": list,
+    **dict.fromkeys(("sweep", "snapshot_files"), dict),
+    **dict.fromkeys(("fatal_exit_codes", "outputs", "after", "after_any"), list),
 }
 ROLE_KEYS: dict[str, Any] = {
     **dict.fromkeys(("replicas", "min_replicas", "max_replicas", "processes"), int),
@@ -65,6 +67,8 @@ def _job(keys: dict[str, Any]) -> JobRecord:
         "wait": Wait(**wait | {"lacked": frozenset(map(tuple, wait.get("lacked", ())))}),
         "ending": ending and Ending(**ending | {"then": JobStatus(ending["then"])}),
         "replicas": replicas,
+        "point": keys.get("point") and Point(**keys["point"]),
+        "after": tuple(After(**dependency) for dependency in keys.get("after", ())),
     }
     return JobRecord(**keys)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from oarlock._model.job import FrameworkVersion, JobStatus, ReplicaState
 from oarlock._model.resources import Resources
+from oarlock._model.sweep import Point
 
 if TYPE_CHECKING:
     from oarlock._model.spec import JobSpec
@@ -56,6 +57,17 @@ class Wait:
     note: str = ""
 
 
+@dataclass(frozen=True, kw_only=True)
+class After:
+    """A dependency. Once it is `met`, it no longer matters what becomes of it."""
+
+    id: str
+    name: str
+    is_sweep: bool = False
+    any_verdict: bool = False
+    met: bool = False
+
+
 @dataclass(frozen=True)
 class Unknown:
     """A record that a newer Oarlock wrote: as `stored`, and as far as it was `understood`.
@@ -85,6 +97,18 @@ class JobRecord:
     git_commit: str | None = None
     # Relative to the job's folder if it is inside it, so that a home can be moved.
     output_dir: str | None = None
+    # Where people find that folder, if it is not where replicas do: in the home, or as described.
+    outputs_come_home: bool = False
+    output_location: str | None = None
+    # The earlier job whose output folder it resumes in; and whether a later job does so in its.
+    output_of: str | None = None
+    resumed: bool = False
+    point: Point | None = None
+    # Points that were stored together share a snapshot and an environment, under this name.
+    batch: str = ""
+    after: tuple[After, ...] = ()
+    # Whether the runtime keeps to its dependencies and its sweep's limit, so that we need not.
+    handed_over: bool = False
     # The key of the Python environment that submitted it; see `installations`.
     installation: str = ""
     # Whether its logs are plain files in its folder, which can be read without any plugin.
@@ -154,6 +178,11 @@ class JobRecord:
     def holding(self) -> bool:
         """Whether it counts against its queue. It keeps its resources between restarts."""
         return self.open or self.status == JobStatus.RESTARTING
+
+    @property
+    def blocked(self) -> bool:
+        """Whether it still waits for a dependency."""
+        return not all(dependency.met for dependency in self.after)
 
     @property
     def restarting(self) -> bool:

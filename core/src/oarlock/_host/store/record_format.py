@@ -20,7 +20,7 @@ from oarlock._model.options import UnknownKeyError
 from oarlock._model.spec import JobSpec
 
 # What a job is asked to do, as opposed to notes on how it went.
-_INSTRUCTIONS = ("spec", "binding", "status", "wish", "deleting", "ending")
+_INSTRUCTIONS = ("spec", "binding", "status", "wish", "deleting", "ending", "point", "after")
 _UNKNOWN_VALUE = ("enum", "literal_error")
 _MAX_UNKNOWN = 1000
 _Record = TypeVar("_Record")

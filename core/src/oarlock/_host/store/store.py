@@ -12,6 +12,7 @@ from oarlock._host.store.events import Events
 from oarlock._host.store.facts import Facts
 from oarlock._host.store.peek import peek_job
 from oarlock._host.store.record import ID_LETTERS, AttemptRecord, JobRecord
+from oarlock._host.store.sweeps import SWEEP, SweepRecord, Sweeps
 from oarlock._model.errors import InputError, NotFoundError, OarlockError, quote
 from oarlock._model.job import JobStatus
 from oarlock._model.text import as_text
@@ -26,7 +27,11 @@ _FILTERS = {
     "name": "name = ?",
     "search": "instr(lower(id || ' ' || name), lower(?))",
     "user": "ifnull(json_extract(record, '$.user'), '') = ?",
+    "sweep": f"{SWEEP} IS nullif(?, '')",
 }
+# Any other queued job concerns only admission.
+_NEEDS_LOOK = """(status != 'queued' OR json_extract(record, '$.wish') IS NOT NULL
+    OR json_extract(record, '$.spec.pending_timeout') IS NOT NULL)"""
 _STATUSES = {status.value for status in JobStatus}
 
 
@@ -35,7 +40,7 @@ class StaleError(Exception):
 
 
 class Store(Database):
-    """Jobs and their past attempts, with `facts` and `events` beside them.
+    """Jobs and their past attempts, with `facts`, `events` and `sweeps` beside them.
 
     With `peek`, a method returns records that are quick to read, but only fit to be shown.
     """
@@ -44,16 +49,22 @@ class Store(Database):
         super().__init__(path, durable=durable)
         self.facts = Facts(self)
         self.events = Events(self, self.facts)
+        self.sweeps = Sweeps(self)
 
     # Jobs
 
-    def insert(self, job: JobRecord, environment: Mapping[str, str]) -> JobRecord:
+    def next_seq(self) -> int:
+        return int(self.query("SELECT ifnull(max(seq), 0) + 1 FROM jobs")[0][0])
+
+    def insert(self, job: JobRecord, environment: Mapping[str, str] | None) -> JobRecord:
+        """With no `environment`, an earlier job of its batch has stored that."""
         with self.transaction():
-            job = replace(job, seq=self.query("SELECT ifnull(max(seq), 0) + 1 FROM jobs")[0][0])
+            job = replace(job, seq=self.next_seq())
             values = (job.seq, job.id, job.spec.name, job.runtime, *_changing_columns(job))
             self.query(f"INSERT INTO jobs VALUES ({', '.join('?' * len(values))})", *values)
-            variables = json.dumps(dict(environment))
-            self.query("INSERT INTO environments VALUES (?, ?)", job.id, variables)
+            if environment is not None:
+                row = (_environment_key(job), json.dumps(dict(environment)))
+                self.query("INSERT OR REPLACE INTO environments VALUES (?, ?)", *row)
         return job
 
     def save(self, job: JobRecord) -> JobRecord:
@@ -70,8 +81,10 @@ class Store(Database):
                 *_changing_columns(job),
                 job.seq,
             )
-            if job.status.final:
+            if job.status.final and not job.point:
                 self.query("DELETE FROM environments WHERE job = ?", job.id)
+            elif job.status.final and job.point and not self.sweeps.is_live(job.point.sweep):
+                self.query("DELETE FROM environments WHERE job GLOB ?", f"{job.point.sweep}/*")
         return job
 
     def remove(self, job_id: str) -> None:
@@ -90,15 +103,23 @@ class Store(Database):
         rows = self.query("SELECT version FROM jobs WHERE id = ?", job_id)
         return rows[0][0] if rows else None
 
+    def status(self, job_id: str) -> str | None:
+        rows = self.query("SELECT status FROM jobs WHERE id = ?", job_id)
+        return rows[0][0] if rows else None
+
     def get(self, job_id: str, *, peek: bool = False) -> JobRecord | None:
         return next(iter(self._select("id = ?", job_id, peek=peek)), None)
 
     def find(self, id_or_name: str, *, peek: bool = False) -> JobRecord:
         """The job with that id, else the newest with that name, else one whose id so begins."""
         start = id_or_name.encode(errors="replace").decode()
-        for where in ("id = ?", "name = ? ORDER BY seq DESC LIMIT 1"):
-            if found := self._select(where, start, peek=peek):
-                return found[0]
+        if found := self._select("id = ?", start, peek=peek):
+            return found[0]
+        if sweep := self.find_sweep(start):
+            points = f"{sweep.name}-0, or another that `oarlock list {sweep.id}` shows"
+            raise NotFoundError(f"{quote(start)} is a sweep; name one of its jobs: {points}")
+        if found := self._select("name = ? ORDER BY seq DESC LIMIT 1", start, peek=peek):
+            return found[0]
         # It must reach the id's random part, or a misspelt name could mean another job.
         where = "id > ? AND id < ? || '~' AND length(id) - ? < length(?) LIMIT 6"
         found = self._select(where, start, start, ID_LETTERS, start, peek=peek)
@@ -108,6 +129,12 @@ class Store(Database):
             ids = ", ".join(job.id for job in found[:5]) + ", ..." * (len(found) > 5)
             raise InputError(f"{quote(start)} begins several ids ({ids}); give more of it")
         return found[0]
+
+    def find_sweep(self, id_or_name: str) -> SweepRecord | None:
+        """None also if a newer job has that name."""
+        name = id_or_name.encode(errors="replace").decode()
+        [(seq,)] = self.query("SELECT ifnull(max(seq), 0) FROM jobs WHERE name = ?", name)
+        return self.sweeps.find(name, seq)
 
     def page(
         self,
@@ -130,7 +157,10 @@ class Store(Database):
             values += map(as_text, label)
         most = -1 if limit is None else limit
         # One short index scan per status; `status IN (...)` would sort every match.
-        matches = f"SELECT seq, record FROM jobs WHERE {' AND '.join(where)}"
+        table = "jobs"
+        if "sweep" in given and self.sweeps.any():
+            table, statuses = "jobs INDEXED BY jobs_by_sweep", statuses or [*JobStatus]
+        matches = f"SELECT seq, record FROM {table} WHERE {' AND '.join(where)}"
         newest = "ORDER BY seq DESC LIMIT ?"
         with self.transaction(write=False):
             if statuses:
@@ -160,10 +190,15 @@ class Store(Database):
         return [(r[0], r[1], JobStatus(r[2]), r[3], r[4]) for r in rows if r[2] in _STATUSES]
 
     def active_ids(self, *, queued: bool = True) -> list[str]:
-        """Oldest first."""
-        where = "active" if queued else "active AND status != 'queued'"
+        """Oldest first. Queued ones count only if they have a request or a deadline."""
+        where = f"active AND {_NEEDS_LOOK}" if queued else "active AND status != 'queued'"
         sql = f"SELECT id FROM jobs INDEXED BY jobs_active WHERE {where} ORDER BY +seq"
         return [row[0] for row in self.query(sql)]
+
+    def needs_look(self, job_id: str) -> bool:
+        """Whether `active_ids` would have it."""
+        sql = f"SELECT 1 FROM jobs WHERE id = ? AND active AND {_NEEDS_LOOK}"
+        return bool(self.query(sql, job_id))
 
     def only_holders(self, runtime: str) -> bool:
         """Whether the runtime has jobs that need a controller, and none of them is queued."""
@@ -199,10 +234,29 @@ class Store(Database):
 
     def expired(self, now: float) -> list[JobRecord]:
         found = self._select("expires_at IS NOT NULL AND expires_at <= ?", now)
-        return [job for job in found if not job.needs_newer]
+        needed: set[object] = {row[2] for row in self.live_dependencies()} if found else set()
+        return [
+            job
+            for job in found
+            if not (job.needs_newer or needed & {job.id, job.point and job.point.sweep})
+        ]
 
-    def environment(self, job_id: str) -> dict[str, str]:
-        rows = self.query("SELECT variables FROM environments WHERE job = ?", job_id)
+    def live_dependencies(self) -> list[tuple[str, str | None, str]]:
+        """Each live job, its sweep, and a job or sweep that it comes after."""
+        sql = f"""SELECT jobs.id, {SWEEP}, json_extract(value, '$.id')
+            FROM jobs INDEXED BY jobs_live, json_each(record, '$.after') WHERE live"""
+        return self.query(sql)
+
+    def sharing_output(self, job: JobRecord) -> list[JobRecord]:
+        """The other jobs that have its output folder, since one resumed another."""
+        if not (job.resumed or job.output_of):
+            return []
+        where = "id != ? AND ? IN (id, json_extract(record, '$.output_of'))"
+        return self._select(where, job.id, job.output_of or job.id, peek=True)
+
+    def environment(self, job: JobRecord) -> dict[str, str]:
+        sql = "SELECT variables FROM environments WHERE job = ?"
+        rows = self.query(sql, _environment_key(job))
         return json.loads(rows[0][0]) if rows else {}
 
     def ids_with_deadlines(self) -> list[str]:
@@ -242,6 +296,10 @@ def _format() -> "RecordFormat":
     from oarlock._host.store.record_format import RecordFormat  # it imports pydantic
 
     return RecordFormat()
+
+
+def _environment_key(job: JobRecord) -> str:
+    return f"{job.point.sweep}/{job.batch}" if job.point else job.id
 
 
 def _changing_columns(job: JobRecord) -> tuple[object, ...]:

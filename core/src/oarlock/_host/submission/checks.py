@@ -1,8 +1,9 @@
 """Checks a job against the installed plugins and the queues. Nothing is stored here."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from oarlock._contracts.runtime import Manifest, RuntimeClient
 from oarlock._contracts.variables import without_identity
 from oarlock._host.admission.fit import check_nodes, check_queue
 from oarlock._host.host import Host
+from oarlock._host.inputs import attempt_to_launch
 from oarlock._host.store.record import ID_LETTERS, Binding, JobRecord
+from oarlock._host.store.sweeps import SweepRecord
 from oarlock._model.errors import InputError, OarlockError, WrongRuntimeError, describe
 from oarlock._model.job import JobStatus
 from oarlock._model.options import Options, parse_options
@@ -28,18 +31,24 @@ _ALPHABET = "bcdfghjklmnpqrstvwxz23456789"
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """For a job from another machine: what stands in for its folder and its shell."""
+    """What stands in for a job's folder and its shell.
+
+    The job is from another machine, or else it is a rerun here of a snapshot of `working_dir`.
+    """
 
     snapshot: Path | None
     git_commit: str | None
     capture: Callable[[RuntimeClient], Mapping[str, str]]
+    remote: bool = True
+    working_dir: str | None = None
 
 
 class Submission:
     """Checks a job as it is constructed, and raises `InputError` if it cannot be stored.
 
     It finds the queue and runtime, chooses the plugins, lets them add their defaults, and renders
-    a first attempt. The results are `job`, `shell_env` and `rendered`.
+    a first attempt. The results are `job`, `shell_env` and `rendered`. `fields` are its record's.
+    For a `sweep`, `job` is only the pattern of the `points` that are stored.
 
     An `offline` one asks the runtime nothing and cannot be stored. What depends on this home's
     queues or capacity is then only a warning: the file itself is sound. With `any_runtime`, so is
@@ -56,7 +65,12 @@ class Submission:
         offline: bool,
         any_runtime: bool = False,
         origin: Origin | None = None,
+        **fields: Any,
     ) -> None:
+        self.sweep: SweepRecord | None = None
+        self.points: list[JobRecord] = []
+        self.earlier: JobRecord | None = None
+        self.snapshot_files = spec.snapshot_files
         self.origin = origin
         self.source = source
         self._host = host
@@ -65,7 +79,7 @@ class Submission:
         queue = self._find_queue(spec)
         runtime = self.runtime = host.plugins.runtime(queue.runtime)
         self._check_options(spec)
-        if STDIN in spec.annotations and (origin or runtime.name != "local"):
+        if STDIN in spec.annotations and (self.remote or runtime.name != "local"):
             raise InputError("works only on a local runtime, and not through a server", field="-i")
         for name in host.config.policies.keys() - host.registry.policies.keys():
             host.plugins.require_known_policy(name)
@@ -73,13 +87,14 @@ class Submission:
         self.snapshot_limit = runtime.snapshot_limit()
         code = self._uploaded_code(spec, origin) if origin else self._own_code(spec)
         spec = spec.model_copy(update={"runtime": queue.runtime, "queue": queue.name, **code})
-        spec = spec.model_copy(update={"framework": self._framework(spec.framework)})
+        framework = self._framework(spec.framework)
+        spec = self.spec = spec.model_copy(update={"framework": framework, "snapshot_files": {}})
         captured = origin.capture(runtime) if origin else runtime.capture_environment()
         identity = (name for cls in host.registry.jobs.values() for name in cls.identity_variables)
         self.shell_env = without_identity(captured, identity)
         now = host.clock()
         self.job = JobRecord(
-            id=_new_id(spec.name),
+            **{"id": new_id(spec.name), **fields},
             spec=spec,
             binding=self._bind(spec, runtime),
             user=host.actor,
@@ -87,6 +102,7 @@ class Submission:
             submitted_at=now,
             waiting_since=now,
         )
+        self._handler = host.plugins.handler(self.job)
         self.rendered: Sequence[Manifest] = ()
         try:
             self.rendered = self._prepare()
@@ -100,6 +116,27 @@ class Submission:
                 check_nodes(self.job, self.job.sizes_with(), runtime.node_capacities())
         except InputError as error:
             self._refuse_unless_offline(error)
+
+    @property
+    def remote(self) -> bool:
+        return bool(self.origin and self.origin.remote)
+
+    @property
+    def jobs(self) -> list[JobRecord]:
+        return self.points or [self.job]
+
+    def variant(self, spec: JobSpec, **fields: Any) -> JobRecord:
+        """Another job, whose `spec` differs too little from this one's to need every check."""
+        with self._blaming_the_plugin():
+            spec = self.runtime.adapt(self._handler.prepare(spec), lambda _: None)
+            return self._with_output(replace(self.job, spec=spec, **fields))
+
+    def render(self, job: JobRecord) -> Sequence[Manifest]:
+        role = job.spec.elastic_role
+        sizes = job.sizes_with(job.spec.roles[role].replicas if role else None)
+        first = replace(job, attempt=1, sizes=sizes)
+        with self._blaming_the_plugin():
+            return self._handler.render(attempt_to_launch(self._host, first, self.shell_env))
 
     def _framework(self, name: str) -> str:
         """As its plugin spells it."""
@@ -125,7 +162,7 @@ class Submission:
         empty = self._host.home.root / "empty"  # for plugins that look into the folder
         empty.mkdir(exist_ok=True)
         wanted = bool(origin.snapshot or spec.snapshot) or not self.runtime.ships_code
-        return {"working_dir": str(empty), "snapshot": wanted}
+        return {"working_dir": origin.working_dir or str(empty), "snapshot": wanted}
 
     def _refuse_unless_offline(self, error: InputError) -> None:
         if not self._offline:
@@ -196,27 +233,39 @@ class Submission:
 
     def _prepare(self) -> Sequence[Manifest]:
         """Have the plugins add their defaults, and render a first attempt to find its faults."""
-        host, job = self._host, self.job
-        handler = host.plugins.handler(job)
-        try:
-            spec = self.runtime.adapt(handler.prepare(job.spec), self.warn)
-            self.job = job = replace(job, spec=spec)
-            for warning in (*self.runtime.validate(spec), *handler.submission_warnings(spec)):
+        handler, runtime = self._handler, self.runtime
+        with self._blaming_the_plugin():
+            spec = runtime.adapt(handler.prepare(self.job.spec), self.warn)
+            self.job = replace(self.job, spec=spec, log_files=_has_log_files(handler))
+            for warning in (*runtime.validate(spec), *handler.submission_warnings(spec)):
                 self.warn(warning)
-            role = job.spec.elastic_role
-            sizes = job.sizes_with(job.spec.roles[role].replicas if role else None)
-            output = self.runtime.output_dir(host.attempt(job))
-            folder = host.home.job_folder(job.id)
-            if output and Path(output).is_relative_to(folder):
-                output = str(Path(output).relative_to(folder))
-            self.job = job = replace(job, output_dir=output, log_files=_has_log_files(handler))
-            return handler.render(
-                host.attempt(replace(job, attempt=1, sizes=sizes), self.shell_env)
-            )
+            if spec.outputs and "outputs" not in runtime.capabilities:
+                message = f"a {runtime.name} runtime cannot keep them; write to $OARLOCK_OUTPUT_DIR"
+                raise InputError(message, field="outputs")
+            if self.job.after and type(runtime).input_dir is RuntimeClient.input_dir:
+                self.warn(f"a {runtime.name} runtime does not set OARLOCK_INPUT_DIR")
+            self.job = self._with_output(self.job)
+        return self.render(self.job)
+
+    def _with_output(self, job: JobRecord) -> JobRecord:
+        attempt = self._host.attempt(job)
+        output = self.runtime.output_dir(attempt)
+        location = self.runtime.output_location(replace(attempt, output_dir=output))
+        home = location != output and location == str(attempt.output_folder)
+        described = None if home or location == output else location
+        if output and output.startswith(f"{self._host.home.jobs}/"):
+            output = os.path.relpath(output, attempt.folder)
+        return replace(job, output_dir=output, outputs_come_home=home, output_location=described)
+
+    @contextlib.contextmanager
+    def _blaming_the_plugin(self) -> Iterator[None]:
+        try:
+            yield
         except OarlockError:
             raise
         except (Exception, SystemExit) as error:
-            raise OarlockError(f"the {handler.name} plugin failed: {describe(error)}") from error
+            name = self._handler.name
+            raise OarlockError(f"the {name} plugin failed: {describe(error)}") from error
 
 
 def absolute_folder(working_dir: str | Path) -> str:
@@ -237,7 +286,7 @@ def _takes(cls: type[Plugin], attribute: str) -> bool:
     return getattr(cls, attribute) is not Options
 
 
-def _new_id(name: str) -> str:
+def new_id(name: str) -> str:
     """A DNS label, short enough to be part of other names."""
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[:16].rstrip("-")
     suffix = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(ID_LETTERS))

@@ -1,4 +1,4 @@
-"""From a file, a mapping or a `JobSpec`, with overrides, to checked submissions."""
+"""From a file, a mapping or a `JobSpec`, with overrides, to the jobs that they ask for."""
 
 import contextlib
 import os
@@ -13,9 +13,10 @@ from oarlock._contracts.reader import JobReader
 from oarlock._files import misplaced
 from oarlock._files.documents import Source
 from oarlock._host.host import Host
-from oarlock._host.submission.checks import Submission, absolute_folder
+from oarlock._host.submission.checks import absolute_folder
 from oarlock._host.submission.lint import lint
 from oarlock._host.submission.overrides import override
+from oarlock._host.submission.requests import Request
 from oarlock._model.errors import InputError, OarlockError, describe, quote
 from oarlock._model.options import Options, parse_options
 from oarlock._model.spec import JobSpec, RoleSpec
@@ -30,19 +31,13 @@ _Part = TypeVar("_Part", JobSpec, RoleSpec)
 _SBATCH = re.compile(r"^#SBATCH\s", re.MULTILINE)
 
 
-def check_jobs(
-    host: Host,
-    job: JobLike,
-    overrides: Mapping[str, Any],
-    warn: Callable[[str], None],
-    *,
-    offline: bool,
-    any_runtime: bool = False,
-) -> list[Submission]:
-    def check(spec: JobSpec, warn_here: Callable[[str], None], name: str) -> Submission:
-        return Submission(host, spec, warn_here, name, offline=offline, any_runtime=any_runtime)
+def read_requests(
+    host: Host, job: JobLike, overrides: Mapping[str, Any], warn: Callable[[str], None]
+) -> list[Request]:
+    def request(spec: JobSpec, warn_here: Callable[[str], None], name: str) -> Request:
+        return Request(spec=spec, warn=warn_here, source=name)
 
-    return read_jobs(host, job, overrides, warn, check)
+    return read_jobs(host, job, overrides, warn, request)
 
 
 def read_jobs(
@@ -51,11 +46,11 @@ def read_jobs(
     overrides: Mapping[str, Any],
     warn: Callable[[str], None],
     build: Callable[[JobSpec, Callable[[str], None], str], _T],
-    count_gpus: Callable[[JobSpec], int] | None = None,
+    count: Callable[[JobSpec], int] | None = None,
 ) -> list[_T]:
     """Read each job, apply the overrides, and return `build(spec, warn, file name)` for it.
 
-    A remote client has no host, so it passes a registry, and its own way to `count_gpus`.
+    A remote client has no host, so it passes a registry, and its own way to `count` GPUs.
     """
     source = None
     if isinstance(job, str | os.PathLike):
@@ -68,8 +63,8 @@ def read_jobs(
         else:
             keys = job.model_dump(exclude_unset=True) if isinstance(job, JobSpec) else job
             specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
-        count_gpus = partial(_count_gpus, known) if known else count_gpus
-        specs = [override(known, spec, overrides, warn_here, count_gpus) for spec in specs]
+        count = partial(count_gpus, known) if known else count
+        specs = [override(known, spec, overrides, warn_here, count) for spec in specs]
         if known:  # a server may have runtimes that this machine lacks
             specs = [_without_absent_runtimes(known.registry, spec, warn_here) for spec in specs]
         for spec in specs:
@@ -95,9 +90,13 @@ def _without(part: _Part, name: str) -> _Part:
     return part.model_copy(update={"options": options})
 
 
-def require_one(jobs: Sequence[object], file: JobLike) -> None:
-    if len(jobs) != 1:
-        raise InputError(f"holds {len(jobs)} jobs; submit them instead", source=str(file))
+def require_one(specs: Sequence[JobSpec], file: JobLike, *, or_related: bool) -> None:
+    """With `or_related`, a sweep or a file of jobs with dependencies will do too."""
+    source = os.fspath(file) if isinstance(file, str | os.PathLike) else ""
+    if len(specs) != 1 and not (or_related and any(s.after or s.after_any for s in specs)):
+        raise InputError(f"holds {len(specs)} jobs; submit them instead", source=source)
+    if specs[0].sweep is not None and not or_related:
+        raise InputError("is a sweep of several jobs; use submit_all", source=source)
 
 
 def is_job_file(script: str, load_plugins: Callable[[], Registry]) -> bool:
@@ -116,7 +115,7 @@ def is_job_file(script: str, load_plugins: Callable[[], Registry]) -> bool:
 
 
 def _has_roles(source: Source) -> bool:
-    return bool(re.search(r"(?m)^\W*(roles|kind)\b", source.text))
+    return bool(re.search(r"(?m)^\W*(roles|kind|jobs)\b", source.text))
 
 
 def runtime_of(host: Host, spec: JobSpec) -> str:
@@ -127,7 +126,7 @@ def runtime_of(host: Host, spec: JobSpec) -> str:
     return default if default in runtimes else min(runtimes, default=default)
 
 
-def _count_gpus(host: Host, spec: JobSpec) -> int:
+def count_gpus(host: Host, spec: JobSpec) -> int:
     return host.plugins.runtime(runtime_of(host, spec)).max_gpus()
 
 
@@ -168,7 +167,23 @@ def _read(host: Host | Registry, source: Source, warn: Callable[[str], None]) ->
     documents = source.documents()
     if not documents:
         raise InputError('is empty; a job needs a role, as in [roles.worker] command = "..."')
-    return documents
+    return [job for document in documents for job in _listed(document)]
+
+
+def _listed(document: Any) -> list[object]:
+    """TOML has one document, so it lists several jobs as `[[jobs]]`. They share its other keys."""
+    if not (isinstance(document, Mapping) and "jobs" in document and "kind" not in document):
+        return [document]
+    jobs, shared = document["jobs"], {k: v for k, v in document.items() if k != "jobs"}
+    if not (isinstance(jobs, list) and jobs and all(isinstance(job, dict) for job in jobs)):
+        raise InputError("expected a list of jobs; in TOML, begin each with [[jobs]]", field="jobs")
+    return [_merged(shared, job) for job in jobs]
+
+
+def _merged(shared: Any, own: Any, key: str = "") -> Any:
+    if not (isinstance(shared, dict) and isinstance(own, dict)) or key == "sweep":
+        return own
+    return shared | {name: _merged(shared.get(name), value, name) for name, value in own.items()}
 
 
 def _parse(source: Source, document: object, warn: Callable[[str], None]) -> JobSpec:

@@ -41,6 +41,12 @@ def override(
     for key, value in overrides.items():
         if key in ("env", "labels", "annotations"):
             keys[key] = {**keys[key], **value}
+        elif key in ("after", "after_any", "outputs"):
+            keys[key] = [
+                *dict.fromkeys([*keys[key], *([value] if isinstance(value, str) else value)])
+            ]
+        elif key == "sweep" and keys[key] and isinstance(value, Mapping):
+            keys[key] = _merged_sweep(keys[key], value)
         elif key == "default_framework":
             keys |= {} if "framework" in spec.model_fields_set else {"framework": value}
         elif key not in (*ROLE_KEYS, "arguments"):
@@ -66,6 +72,15 @@ def override(
     if arguments := overrides.get("arguments"):
         _append(keys["roles"], arguments, warn)
     return parse_options(JobSpec, keys)
+
+
+def _merged_sweep(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A parameter that is given again gets new values, and the others stay."""
+    merged = {**table, **changes}
+    for key, new in changes.items():
+        if isinstance(new, Mapping) and isinstance(table.get(key), Mapping):
+            merged[key] = {**table[key], **new}
+    return merged
 
 
 def _settle_queue(

@@ -9,17 +9,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oarlock._host import installations
 from oarlock._host.admission.fit import check_queue
 from oarlock._host.host import Host
 from oarlock._host.store.events import SUBMITTED
 from oarlock._host.store.record import JobRecord
+from oarlock._host.store.sweeps import SweepRecord
 from oarlock._host.submission.checks import Origin, Submission
+from oarlock._host.submission.reruns import check_earlier
 from oarlock._model.errors import InputError, NotFoundError, OarlockError
+from oarlock._model.spec import JobSpec
 
 _log = logging.getLogger(__name__)
+_LIMITS = ("max_parallel", "max_submitted")
 
 
 class IdempotencyKey(NamedTuple):
@@ -32,20 +36,22 @@ class IdempotencyKey(NamedTuple):
 @contextlib.contextmanager
 def job_folders(host: Host, submissions: Sequence[Submission]) -> Iterator[None]:
     """Makes each job's folder and snapshot. Those of jobs that are then not stored are removed."""
-    commit_of = cache(git_commit)
+    commit_of, packed = cache(git_commit), dict[object, Path]()
     try:
         for submission in submissions:
-            host.home.job_folder(submission.job.id).mkdir(parents=True)
+            archive = host.snapshot(submission.jobs[0])
+            archive.parent.mkdir(parents=True, exist_ok=True)
             if submission.origin:
-                _take_upload(host, submission, submission.origin)
+                _take_upload(submission, submission.origin, archive)
             else:
-                _take_snapshot(host, submission, commit_of)
+                _take_snapshot(host, submission, archive, commit_of, packed)
         yield
     finally:
-        for submission in submissions:
-            with contextlib.suppress(OarlockError):
-                if host.store.version(submission.job.id) is None:
-                    shutil.rmtree(host.home.job_folder(submission.job.id), ignore_errors=True)
+        for job in (submission.jobs[0] for submission in submissions):
+            with contextlib.suppress(OarlockError, OSError):
+                if host.store.version(job.id) is None:
+                    host.snapshot(job).unlink(missing_ok=True)
+                    host.snapshot(job).parent.rmdir()
 
 
 def insert(
@@ -54,14 +60,23 @@ def insert(
     """Call it in a transaction. With a `key` that was used before, it returns those jobs."""
     if key and (earlier := stored_earlier(host, key)):
         return earlier
-    store, installation, jobs = host.store, installations.own_installation(host), []
+    store, installation = host.store, installations.own_installation(host)
+    jobs, batches, own = [], set[str](), installations.key_of(installation)
     for submission in submissions:
         job, runtime = submission.job, submission.runtime
         # Again, as the queue may have been closed since.
         check_queue(job, host.queues.find(job.queue, job.runtime, "queue"), runtime)
-        job = replace(job, installation=installations.key_of(installation))
-        jobs.append(store.insert(job, submission.shell_env))
-        store.events.add_for(job, job.submitted_at, job.status, SUBMITTED, host.actor)
+        if submission.earlier:
+            _take_over(host, submission.earlier.id, job)
+        if submission.sweep:
+            _add_to_sweep(host, submission.sweep)
+        fields: dict[str, Any]
+        fields = {"installation": own, "git_commit": job.git_commit, "handed_over": job.handed_over}
+        for one in submission.jobs:
+            one = replace(one, spec=_stored_spec(host, submission, one), **fields)
+            jobs.append(store.insert(one, None if one.batch in batches else submission.shell_env))
+            batches |= {one.batch} - {""}
+            store.events.add_for(one, one.submitted_at, one.status, SUBMITTED, host.actor)
         capacity = runtime.capacity()
         store.facts.capacity.set(None if capacity is None else dict(capacity.milli), job.runtime)
         _log.debug("storing %s in queue %s of runtime %s", job.id, job.queue, job.runtime)
@@ -70,6 +85,32 @@ def insert(
         store.facts.add_keyed(key.key, {"digest": key.digest, "jobs": ids, "time": host.clock()})
     installations.remember(store, installation)
     return jobs
+
+
+def _stored_spec(host: Host, submission: Submission, job: JobRecord) -> JobSpec:
+    """A job that has no working directory on this machine names the copy of its snapshot."""
+    if not submission.origin or submission.origin.working_dir:
+        return job.spec
+    code = None if submission.runtime.ships_code else str(host.home.job_folder(job.id) / "code")
+    return job.spec.model_copy(update={"working_dir": code})
+
+
+def _take_over(host: Host, earlier_id: str, job: JobRecord) -> None:
+    """A rerun may take the earlier job's output folder, and its place in its sweep."""
+    if (earlier := host.store.get(earlier_id)) is None:
+        raise NotFoundError(f"{earlier_id} has been deleted")
+    check_earlier(host, earlier, resume=bool(job.output_of))
+    changed = replace(earlier, resumed=earlier.resumed or bool(job.output_of))
+    if earlier.point and job.point and earlier.point.sweep == job.point.sweep:
+        changed = replace(changed, point=replace(earlier.point, replaced=True))
+    if changed != earlier:
+        host.store.save(changed)
+
+
+def _add_to_sweep(host: Host, added: SweepRecord) -> None:
+    sweep = host.store.sweeps.get(added.id) or replace(added, size=0, seq=host.store.next_seq())
+    limits = {key: getattr(added, key) or getattr(sweep, key) for key in _LIMITS}
+    host.store.sweeps.put(replace(sweep, size=sweep.size + added.size, **limits))
 
 
 def stored_earlier(host: Host, key: IdempotencyKey) -> list[JobRecord]:
@@ -87,38 +128,49 @@ def stored_earlier(host: Host, key: IdempotencyKey) -> list[JobRecord]:
 
 
 def _take_snapshot(
-    host: Host, submission: Submission, commit_of: Callable[[str], str | None]
+    host: Host,
+    submission: Submission,
+    archive: Path,
+    commit_of: Callable[[str], str | None],
+    packed: dict[object, Path],
 ) -> None:
+    """A folder is packed once for all the jobs of a submission."""
     job, folder = submission.job, submission.job.spec.working_dir or "."
     submission.job = replace(job, git_commit=commit_of(folder))
-    if job.spec.snapshot:
+    limit, leaves = submission.snapshot_limit, submission.runtime.ships_code
+    key = (folder, limit, leaves, *submission.snapshot_files.items())
+    if job.spec.snapshot and key in packed:
+        _share(packed[key], archive)
+    elif job.spec.snapshot:
         from oarlock._files.snapshot import pack
 
-        archive, limit = host.home.snapshot(job.id), submission.snapshot_limit
-        leaves = submission.runtime.ships_code
+        how: dict[str, Any] = {"leaves_machine": leaves, "further": submission.snapshot_files}
         try:
-            warnings = pack(Path(folder), archive, limit, host.home.root, leaves_machine=leaves)
+            warnings = pack(Path(folder), archive, limit, host.home.root, **how)
         except InputError as error:
             error.source = submission.source
             raise
+        packed[key] = archive
         for warning in warnings:
             submission.warn(warning)
 
 
-def _take_upload(host: Host, submission: Submission, origin: Origin) -> None:
+def _take_upload(submission: Submission, origin: Origin, archive: Path) -> None:
     from oarlock._files.snapshot import pack_nothing
 
-    job, archive = submission.job, host.home.snapshot(submission.job.id)
-    folder = None if submission.runtime.ships_code else str(archive.with_name("code"))
-    spec = job.spec.model_copy(update={"working_dir": folder})
-    submission.job = replace(job, spec=spec, git_commit=origin.git_commit)
+    submission.job = replace(submission.job, git_commit=origin.git_commit)
     if origin.snapshot:
-        try:
-            os.link(origin.snapshot, archive)
-        except OSError:
-            shutil.copyfile(origin.snapshot, archive)
-    elif spec.snapshot:
+        _share(origin.snapshot, archive)
+    elif submission.job.spec.snapshot:
         pack_nothing(archive)
+
+
+def _share(source: Path, archive: Path) -> None:
+    if not archive.exists():  # the reruns of a sweep's points have one between them
+        try:
+            os.link(source, archive)
+        except OSError:
+            shutil.copyfile(source, archive)
 
 
 def git_commit(folder: str) -> str | None:

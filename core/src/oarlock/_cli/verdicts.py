@@ -1,0 +1,54 @@
+"""Says how jobs ended. A sweep's points share one line, except those that failed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from oarlock._cli import output
+from oarlock._model.info import JobInfo
+from oarlock._model.job import JobStatus
+from oarlock._model.sweep import describe_counts, overall_status
+
+_MAX_NAMED = 20
+
+
+def verdict(job: JobInfo) -> str:
+    took = output.span(job.started_at, job.finished_at)
+    values = job.point and " ".join(f"{k}={v}" for k, v in job.point.parameters.items())
+    text = f"job {job.id}{f' ({values})' if values else ''} {job.status}"
+    text += f" after {took}" if took else ""
+    if job.warnings and job.status == JobStatus.SUCCEEDED:
+        text += ", with a warning" if len(job.warnings) == 1 else ", with warnings"
+    return f"{text}: {job.reason}" if job.reason else text
+
+
+def sweep_name(job: JobInfo) -> str:
+    return job.name.rpartition("-")[0]
+
+
+class Verdicts:
+    """`say` is given each of `jobs` once, when it has ended."""
+
+    def __init__(self, jobs: Sequence[JobInfo], *, warnings: bool = True) -> None:
+        self._sizes = Counter(
+            job.point.sweep for job in {j.id: j for j in jobs}.values() if job.point
+        )
+        self._ended = defaultdict[str, Counter[str]](Counter)
+        self._warnings, self._warned = warnings, Counter[str]()
+
+    def say(self, job: JobInfo) -> None:
+        sweep = job.point.sweep if job.point and self._sizes[job.point.sweep] > 1 else None
+        for warning in job.warnings if self._warnings else ():
+            self._warned[warning] += sweep is not None
+            if sweep is None or self._warned[warning] == 1:
+                output.warn(f"{job.id}: {warning}")
+        if sweep is None:
+            output.say(verdict(job))
+            return
+        ended = self._ended[sweep]
+        ended[job.status] += 1
+        most = {JobStatus.FAILED: _MAX_NAMED, JobStatus.TERMINATED: 1}.get(job.status, 0)
+        if ended[job.status] <= most:
+            output.say(verdict(job))
+        if ended.total() == self._sizes[sweep]:
+            name, counts = sweep_name(job), describe_counts(ended)
+            output.say(f"sweep {name} {overall_status(ended)}: {counts}")

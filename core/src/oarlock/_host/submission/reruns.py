@@ -1,0 +1,146 @@
+"""Turns stored jobs into requests to run them again."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from oarlock._host.admission import dependencies
+from oarlock._host.host import Host
+from oarlock._host.store.record import After, JobRecord
+from oarlock._host.store.sweeps import SweepRecord
+from oarlock._host.submission.checks import Origin, new_id
+from oarlock._host.submission.job_files import count_gpus, runtime_of
+from oarlock._host.submission.lint import check_sizes
+from oarlock._host.submission.overrides import override
+from oarlock._host.submission.requests import Request
+from oarlock._host.submission.sweeps import new_batch
+from oarlock._model.errors import InputError, OarlockError
+from oarlock._model.options import Integer, Options, parse_options
+from oarlock._model.spec import STDIN, JobSpec
+
+
+class Reruns:
+    """On a server, `remote` stands for the submitter's shell and any new snapshot."""
+
+    def __init__(
+        self,
+        host: Host,
+        overrides: Mapping[str, Any],
+        warn: Callable[[str], None],
+        *,
+        resume: bool,
+        remote: Origin | None = None,
+    ) -> None:
+        self._host, self._overrides, self._warn = host, overrides, warn
+        self._resume, self._remote = resume, remote
+        self._batches = defaultdict[str, str](new_batch)
+        self._renamed: dict[str, str] = {}
+
+    def requests(self, words: Sequence[str]) -> list[Request]:
+        jobs = {job.id: job for job in map(self._host.store.find, words)}
+        return [self._request(job, jobs) for job in jobs.values()]
+
+    def _request(self, earlier: JobRecord, together: Collection[str]) -> Request:
+        if earlier.needs_newer:
+            raise InputError(f"{earlier.id} {earlier.needs_newer}")
+        check_earlier(self._host, earlier, resume=self._resume)
+        spec, origin = self._with_code(earlier, self._spec(earlier, together))
+        fields: dict[str, Any] = {}
+        if self._resume:
+            if spec.sweep is not None and not earlier.point:
+                raise InputError("does not go with a new sweep", field="--resume")
+            fields["output_of"] = earlier.output_of or earlier.id
+        sweep = self._sweep(earlier, spec)
+        if sweep and earlier.point:
+            spec = spec.model_copy(
+                update={"sweep": None, "name": f"{sweep.name}-{earlier.point.index}"}
+            )
+            fields["point"] = replace(earlier.point, sweep=sweep.id)
+            fields["batch"] = self._batches[earlier.batch]
+        return Request(
+            spec=spec, warn=self._warn, origin=origin, earlier=earlier, sweep=sweep, fields=fields
+        )
+
+    def _spec(self, earlier: JobRecord, together: Collection[str]) -> JobSpec:
+        host, overrides = self._host, self._overrides
+        after = [] if overrides.keys() & {"after", "after_any"} else earlier.after
+        words = [(self._word(one, together), one.any_verdict) for one in after]
+        keys = {
+            "after": tuple(word for word, any_verdict in words if not any_verdict),
+            "after_any": tuple(word for word, any_verdict in words if any_verdict),
+            "annotations": {k: v for k, v in earlier.spec.annotations.items() if k != STDIN},
+            "suspend": False,
+        }
+        spec = earlier.spec.model_copy(update=keys)
+        spec = override(host, spec, overrides, self._warn, partial(count_gpus, host))
+        check_sizes(spec)
+        return spec
+
+    def _word(self, after: After, together: Collection[str]) -> str:
+        """The same dependency, unless it is rerun too or was no success. Then its newest."""
+        store = self._host.store
+        gone = not (store.status(after.id) or store.sweeps.get(after.id))
+        failed = dependencies.judge(store, [replace(after, met=False)])[1]
+        return after.name if after.id in together or gone or failed else after.id
+
+    def _with_code(self, earlier: JobRecord, spec: JobSpec) -> tuple[JobSpec, Origin | None]:
+        host, remote, folder = self._host, self._remote, earlier.spec.working_dir
+        own = bool(folder and not Path(folder).is_relative_to(host.home.root))
+        if earlier.spec.snapshot and "snapshot" not in self._overrides:
+            if not (archive := host.snapshot(earlier)).exists():
+                raise OarlockError(f"the snapshot of {earlier.id} is gone; --snapshot takes one")
+            here = Origin(
+                snapshot=None,
+                git_commit=None,
+                capture=lambda runtime: runtime.capture_environment(),
+                remote=False,
+                working_dir=folder if own and os.path.isdir(folder or "") else None,
+            )
+            return spec, replace(remote or here, snapshot=archive, git_commit=earlier.git_commit)
+        if remote and own and not remote.snapshot:
+            raise InputError(f"{earlier.id} ran in a folder of the server; add --snapshot")
+        keys: dict[str, Any] = {} if own else {"working_dir": None}
+        was_in_place = not host.plugins.bound_runtime(earlier.runtime, earlier.binding).ships_code
+        moved = runtime_of(host, spec) != earlier.runtime
+        if moved and was_in_place and "snapshot" not in self._overrides:
+            keys["snapshot"] = None  # the new runtime's default
+        return spec.model_copy(update=keys), remote
+
+    def _sweep(self, earlier: JobRecord, spec: JobSpec) -> SweepRecord | None:
+        """What the rerun of a point adds to its sweep; or, under a new name, to a new one."""
+        sweep = self._host.store.sweeps.get(earlier.point.sweep) if earlier.point else None
+        if sweep is None:
+            return None
+        table = dict(spec.sweep or {})
+        limit = table.pop("max_parallel", None)
+        if table:
+            message = f"the points of {sweep.name} have their values already; submit a new sweep"
+            raise InputError(message, field="--grid")
+        limit = parse_options(_Limit, {"max_parallel": limit}).max_parallel or sweep.max_parallel
+        sweep = replace(sweep, size=0, max_parallel=limit)
+        if self._overrides.get("name") is None:
+            return sweep
+        sweep_id = self._renamed.setdefault(sweep.id, new_id(spec.name))
+        now = self._host.clock()
+        return replace(sweep, id=sweep_id, name=spec.name, size=1, submitted_at=now)
+
+
+class _Limit(Options):
+    max_parallel: Annotated[Integer, Field(ge=1)] | None
+
+
+def check_earlier(host: Host, earlier: JobRecord, *, resume: bool) -> None:
+    """Called again as the rerun is stored."""
+    if earlier.point and earlier.point.replaced:
+        raise InputError(f"{earlier.id} has been rerun already; name {earlier.spec.name} instead")
+    sharing = host.store.sharing_output(earlier) if resume else []
+    for job in [earlier, *sharing] if resume or earlier.point else ():
+        if not job.status.final:
+            what = "has its output folder, and " * (job is not earlier)
+            raise InputError(f"{job.id} {what}is still {job.status}; stop it or wait for it first")

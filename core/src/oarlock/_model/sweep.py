@@ -1,0 +1,51 @@
+"""A sweep: ordinary jobs that were submitted together, and go by one name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from oarlock._model.job import JobStatus
+
+MAX_POINTS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """A job's place in the sweep whose id is `sweep`. It is `replaced` once it has been rerun."""
+
+    sweep: str
+    index: int
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    replaced: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepInfo:
+    """`counts` has its points by status, without those that were replaced or deleted.
+
+    `size` is how many it was given. `commands` has each role's, with its placeholders.
+    It has `succeeded` only if all that remain have.
+    """
+
+    id: str
+    name: str
+    status: JobStatus
+    counts: Mapping[str, int]
+    size: int
+    max_parallel: int | None
+    runtime: str
+    queue: str
+    user: str
+    submitted_at: float
+    commands: Mapping[str, str | tuple[str, ...] | None]
+
+
+def overall_status(counts: Mapping[str, int]) -> JobStatus:
+    live = {status for status in map(JobStatus, counts) if not status.final}
+    if live - {JobStatus.QUEUED, JobStatus.SUSPENDED, JobStatus.PENDING}:
+        return JobStatus.RUNNING
+    order = ("pending", "queued", "suspended", "failed", "terminated")
+    return JobStatus(next((status for status in order if status in counts), "succeeded"))
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in JobStatus if counts.get(status))

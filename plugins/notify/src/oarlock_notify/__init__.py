@@ -1,0 +1,12 @@
+"""Messages about jobs, through Apprise."""
+
+from oarlock import Observer, hookimpl
+
+__all__: list[str] = []
+
+OARLOCK_API = 1
+
+
+@hookimpl
+def oarlock_observers() -> list[type[Observer]]:
+    return []
