@@ -41,7 +41,7 @@ _warned: set[str] = set()
 
 def warn(message: str) -> None:
     _warned.add(message)
-    say(f"warning: {message}")
+    say(message if message.startswith("note: ") else f"warning: {message}")
 
 
 def has_warned(message: str) -> bool:

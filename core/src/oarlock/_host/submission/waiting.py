@@ -11,8 +11,8 @@ from oarlock._host.submission.checks import Submission
 from oarlock._model.resources import Resources
 
 NO_SNAPSHOT = (
-    "it will wait, and has no snapshot, so it will run the code as that is when it starts; "
-    "--snapshot freezes it now"
+    "note: a job that waits without a snapshot runs its code as that is when it starts; "
+    "--snapshot freezes the code now"
 )
 
 
