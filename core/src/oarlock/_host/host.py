@@ -122,4 +122,5 @@ class Host:
             output_of=job.output_of,
             point=job.point,
             max_parallel=sweep.max_parallel if sweep else None,
+            verdict=job.ending.then if job.ending and job.ending.then.final else None,
         )

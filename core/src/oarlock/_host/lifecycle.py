@@ -79,7 +79,7 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
         return job
     if job.started_at is None:
         starts = [replica.started_at for replica in seen.replicas if replica.started_at]
-        if starts or seen.phase != "pending":
+        if starts or not (seen.phase == "pending" or (seen.failure and seen.failure.requeue)):
             # The runtime's clock may be another than ours, or ours may have been set since.
             earliest = job.submitted_at if job.binding.runtime_restarts else job.waiting_since
             started = min(now, max(earliest, min(starts, default=now)))

@@ -29,6 +29,9 @@ class Job:
     `restarting` says that the attempt is ending, and that another will follow it.
     `restart_plan` is given to `create_pods`, if the runtime may restart the gang.
 
+    While the job's last attempt is being stopped and released, `verdict` is the status that the
+    job will end in; unless its replicas succeed first, or its outputs cannot be kept.
+
     For a runtime that claims `dependencies`: it must hold the job until each dependency is `met`,
     and run at most `max_parallel` points of its sweep at once, if that is set.
     """
@@ -53,6 +56,7 @@ class Job:
     point: Point | None = None
     dependencies: Sequence["Dependency"] = field(default=(), compare=False)
     max_parallel: int | None = None
+    verdict: JobStatus | None = None
 
     @property
     def output_folder(self) -> Path:
