@@ -24,3 +24,17 @@ def test_the_audit_notices_broken_guarantees(oarlock):
     faults = ["was lost", "started 2 times", "over a max", "only {'w-0'} started", "is shared"]
     faults += ["over the capacity", "two attempts at once", "the log of", "bad input", "not load"]
     assert [fault for fault in faults if fault not in "\n".join(audit.violations)] == []
+
+
+def test_the_audit_notices_a_pipeline_that_is_out_of_order(oarlock):
+    keys = {"labels": {"kind": "plain", "pipeline": "p"}, "roles": {"w": {"command": ": {n}"}}}
+    sweep = {"name": "s", "sweep": {"grid": {"n": [1, 2, 3]}}, "queue": "a", **keys}
+    oarlock.configure("[queues.a]")
+    jobs = oarlock.client.submit_all([sweep, {"after": "s", "queue": "a", **keys}], snapshot=True)
+    oarlock.client.wait(jobs[-1].id)
+    first, second, third, last = (f"{job.id}:1:w-0:" for job in jobs)
+    oarlock.write("starts", f"{last}\n{first} {second} {third}")
+    audit = Audit(oarlock, None)
+    audit.conclude()
+    faults = ["has only 4 jobs", "started before", "over max_parallel"]
+    assert [fault for fault in faults if fault not in "\n".join(audit.violations)] == []

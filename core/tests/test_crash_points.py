@@ -80,6 +80,13 @@ def runtime_restarts(run):
     run.cluster.runtime.capabilities = (*run.cluster.runtime.capabilities, "restarts")
 
 
+def runtime_loses_outputs(run):
+    def keep_outputs(runtime, job):
+        raise OarlockError("too large")
+
+    run.cluster.runtime.keep_outputs = keep_outputs
+
+
 def together(*steps):
     return lambda run: [step(run) for step in steps]
 
@@ -155,6 +162,14 @@ SCENARIOS = {
         [submit(), cluster(deaf=True), ask("stop"), wait(41), ask("abandon")],
         "terminated 1",
     ),
+    "dependencies": (
+        [
+            *(submit(), submit("k", after="j"), submit("l", after="k"), submit("m", after_any="l")),
+            *(DONE, happen("exit", "w-1", 1, name="k"), happen("exit", name="m")),
+        ],
+        "succeeded 1, failed 1, terminated 0, succeeded 1",
+    ),
+    "outputs are lost": ([runtime_loses_outputs, submit(), DONE], "failed 1"),
     "delete and expire": (
         [submit(), submit("k", ttl=5), ask("delete"), happen("exit", name="k"), wait(5)],
         "",

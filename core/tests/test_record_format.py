@@ -56,7 +56,7 @@ def test_unknown_notes_do_not_keep_a_job_from_running(sim, records, path):
 @pytest.mark.parametrize(
     ("path", "value", "named"),
     [
-        ("spec.after", ["prepare"], "after"),
+        ("spec.before", ["evaluate"], "before"),
         ("spec.timeout", "0s", "timeout"),
         ("spec.snapshot", "git", "snapshot"),
         ("spec.roles.worker.processes", "auto", "roles.worker.processes"),

@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from oarlock import Hosting, InputError, NotFoundError
-from oarlock._host.submission import checks as submission
+from oarlock._host.submission import requests
 from scratch import eventually
 
 SLEEPER = {"roles": {"w": {"command": "sleep 600"}}}
@@ -45,7 +45,7 @@ def test_a_narrow_terminal_breaks_no_word_of_the_list(oarlock, columns):
 
 def test_the_start_of_an_id_is_enough_once_it_reaches_the_random_part(sim, monkeypatch):
     ids = iter(["train-bcd2222", "train-bcf2222", "train-bcd2-xxxxxxx"])
-    monkeypatch.setattr(submission, "_new_id", lambda _: next(ids))
+    monkeypatch.setattr(requests, "new_id", lambda _: next(ids))
     first, second = sim.submit(name="train"), sim.submit(name="train")
     assert (sim["train-bcd"].id, sim["train-bcf2"].id, sim["train"].id) == (first, second, second)
     with pytest.raises(InputError, match=f"several ids .{first}, {second}"):

@@ -19,7 +19,7 @@ from unittest import mock
 
 import psutil
 
-from chaos_checks import CAPACITY, QUEUE_MAX, Audit
+from chaos_checks import CAPACITY, MAX_PARALLEL, POINTS, QUEUE_MAX, Audit
 
 KINDS = ("plain", "flaky", "doomed", "litter", "served", "endless")
 _USERS = 2
@@ -50,7 +50,8 @@ class Round:
         self._configure()
         with mock.patch.dict(os.environ, self.oarlock.install("broken", "import nosuch")):
             chance = random.Random(self._seed)
-            first = self.oarlock.client.submit_all([self._job(chance, kind) for kind in KINDS])
+            jobs = [*(self._job(chance, kind) for kind in KINDS), *self._pipeline(chance)]
+            first = self.oarlock.client.submit_all(jobs)
             self.audit.accepted.update(job.id for job in first)
             self.jobs = self.audit.glance()
             with ThreadPoolExecutor(_USERS) as pool:
@@ -107,13 +108,25 @@ class Round:
             job["options"] = {"kubernetes": {"volumes": [{"path": folder, "host_path": folder}]}}
         return job
 
+    def _pipeline(self, chance):
+        """One job, then a sweep, and then another job."""
+        jobs = first, sweep, last = [self._job(chance, "plain") for _ in range(3)]
+        sweep["sweep"] = {"grid": {"n": f"1..{POINTS}"}, "max_parallel": MAX_PARALLEL}
+        sweep |= {"env": {"N": "{n}"}, "after": [first["name"]]}
+        last["after"] = [sweep["name"]]
+        for job in jobs:
+            job["labels"]["pipeline"] = first["name"]
+            job["roles"]["worker"]["replicas"], job["roles"]["worker"]["command"][-1] = 1, "1"
+        return jobs
+
     def _next_command(self, chance):
         live = [job for job in self.jobs if not job.status.final]
         if not self.audit.refusals or chance.random() < 0.03:
             return ["submit", "bad.toml"]
         if not live or (len(live) < _BACKLOG and chance.random() < 0.8):
-            job = self._job(chance, chance.choice(KINDS))
-            return ["submit", self.oarlock.write(f"{job['name']}.json", json.dumps(job))]
+            kind = chance.choice([*KINDS, None])
+            jobs = [self._job(chance, kind)] if kind else self._pipeline(chance)
+            return ["submit", self.oarlock.write(f"{jobs[0]['name']}.json", json.dumps(jobs))]
         job = chance.choice([job for job in live if job.status == "running"] + live)
         if job.status == "suspended":
             return ["resume", job.id]

@@ -10,6 +10,9 @@ import psutil
 # In replicas, which are all of one size.
 QUEUE_MAX = {"a": 3, "b": 4}
 CAPACITY = 4
+# Of the sweep in a pipeline.
+POINTS = 3
+MAX_PARALLEL = 2
 VERDICTS = {"doomed": "failed", "endless": "terminated"}
 
 
@@ -23,6 +26,10 @@ class Start(NamedTuple):
     def parse(cls, word):
         job, attempt, replica, gpus = word.split(":")
         return cls(job, int(attempt), replica, gpus)
+
+
+def _sweep_of(job):
+    return job and job.point and job.point.sweep
 
 
 class Audit:
@@ -56,7 +63,8 @@ class Audit:
                 amounts = re.search(r"needs gpu \d", job.reason)
                 self.shortfalls += bool(amounts)
                 fits = re.search("about to be admitted|: resumed|: suspended", job.reason)
-                self.expect(amounts or fits, 5, f"{job.id} waits, and says: {job.reason}")
+                held = re.search(r"waiting for .* to succeed|max_parallel is \d", job.reason)
+                self.expect(amounts or fits or held, 5, f"{job.id} waits, and says: {job.reason}")
         return jobs
 
     def refusal(self, status, message):
@@ -74,6 +82,7 @@ class Audit:
         self._nothing_lost_or_repeated(jobs, starts)
         for moment in moments:
             self._within_limits(jobs, moment)
+        self._pipelines_kept_order(jobs, moments)
         for job in jobs.values():
             self._ended_rightly(job, [start for start in starts if start.job == job.id])
         self.expect(all(job.name != "bad" for job in jobs.values()), 6, "bad input was stored")
@@ -100,6 +109,21 @@ class Audit:
         reasons = [past.reason for job in jobs for past in self.oarlock.client.attempts(job)]
         disrupted = [reason for reason in reasons if "max_disruptions" in reason]
         self.expect(len(disrupted) <= self.supervisor_kills, 1, f"kills cost attempts: {disrupted}")
+
+    def _pipelines_kept_order(self, jobs, moments):
+        sizes = Counter(job.labels.get("pipeline") for job in jobs.values())
+        for name, size in sizes.items():
+            self.expect(name is None or size == POINTS + 2, 1, f"{name} has only {size} jobs")
+        for at, (start, *others) in enumerate(moments):
+            if not (job := jobs.get(start.job)):
+                continue
+            # Whatever it depends on has neither a live replica, nor one that starts later.
+            rest = (jobs.get(one.job) for one in (*others, *(later[0] for later in moments[at:])))
+            early = {one.id for one in rest if one and {one.id, _sweep_of(one)} & {*job.after}}
+            self.expect(not early, 2, f"{job.id} started before {early} had ended")
+            points = {one.job for one in others if _sweep_of(jobs.get(one.job)) == _sweep_of(job)}
+            crowded = job.point and len(points | {job.id}) > MAX_PARALLEL
+            self.expect(not crowded, 2, f"over max_parallel: {job.id} beside {points}")
 
     def _within_limits(self, jobs, alive):
         used = Counter(jobs[start.job].queue for start in alive if start.job in jobs)

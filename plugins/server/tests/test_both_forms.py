@@ -66,7 +66,7 @@ def test_both_backends_have_every_verb():
 
     verbs = {name for name in vars(api.Client) if not name.startswith("_")}
     # These are made of others, or concern only this process.
-    verbs -= {"run", "submit_all", "call", "close", "policies"}
+    verbs -= {"run", "submit_all", "jobs", "call", "close", "policies"}
     verbs |= {f"queues.{name}" for name in vars(type(api.Client("x").queues)) if name[0] != "_"}
     assert verbs == {*BUILT_IN_VERBS} == {*_ROUTES, *HttpBackend(Transport(print), None)._methods}
 
