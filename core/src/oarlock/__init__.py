@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.verb import VerbContext as VerbContext
     from oarlock._files.documents import Source as Source
     from oarlock._files.logs import LogFile as LogFile
+    from oarlock._files.screen import shown_lines as shown_lines
     from oarlock._files.streams import pack_files as pack_files
     from oarlock._files.streams import unpack_files as unpack_files
     from oarlock._host.store.plugin_store import PluginStore as PluginStore
@@ -114,6 +115,7 @@ _EXPORTS = {
     "_contracts.verb": "Verb VerbContext",
     "_files.documents": "Source",
     "_files.logs": "LogFile",
+    "_files.screen": "shown_lines",
     "_files.streams": "pack_files unpack_files",
     "_host.store.plugin_store": "PluginStore Table",
     "_model.attempt": "AttemptStatus Dependency Failure Job RestartPlan RetryBudget",

@@ -16,7 +16,7 @@ from oarlock._controller import locks
 from oarlock._files.documents import Source
 from oarlock._host.attempt.removal import remove_expired
 from oarlock._host.home import Home
-from oarlock._host.host import Host
+from oarlock._host.host import Host, observed_host
 from oarlock._host.opening import open_host
 from oarlock._host.store.store import Store
 from oarlock._model.errors import InputError, OarlockError
@@ -95,6 +95,8 @@ class Connection:
 
     def tended_host(self) -> Host:
         """The host, after doing what a home without a controller has left undone."""
+        if (lent := observed_host.get()) and lent.home.root == self.home.root:
+            return lent  # its controller may be a simulation, and expires jobs by its own rules
         host = self.host
         remove_expired(host)
         self.ensure_controller()
@@ -163,7 +165,9 @@ class Connection:
 
     def ensure_controller(self) -> None:
         """Start a controller if jobs need one and it has died. Cheap enough for a polling loop."""
-        if locks.listening(self.home) or not self.host.store.any_active():
+        if locks.listening(self.home) or not (
+            self.host.store.any_active() or self.host.store.facts.observing.get()
+        ):
             self._respawns = 0
         elif time.monotonic() - self._spawned_at > _RESPAWN_SECONDS:
             self._respawns += 1

@@ -92,6 +92,7 @@ class Controller:
                     else:
                         idle_since = idle_since or time.monotonic()
                         if not self._finishing(idle_for := time.monotonic() - idle_since):
+                            self._store.facts.observing.forget()
                             break
                         pause = min(0.01 + idle_for / 10, _TICK_SECONDS)
                 except Exception as error:

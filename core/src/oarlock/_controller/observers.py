@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from oarlock._contracts.observer import JobEvent, Observer, ObserverContext
-from oarlock._host.host import Host
+from oarlock._host.host import Host, observed_host
 from oarlock._model.errors import describe
 from oarlock._model.job import Event
 
 _log = logging.getLogger(__name__)
+_MIN_PAUSE = 0.01
 
 
 class Observers:
@@ -34,18 +35,25 @@ class Observers:
                 host.store.facts.observed.forget(name)
             elif only is None or name in only:
                 self.names.append(name)
+        self._deferring = {
+            name
+            for name in self.names
+            if host.registry.observers[name].run_pending is not Observer.run_pending
+        }
+        self._pending = {*self._deferring}  # an earlier controller may have left some work
         for name in self.names:
             # A new observer starts with the live jobs, not with all history.
             if host.store.facts.observed.get(name) is None:
                 host.store.facts.observed.set(host.store.events.first_active_id() - 1, name)
 
     def behind(self) -> list[str]:
-        """Those that have events still to see."""
+        """Those that have events still to see, or work that they put off."""
         store = self._host.store
         return [
             n
             for n in self.names
             if store.events.read(after=self._seen(n), limit=1, of_removed=True)
+            or n in self._pending
         ]
 
     def deliver(self, name: str) -> float | None:
@@ -55,14 +63,27 @@ class Observers:
             return None
         if (left := self._not_before.get(name, 0) - self._clock()) > 0:
             return left  # a new event must not use up the retries of the one before it
+        if name in self._deferring:
+            store.facts.observing.set(True)
         for event in store.events.read(after=self._seen(name), limit=1, of_removed=True):
+            self._pending.update({name} & self._deferring)
             if event.job and (pause := self._offer(name, event, event.job)):
                 self._not_before[name] = self._clock() + pause
                 return pause
             store.facts.observed.set(event.id, name)
             return 0.0
         store.events.forget_removed(self.names)
-        return None
+        return self._run_pending(name) if name in self._pending else None
+
+    def _run_pending(self, name: str) -> float | None:
+        pause, retry = self._call(name, 0, lambda observer: observer.run_pending())
+        if retry:
+            self._not_before[name] = self._clock() + retry
+            return retry
+        if pause is None:
+            self._pending.discard(name)
+            return None
+        return max(pause, _MIN_PAUSE)
 
     def _seen(self, name: str) -> int:
         return self._host.store.facts.observed.get(name) or 0
@@ -73,26 +94,38 @@ class Observers:
         config = None if host.config_path == host.home.default_config else host.config_path
         if not hasattr(observer, "context"):  # an older plugin may have its own
             observer.context = ObserverContext(
-                home=host.home.root, config=config, folder=host.home.plugins
+                home=host.home.root, config=config, folder=host.home.plugins, clock=host.clock
             )
         return observer
 
     def _offer(self, name: str, event: Event, job_id: str) -> float:
         """The seconds until it should be offered again, or 0."""
-        kind, job = self._host.registry.observers[name], self._host.store.events.about(job_id)
+        job = self._host.store.events.about(job_id)
         job["options"] = job.get("options", {}).get(name, {})
+        told = JobEvent(**vars(event), **job)
+        return self._call(name, event.id, lambda observer: observer.observe(told))[1]
+
+    def _call(
+        self, name: str, event_id: int, call: Callable[[Observer], float | None]
+    ) -> tuple[float | None, float]:
+        """What it returned; and if it raised, the seconds until it should be tried again, or 0."""
+        kind, result = self._host.registry.observers[name], None
+        lent = observed_host.set(self._host)
         try:
             if name not in self._made:
                 self._made[name] = self._make(kind)
-            self._made[name].observe(JobEvent(**vars(event), **job))
+            result = call(self._made[name])
         except (Exception, SystemExit) as error:
             self._failed(error)
-            failures = self._failures[name, event.id] = self._failures[name, event.id] + 1
+            failures = self._failures[name, event_id] = self._failures[name, event_id] + 1
             # One that cannot be made, as for a missing option, would only keep the controller up.
             again = failures <= kind.max_retries and name in self._made
-            then = "it will be tried again" if again else "the event is skipped"
+            skipped = "the event is skipped" if event_id else "its pending work is left for later"
+            then = "it will be tried again" if again else skipped
             _log.warning("observer %s: %s; %s", name, describe(error), then, exc_info=failures == 1)
             if again:
-                return float(min(2 ** (failures - 1), 60))
-        del self._failures[name, event.id]
-        return 0.0
+                return None, float(min(2 ** (failures - 1), 60))
+        finally:
+            observed_host.reset(lent)
+        del self._failures[name, event_id]
+        return result, 0.0

@@ -146,4 +146,9 @@ def parse_config(source: Source) -> Config:
         return parse_options(Config, keys)
     except InputError as error:
         error.source = source.name
+        # An address may be a secret, and one that stands under the wrong key would be quoted.
+        error.message, error.field = (
+            re.sub(r"://(?!\.\.\.).*", "://...", text) for text in (error.message, error.field)
+        )
+        error.args = (error.message,)
         raise

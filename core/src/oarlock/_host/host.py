@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from oarlock._host.plugins import Plugins
     from oarlock._model.attempt import Job
     from oarlock._plugins.registry import Registry
+
+# The controller's own host, while it calls an observer. That observer's clients read through it.
+observed_host: ContextVar[Host | None] = ContextVar("observed_host", default=None)
 
 
 class Host:

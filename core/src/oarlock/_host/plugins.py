@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from oarlock._contracts.gang import Gang, GangScheduler, NoGang
 from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.job import JobInterface
+from oarlock._contracts.observer import Observer
 from oarlock._contracts.plugin import Plugin
 from oarlock._contracts.policy import Policy
 from oarlock._contracts.queue import QueueInterface
@@ -99,7 +100,10 @@ class Plugins:
                 takers = [cls for cls in named if cls.options_model is not Options]
                 for cls in takers or named:
                     self.options_of(cls)
-                if not named:
+                if observer := self.registry.observers.get(name):
+                    if observer.check_options is not Observer.check_options:
+                        observer(self.options_of(observer)).check_options()
+                elif not named:
                     self._excuse(
                         "plugin", name, [c.name for c in self.registry.classes()], "options"
                     )

@@ -5,11 +5,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from oarlock._contracts.observer import JobEvent, Observer
+from oarlock._contracts.observer import JobEvent, Observer, ObserverContext
 from oarlock._model.errors import describe
 from oarlock._model.job import JobStatus
 from oarlock._model.options import parse_options
@@ -23,7 +24,14 @@ class ObserverConformance(Conformance):
     """Really calls `observe`, so have `options` name a file or a server of the test's own.
 
     Override the fixture `make` if the options depend on another fixture, such as `tmp_path`.
+    Each instance is given a `context` whose home is empty, as if the job had been deleted.
     """
+
+    @pytest.fixture(autouse=True)
+    def _scratch_context(self, tmp_path: Path) -> None:
+        home, config = tmp_path / "observed-home", tmp_path / "observed-config.toml"
+        config.touch()  # or a client would take the one that $OARLOCK_CONFIG names
+        self._lent = ObserverContext(home=home, config=config, folder=home / "plugins")
 
     @pytest.fixture
     def make(self) -> Callable[[], Observer]:
@@ -58,11 +66,14 @@ class ObserverConformance(Conformance):
 
     def _observe(self, observer: Observer, event: JobEvent, fix: str) -> None:
         __tracebackhide__ = True
-        outcome: Future[None] = Future()
+        outcome: Future[object] = Future()
+        if not hasattr(observer, "context"):
+            observer.context = self._lent
 
         def call() -> None:
             try:
-                outcome.set_result(observer.observe(event))
+                observer.observe(event)
+                outcome.set_result(observer.run_pending())
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -76,6 +87,10 @@ class ObserverConformance(Conformance):
         if error := outcome.exception():
             message = f"{fix} (for {event.type!r} it raised {describe(error)})"
             raise pytest.fail.Exception(message) from error
+        require(
+            isinstance(pause := outcome.result(), int | float | None),
+            f"run_pending returned {pause!r}; return the seconds until more is due, or None",
+        )
 
     def test_the_controller_can_call_it(self) -> None:
         deferred = (
@@ -94,6 +109,10 @@ class ObserverConformance(Conformance):
         )
 
     def test_it_can_be_installed_before_it_is_configured(self) -> None:
+        if self.plugin.needs_options and (
+            self.plugin.submission_warnings is Observer.submission_warnings
+        ):
+            pytest.skip("it is made only when the configuration has its table")
         with must_not_raise(
             "an observer gets events as soon as it is installed; give each option a default, "
             "and do nothing until it is set"

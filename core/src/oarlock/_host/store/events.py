@@ -8,12 +8,11 @@ from typing import Any
 from oarlock._host.store.database import Database
 from oarlock._host.store.facts import Fact, Facts
 from oarlock._host.store.record import JobRecord
-from oarlock._host.store.sweeps import SWEEP
 from oarlock._model.job import Event
 
 SUBMITTED = "submitted"  # the message of a job's first event
 _COLUMNS = [field.name for field in fields(Event)]
-_ABOUT = ("name", "labels", "options", "sweep")
+_ABOUT = ("name", "labels", "options", "sweep", "parameters")
 
 
 class Events:
@@ -58,9 +57,10 @@ class Events:
 
     def about(self, job_id: str) -> dict[str, Any]:
         """What observers are told of a job, even one that has been removed."""
-        sql = f"SELECT json_extract(record, '$.spec'), {SWEEP} FROM jobs WHERE id = ?"
-        for text, sweep in self._query(sql, job_id):
-            spec = {"name": "job", **json.loads(text), "sweep": sweep}
+        sql = "SELECT json_extract(record, '$.spec', '$.point') FROM jobs WHERE id = ?"
+        for (text,) in self._query(sql, job_id):
+            spec, point = json.loads(text)
+            spec = {"name": "job", **spec, "sweep": None, **(point or {})}
             break
         else:
             spec = self._removed.get(job_id) or {}

@@ -69,6 +69,8 @@ class Facts:
         self.unavailable_queues = Fact[dict[str, str]](database, "unavailable:")
         # By observer: the id of the last event that it has had.
         self.observed = Fact[int](database, "observed:")
+        # While a controller runs an observer that puts work off. If it dies, another is needed.
+        self.observing = Fact[bool](database, "observing")
         self.keyed = Fact[KeyedSubmission](database, "request:")
 
     def add_keyed(self, key: str, submission: KeyedSubmission) -> None:

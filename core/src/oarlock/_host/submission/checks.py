@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from oarlock._contracts.job import JobInterface
+from oarlock._contracts.observer import Observer
 from oarlock._contracts.plugin import Plugin
 from oarlock._contracts.replicated import ReplicatedJob
 from oarlock._contracts.runtime import Manifest, RuntimeClient
@@ -197,6 +198,11 @@ class Submission:
                     raise self._host.registry.missing("plugin", name, takers, f"{where}.{name}")
                 for model in [model for model in models if model is not Options] or [Options]:
                     parse_options(model, table, f"{where}.{name}")
+        for name, table in spec.options.items():
+            kind = self._host.registry.observers.get(name)
+            if kind and kind.submission_warnings is not Observer.submission_warnings:
+                for warning in kind(self._host.plugins.options_of(kind)).submission_warnings(table):
+                    self.warn(warning)
 
     def _bind(self, spec: JobSpec, runtime: RuntimeClient) -> Binding:
         registry, entry = self._host.registry, self._host.config.runtimes[runtime.context.name]
