@@ -5,6 +5,7 @@ A scenario is a list of steps, after each of which the host runs until it is at 
 
 import contextlib
 import inspect
+import re
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -308,7 +309,11 @@ class Run:
                 assert started[job.id, past.number] == len(past.replicas) or self._late
         folders = {path.name for path in self._store.path.with_name("jobs").iterdir()}
         assert folders == {job.id for job in jobs}
-        return [(job.status, job.attempt, job.restarts, job.reason) for job in jobs]
+        return [(job.status, job.attempt, job.restarts, _without_ids(job.reason)) for job in jobs]
+
+
+def _without_ids(reason):
+    return re.sub(r" \(\w-\w{7}\)", "", reason)
 
 
 @pytest.fixture

@@ -199,6 +199,7 @@ def test_a_sweep_stores_one_snapshot_and_keeps_only_what_points_wrote(oarlock):
     oarlock.write("lib/code.txt", "code")
     oarlock("run", "--name", "s", "--grid", "n=0..2", "sh", "-c", "[ {n} != 1 ] || touch lib/new")
     assert len([*oarlock.home.rglob("*.tar.gz")]) == 1
+    eventually(lambda: not oarlock.processes())
     assert [path.name for path in oarlock.home.glob("jobs/*/code/*/*")] == ["new"]
     assert "kept" in oarlock("delete", "s", "--keep-output").stderr
     assert not [*oarlock.home.glob("sweeps/*")]

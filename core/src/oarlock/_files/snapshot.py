@@ -93,11 +93,13 @@ def changed_since(archive: Path, folder: Path) -> bool:
     """Whether the unpacked `folder` holds a file that the job wrote."""
     with tarfile.open(archive) as tar:
         packed = {member.name: member.mtime for member in tar}
-    return any(
-        packed.get(str(path.relative_to(folder))) != int(path.stat().st_mtime)
-        for path in folder.rglob("*")
-        if path.is_file() and not path.is_symlink() and path.parent.name != "__pycache__"
-    )
+    for parent, _, names in os.walk(folder):
+        for path in [] if parent.endswith("/__pycache__") else [Path(parent, n) for n in names]:
+            with contextlib.suppress(FileNotFoundError):  # see `remove_unchanged`
+                status, name = path.lstat(), str(path.relative_to(folder))
+                if stat.S_ISREG(status.st_mode) and packed.get(name) != int(status.st_mtime):
+                    return True
+    return False
 
 
 def remove_unchanged(archive: Path, folder: Path) -> None:

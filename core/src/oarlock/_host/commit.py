@@ -1,10 +1,9 @@
 """Stores a change to a job, together with its events."""
 
 import logging
-from dataclasses import replace
 
 from oarlock._host.host import Host
-from oarlock._host.store.record import AttemptRecord, JobRecord
+from oarlock._host.store.record import AttemptRecord, JobRecord, replace
 
 _log = logging.getLogger(__name__)
 

@@ -1,9 +1,8 @@
 """Every transition of a job, as pure functions from a record to the next one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from oarlock._host.store.record import After, Ending, JobRecord, Wait
+from oarlock._host.store.record import After, Ending, JobRecord, Wait, replace
 from oarlock._model.attempt import AttemptStatus, Failure, RetryBudget
 from oarlock._model.duration import format_duration
 from oarlock._model.job import JobStatus, ReplicaState

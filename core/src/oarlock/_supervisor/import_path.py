@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -16,11 +17,14 @@ _CODE_PATHS = re.compile(
 )
 
 
-def into_snapshot(env: Mapping[str, str], original: str, copy: str) -> dict[str, str]:
-    """The search paths of `env` that lead into the `original` folder, leading into its `copy`."""
+def into_snapshot(env: Mapping[str, str], original: str, copy: str, since: float) -> dict[str, str]:
+    """The search paths of `env` that lead into the `original` folder, leading into its `copy`.
+
+    Links are followed once for all jobs that were submitted at the time `since`, as a sweep's are.
+    """
 
     def moved(entry: str) -> str:
-        inner = _inside(entry, original) if os.path.isabs(entry) else None
+        inner = _once_inside(entry, original, since) if os.path.isabs(entry) else None
         # What the snapshot left out, such as a virtual environment, stays where it is.
         return str(copy / inner) if inner is not None and (copy / inner).exists() else entry
 
@@ -59,6 +63,11 @@ def live_code(spec: JobSpec, shell: Mapping[str, str]) -> Iterator[str]:
                 continue
             fix = "" if _inside(source, folder) is None else "; put its packages on PYTHONPATH"
             yield f"{source} is installed in editable mode, {edited}{fix}"
+
+
+@lru_cache(maxsize=256)
+def _once_inside(path: str, folder: str, _since: float) -> Path | None:
+    return _inside(path, folder)
 
 
 def _inside(path: str | Path, folder: str | Path) -> Path | None:

@@ -80,7 +80,7 @@ def _launched(
     if job.snapshot and job.spec.working_dir:
         from oarlock._supervisor.import_path import into_snapshot
 
-        env |= into_snapshot({**job.shell_env, **env}, job.spec.working_dir, cwd)
+        env |= into_snapshot({**job.shell_env, **env}, job.spec.working_dir, cwd, job.submitted_at)
     if pod.sitecustomize:
         startup = _startup_folder(context.folder / "python-startup", pod.sitecustomize)
         paths = [startup, {**job.shell_env, **env}.get("PYTHONPATH")]

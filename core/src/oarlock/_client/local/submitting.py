@@ -17,6 +17,8 @@ from oarlock._host.submission.reruns import Reruns
 from oarlock._model.info import JobInfo
 from oarlock._model.spec import JobSpec
 
+_MANY = 1000
+
 
 def validate(connection: Connection, job: JobLike, overrides: Mapping[str, Any]) -> list[JobSpec]:
     requests = _read(connection, [job], overrides)
@@ -68,16 +70,18 @@ def store_and_wake(
         try:
             with host.store.transaction():
                 jobs, shortfalls = storing.insert(host, submissions, key), Shortfalls(host)
-                stored = [job_info(host, job, shortfalls) for job in jobs]
+                # The rest come from what this has read, so that others need not wait for them.
+                stored = [job_info(host, job, shortfalls) for job in jobs[:_MANY]]
                 if waiting.wait_without_snapshot(submissions, shortfalls):
                     warnings.append(waiting.NO_SNAPSHOT)
         finally:
             if lock is not None:
                 process.spawn(host.home, lock)
+    stored += [job_info(host, job, shortfalls) for job in jobs[_MANY:]]
     if lock is None:
         # Another runtime's plugin may hold what a fork must not share, such as credentials.
         # Nor should a controller keep the memory of a large sweep.
-        connection.wake_controller(fork=all(local) and len(stored) <= 1000)
+        connection.wake_controller(fork=all(local) and len(jobs) <= _MANY)
     for warning in warnings:
         connection.warn(warning)
     return stored

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.queue import QueueInterface
@@ -38,6 +39,8 @@ class Admitter:
         self._mirror = QueueMirror(host, runtime, watch)
         self._jobs: dict[str, JobRecord] = {}
         self._claims: dict[str, Claim] = {}
+        self._blocked: dict[str, JobRecord] = {}
+        self._versions: set[tuple[str, int]] = set()
         self._quiet = self.has_dependents = False
         self._policies: list[GuardedPolicy] | None = None
 
@@ -55,10 +58,9 @@ class Admitter:
             quiet = self._quiet and host.store.only_holders(self._runtime)
             if not quiet:
                 self._refresh()
-        blocked = [job for job in self._jobs.values() if job.after and job.blocked]
-        self.has_dependents = bool(blocked)
+        self.has_dependents = bool(self._blocked)
         try:
-            if followed := follow_dependencies(host, [j for j in blocked if not j.needs_newer]):
+            if followed := follow_dependencies(host, self._blocked.values()):
                 return [job.id for job in followed if job.status != JobStatus.QUEUED], 0.0
         except StaleError:
             return [], 0.0
@@ -67,7 +69,7 @@ class Admitter:
             return [], None
         try:
             capacity = self._capacity()
-            self._mirror.aim(max(self._jobs.values(), key=lambda job: job.seq).binding)
+            self._mirror.aim(max(self._jobs.values(), key=attrgetter("seq")).binding)
             queues = self._mirror.sync(settings)
         except Exception as error:
             capacity = None
@@ -81,7 +83,7 @@ class Admitter:
             changed = self._commit(decided, settings, capacity)
         except StaleError:
             return [], 0.0
-        self._quiet = not blocked and all(
+        self._quiet = not self._blocked and all(
             claim.size is not None and not claim.high for claim in self._claims.values()
         )
         if any(claim.wait.note for claim in claims) or any(
@@ -92,15 +94,19 @@ class Admitter:
 
     def _refresh(self) -> None:
         """Parse only the records that have changed."""
-        store, jobs, claims, self._quiet = self._host.store, {}, {}, False
-        for job_id, version in store.active_versions(self._runtime):
-            job, claim = self._jobs.get(job_id), self._claims.get(job_id)
-            if job is None or job.version != version:
-                job = store.get(job_id)
-                claim = _claim(job) if job else None
-            if job and claim:
-                jobs[job_id], claims[job_id] = job, claim
-        self._jobs, self._claims = jobs, claims
+        store, self._quiet = self._host.store, False
+        versions = set(store.active_versions(self._runtime))
+        changed, gone = versions - self._versions, self._versions - versions
+        jobs = [store.get(job_id) for job_id, _ in changed]
+        for job_id, _ in gone:
+            for table in (self._jobs, self._claims, self._blocked):
+                table.pop(job_id, None)
+        for job in jobs:
+            if job and (claim := _claim(job)):
+                self._jobs[job.id], self._claims[job.id] = job, claim
+                if job.blocked and not job.needs_newer:
+                    self._blocked[job.id] = job
+        self._versions = versions
 
     def _capacity(self) -> Resources | None:
         host = self._host

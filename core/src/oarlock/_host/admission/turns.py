@@ -2,8 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache, partial
+from operator import attrgetter
 
 from oarlock._host import lifecycle
 from oarlock._host.admission import dependencies
@@ -13,8 +14,10 @@ from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
 
 
-def follow_dependencies(host: Host, blocked: Iterable[JobRecord]) -> list[JobRecord]:
+def follow_dependencies(host: Host, blocked: Collection[JobRecord]) -> list[JobRecord]:
     """Store what has become of their dependencies. Returns the jobs that this has changed."""
+    if not blocked:
+        return []
     judge, now = cache(partial(dependencies.judge, host.store)), host.clock()
     with host.store.transaction(write=False):
         pairs = [(job, lifecycle.follow(job, *judge(job.after), now)) for job in blocked]
@@ -45,5 +48,5 @@ def in_turn(host: Host, claims: Iterable[Claim], jobs: Mapping[str, JobRecord]) 
         sweep = store.sweeps.get(sweep_id)
         limit = sweep and (sweep.max_submitted if handed_over else sweep.max_parallel)
         free = limit - store.sweeps.holding(sweep_id) if limit else len(waiting)
-        found += heapq.nsmallest(free, waiting, key=lambda claim: claim.order)
-    return found
+        found += heapq.nsmallest(free, waiting, key=attrgetter("order"))
+    return sorted(found, key=attrgetter("seq"))

@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable
-from dataclasses import replace
 
 from oarlock._contracts.job import JobInterface
 from oarlock._host import lifecycle
@@ -12,7 +11,7 @@ from oarlock._host.attempt.removal import remove_job, remove_unchanged_code
 from oarlock._host.commit import commit
 from oarlock._host.host import Host
 from oarlock._host.inputs import attempt_to_launch, missing_input
-from oarlock._host.store.record import JobRecord
+from oarlock._host.store.record import JobRecord, replace
 from oarlock._host.store.store import StaleError
 from oarlock._model.attempt import AttemptStatus, Failure
 from oarlock._model.errors import OarlockError, UnavailableError, describe
@@ -57,6 +56,8 @@ class Reconciler:
             launched = after.launched and not job.launched and after.status == JobStatus.PENDING
             if launched or (after.status, after.holding) != (job.status, job.holding):
                 self._changed(job.runtime)
+            if after.point and after.status.final and job.open:
+                remove_unchanged_code(self._host, after)
             if _stage(after) == _stage(job):
                 return self._pause(after, seen)
             job = after
@@ -167,10 +168,7 @@ class Reconciler:
             warnings, lost = (), f"its outputs were not kept: {error}"
         handler.delete(attempt)
         closed = lifecycle.close_attempt(job, seen, host.clock())
-        closed = lifecycle.note_outputs(closed, warnings, lost)
-        if closed.point and closed.status.final:
-            remove_unchanged_code(host, closed)
-        return commit(host, job, closed), seen
+        return commit(host, job, lifecycle.note_outputs(closed, warnings, lost)), seen
 
     def _with_shortfall(self, old: JobRecord, new: JobRecord) -> JobRecord:
         """A job that timed out in its queue keeps a note of what it lacked."""

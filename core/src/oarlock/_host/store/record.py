@@ -14,6 +14,17 @@ from oarlock._model.sweep import Point
 if TYPE_CHECKING:
     from oarlock._model.spec import JobSpec
 
+if TYPE_CHECKING:
+    from dataclasses import replace as replace
+else:
+
+    def replace(record, /, **changes):
+        """As in `dataclasses`, whose own took a tenth of a short job's time in the controller."""
+        new = object.__new__(type(record))
+        vars(new).update(vars(record), **changes)
+        return new
+
+
 # How many random letters end a job's id.
 ID_LETTERS = 7
 

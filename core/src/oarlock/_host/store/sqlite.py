@@ -25,15 +25,21 @@ class SqliteFile(ABC):
         self._db: sqlite3.Connection | None = None
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._lock, self._explained():
-            if self._db is None:
-                try:
-                    self._open()
-                except BaseException:
-                    self.close()
+        with self._lock:
+            try:
+                return (self._db or self._connected()).execute(sql, parameters).fetchall()
+            except (sqlite3.DatabaseError, OSError):
+                with self._explained():
                     raise
-            assert self._db
-            return self._db.execute(sql, parameters).fetchall()
+
+    def _connected(self) -> sqlite3.Connection:
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+        assert self._db
+        return self._db
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from oarlock._host.store.database import Database
 from oarlock._host.store.events import Events
 from oarlock._host.store.facts import Facts
 from oarlock._host.store.peek import peek_job
-from oarlock._host.store.record import ID_LETTERS, AttemptRecord, JobRecord
+from oarlock._host.store.record import ID_LETTERS, AttemptRecord, JobRecord, replace
 from oarlock._host.store.sweeps import SWEEP, SweepRecord, Sweeps
 from oarlock._model.errors import InputError, NotFoundError, OarlockError, quote
 from oarlock._model.job import JobStatus

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from oarlock._contracts.variables import without_identity
 from oarlock._host.admission.fit import check_nodes, check_queue
 from oarlock._host.host import Host
 from oarlock._host.inputs import attempt_to_launch
-from oarlock._host.store.record import ID_LETTERS, Binding, JobRecord
+from oarlock._host.store.record import ID_LETTERS, Binding, JobRecord, replace
 from oarlock._host.store.sweeps import SweepRecord
 from oarlock._model.errors import InputError, OarlockError, WrongRuntimeError, describe
 from oarlock._model.job import JobStatus

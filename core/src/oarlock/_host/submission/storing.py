@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from oarlock._host import installations
 from oarlock._host.admission.fit import check_queue
 from oarlock._host.host import Host
 from oarlock._host.store.events import SUBMITTED
-from oarlock._host.store.record import JobRecord
+from oarlock._host.store.record import JobRecord, replace
 from oarlock._host.store.sweeps import SweepRecord
 from oarlock._host.submission.checks import Origin, Submission
 from oarlock._host.submission.reruns import check_earlier
