@@ -148,6 +148,9 @@ def test_a_login_that_prompts_is_made_once_and_renewed_by_doctor(oarlock, lab):
     assert failed_logins() == before + 1
     with_password("doctor")
     assert oarlock.client.wait("job").status == "succeeded"
+    lab.disconnect()
+    with_password("cp", f"job:{lab.shared}/go", "copy")
+    assert (oarlock.folder / "copy").exists()
 
 
 def test_on_the_login_node_slurm_is_called_directly_with_the_shells_variables(lab):
@@ -184,6 +187,10 @@ def test_containers_through_stand_ins(oarlock, lab, on_the_path, tool):
         "pyxis": ["--container-image=ghcr.io#a/b:1", f"--container-mounts={own}:{own}"],
     }
     assert "\n".join(expected[tool]) in (lab.shared / "called").read_text()
+    after = lab.finish('echo "$OARLOCK_INPUT_DIR"', image="ghcr.io/a/b:1", after=[job.id])
+    assert oarlock.log(after.id) == f"{own}/output\n"
+    mount = {"apptainer": f"--bind\n{own}/output\n", "pyxis": f",{own}/output:{own}/output\n"}
+    assert mount[tool] in (lab.shared / "called").read_text()
 
 
 class TestChaos:

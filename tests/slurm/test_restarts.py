@@ -31,17 +31,11 @@ def flaky(lab, good_attempt, then="true", **keys):
     return job
 
 
-def close_the_laptop(lab):
-    lab.oarlock.switch_off()
-    lab.disconnect()
-    eventually(lambda: not processes("exec(sys.stdin"))
-
-
 @pytest.mark.both
 def test_a_gang_restarts_with_nothing_alive_on_the_laptop_or_the_login_node(oarlock, lab):
     job = flaky(lab, 4, max_restarts=3)
     slurm_id = lab.slurm_id(job)
-    close_the_laptop(lab)
+    lab.close_the_laptop()
     with lab.without("login"):
         (lab.shared / "go").touch()
         eventually(lambda: not run("squeue", "-h"))
@@ -63,7 +57,7 @@ def test_a_gang_restarts_with_nothing_alive_on_the_laptop_or_the_login_node(oarl
 )
 def test_the_agent_restarts_no_more_often_than_the_host_would(oarlock, lab, keys, attempts, why):
     job = flaky(lab, 3, **keys)
-    close_the_laptop(lab)
+    lab.close_the_laptop()
     (lab.shared / "go").touch()
     eventually(lambda: not run("squeue", "-h"))
     assert len([*lab.folder.glob("jobs/*/allocation-*/attempt-*")]) == attempts
@@ -75,7 +69,7 @@ def test_the_agent_restarts_no_more_often_than_the_host_would(oarlock, lab, keys
 @pytest.mark.parametrize(("then", "status"), [("true", "succeeded"), ("sleep 600", "terminated")])
 def test_a_late_stop_keeps_the_attempts_that_nobody_saw(oarlock, lab, then, status):
     job = flaky(lab, 3, then, max_restarts=5)
-    close_the_laptop(lab)
+    lab.close_the_laptop()
     (lab.shared / "go").touch()
     eventually(lambda: len([*lab.shared.glob("go.*")]) == 2)
     eventually(lambda: then != "true" or not run("squeue", "-h"))
@@ -87,7 +81,7 @@ def test_a_late_stop_keeps_the_attempts_that_nobody_saw(oarlock, lab, then, stat
 
 def test_a_stop_while_the_login_node_is_down_loses_no_success(oarlock, lab):
     job = flaky(lab, 3, max_restarts=5)
-    close_the_laptop(lab)
+    lab.close_the_laptop()
     with lab.without("login"):
         (lab.shared / "go").touch()
         eventually(lambda: not run("squeue", "-h"))
@@ -100,7 +94,7 @@ def test_a_stop_while_the_login_node_is_down_loses_no_success(oarlock, lab):
 def test_a_late_eviction_runs_no_attempt_again(oarlock, lab):
     lab.configure("[queues.q]\nmax = { jobs = 1 }\npreemption = true")
     job = flaky(lab, 3, max_restarts=5, queue="q")
-    close_the_laptop(lab)
+    lab.close_the_laptop()
     with lab.without("login"):
         (lab.shared / "go").touch()
         eventually(lambda: not run("squeue", "-h"))
@@ -115,7 +109,7 @@ def test_time_after_a_preemption_that_nobody_saw_is_not_running_time(oarlock, la
     job = lab.submit(SAVER, timeout=15, slurm={"partition": "spot"})
     eventually(lambda: oarlock.log(job))
     over_at = time.monotonic() + 16
-    close_the_laptop(lab)
+    lab.close_the_laptop()
     with lab.full():
         eventually(lambda: time.monotonic() > over_at)
     assert (oarlock.client.wait(job).status, oarlock.log(job)) == ("succeeded", "1\n")
@@ -192,7 +186,7 @@ def test_running_out_of_memory(lab):
 def test_the_timeout_counts_over_attempts_that_nobody_saw(oarlock, lab):
     job = lab.submit("echo up; sleep 3; exit 1", timeout=8, max_restarts=9)
     eventually(lambda: oarlock.log(job))
-    close_the_laptop(lab)
+    lab.close_the_laptop()
     eventually(lambda: not run("squeue", "-h"))
     info = oarlock.client.wait(job)
     assert (info.reason.partition(" [")[0], info.attempt) == (

@@ -82,8 +82,9 @@ class SlurmLab:
         return said.partition("---")[2].strip()
 
     def slurm_ids(self, job="", states="all"):
-        rows = run("squeue", "-h", f"--states={states}", "-o", "%i %j").splitlines()
-        return [row.split()[0] for row in rows if row.split()[1].startswith(job)]
+        """By its folder, as the points of a sweep share their names."""
+        rows = run("squeue", "-h", f"--states={states}", "-o", "%i %Z").splitlines()
+        return [row.split()[0] for row in rows if not job or f"/jobs/{job}" in row]
 
     def slurm_id(self, job):
         return eventually(lambda: self.slurm_ids(job, "pending,running"))[0]
@@ -119,6 +120,11 @@ class SlurmLab:
         """End the shared ssh connections. This namespace has only those of this test."""
         for process in processes("ssh: ", "[mux]"):
             process.kill()
+
+    def close_the_laptop(self):
+        self.oarlock.switch_off()
+        self.disconnect()
+        eventually(lambda: not processes("exec(sys.stdin"))
 
     def close(self):
         client = self.oarlock.client

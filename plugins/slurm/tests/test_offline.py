@@ -181,6 +181,7 @@ def test_a_node_failure_is_named_even_if_slurm_forgets_the_job_as_it_clears_it_u
     state = {"serial": 1, "time": time.time(), "replicas": {"w-0": {"node": "n1"}}}
     found = {"submitted": None, "claim": "7", "output": "", "state": state, "exists": True}
     found |= {"more": False, "lagging": False, "ended": False, "pieces": [], "files": []}
+    found["dropped"] = False
     login = SimpleNamespace(call=lambda *_, **__: {"now": time.time(), "attempts": [found]})
     rows = [("RUNNING", "None"), ("COMPLETING", "NodeDown"), (_queue.FORGOTTEN, "")]
     queue = SimpleNamespace(hurry=lambda _: None, problem="", answered_at=0)

@@ -1,17 +1,21 @@
 """Starts, follows, stops and releases attempts on one cluster."""
 
 import base64
+import contextlib
 import hashlib
 import os
 import posixpath
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from oarlock import (
     Check,
     Job,
+    JobStatus,
     OarlockError,
     Pod,
     QuotaSummary,
@@ -19,17 +23,21 @@ from oarlock import (
     RuntimeContext,
     UnavailableError,
 )
-from oarlock_slurm import _nodes, _plan, _record, _script
+from oarlock_slurm import _files, _nodes, _plan, _record, _script
+from oarlock_slurm._dependencies import Dependencies
 from oarlock_slurm._login_node import LoginNode
-from oarlock_slurm._options import SlurmOptions, flags_of
+from oarlock_slurm._options import SlurmOptions, check_joinable, flags_of
 from oarlock_slurm._queue import FINAL, Queue
 from oarlock_slurm._record import Record
+from oarlock_slurm._slots import Slots
 from oarlock_slurm._ssh import Ssh
 from oarlock_slurm._watcher import Watcher
 
 _PIECE = 1 << 20
 # An agent that has not ended this long after its grace period is cancelled, and again so often.
 _PATIENCE_SECONDS = 15.0
+# How long the site's limit is remembered, and a login that failed.
+_MEMORY_SECONDS = 600.0
 
 
 class Cluster:
@@ -45,6 +53,10 @@ class Cluster:
         self._suffix = f".{context.home_id[:6]}"
         self._uploading = threading.Lock()
         self._logged_in_at = -_PATIENCE_SECONDS
+        self._prompt_at = self._limit_until = 0.0
+        self._limit: int | None = None
+        self._slots = Slots()
+        self.dependencies = Dependencies(self._login, context.name, options.ssh or "", notify)
         self.watcher = Watcher(self._login, Queue(self._login), self._folder, notify)
 
     def close(self) -> None:
@@ -82,6 +94,9 @@ class Cluster:
     def name(self, job: Job, first: int) -> str:
         return f"{job.id}.{first}{self._suffix}"
 
+    def output(self, job: Job) -> str:
+        return f"{self.root(offline=True)}/jobs/{job.output_of or job.id}/output"
+
     def _folder(self, job: Job, record: Record) -> str:
         root = self.root()
         return f"{root}/jobs/{job.id}/allocation-{record.first}{self._suffix}"
@@ -89,29 +104,57 @@ class Cluster:
     # Attempts
 
     def start(self, job: Job, pods: Sequence[Pod], supervisor: ReplicaSupervisor) -> None:
-        with _record.changing(job) as record:
-            pass
-        if not (record.slurm_id or record.ended):
-            folder, name = self._folder(job, record), self.name(job, record.first)
-            options = self._options.for_job(job.spec)
-            request = _plan.request(job, pods, options, supervisor, name=name, folder=folder)
-            request["snapshot"] = job.snapshot and _digest(job.snapshot)
-            arguments = {"folder": folder, "root": self.root(), "request": request}
-            answer = self._login.call("submit", **arguments)
-            if answer is None:
-                assert job.snapshot
-                with self._uploading:  # another job may have just sent the same code
-                    answer = self._login.call("submit", **arguments)
-                    if answer is None:
-                        self._upload(job.snapshot, request["snapshot"])
-                answer = answer or self._login.call("submit", **arguments)
+        record = _record.load(job)
+        if not (record and (record.slurm_id or record.ended)):
+            root = self.root()
+            waits = self.dependencies.plan(job, root)
             with _record.changing(job) as record:
-                record.slurm_id, record.warnings = (
-                    record.slurm_id or answer["id"],
-                    answer["warnings"],
-                )
-        self.watcher.watch(job)
-        self.watcher.expect_news()
+                record.login = self._options.ssh or ""
+                record.held = record.held or bool(waits["awaited"])
+            options, folder = self._options.for_job(job.spec), self._folder(job, record)
+            name, slot = self.name(job, record.first), self._slots.take(job)
+            shared = slot and f"{slot}{self._suffix}"
+            if shared or waits["awaited"]:
+                check_joinable(options.sbatch or ())
+            request = _plan.request(
+                job, pods, options, supervisor, name=name, shared_name=shared, folder=folder
+            )
+            request["plan"] |= {**waits, "root": root, "output": self.output(job)}
+            request["snapshot"] = job.snapshot and _digest(job.snapshot)
+            request["sends_input"] = self.dependencies.sends_input(job, root)
+            answer = self._submit(job, request)
+            with _record.changing(job) as record:
+                record.slurm_id = record.slurm_id or answer["id"]
+                record.warnings = answer["warnings"]
+        with _record.changing(job):  # it may have inherited its allocation
+            pass
+        if all(dependency.met for dependency in job.dependencies):  # or nobody asks about it yet
+            self.watcher.watch(job)
+            self.watcher.expect_news()
+
+    def _submit(self, job: Job, request: dict[str, Any]) -> Any:
+        """Sends what the cluster lacks, which for most points of a sweep is nothing."""
+        plan = request["plan"]
+        request["programs"], files = _plan.programs()
+
+        def submit() -> Any:
+            where = {"folder": plan["folder"], "root": plan["root"]}
+            return self._login.call("submit", **where, request=request)
+
+        for _ in range(5):
+            match (answer := submit()).get("lacks"):
+                case None:
+                    return answer
+                case "programs":
+                    request["files"] = files
+                case "input":
+                    self.dependencies.upload(job, plan["input"])
+                case "snapshot":
+                    assert job.snapshot
+                    with self._uploading:  # another job may have just sent the same code
+                        if submit().get("lacks") == "snapshot":
+                            self._upload(job.snapshot, request["snapshot"])
+        raise UnavailableError(f"the cluster still lacks its {answer['lacks']}")
 
     def _upload(self, snapshot: Path, digest: str) -> None:
         where = {"root": self.root(), "digest": digest, "token": os.urandom(4).hex()}
@@ -146,14 +189,49 @@ class Cluster:
             return
         handed_on = job.restarting and record.goes_on
         if not handed_on:
-            where = {"folder": self._folder(job, record), "name": self.name(job, record.first)}
             requeued = record.slurm_id if record.slurm_state not in ("", *FINAL) else None
-            self._login.call("release", **where, requeued=requeued)
+            how = {"requeued": requeued, "ran": record.claimed, "last": _last(job, record)}
+            self._login.call("release", folder=self._folder(job, record), **how)
+            self._slots.free(job)
         with _record.changing(job) as record:
             record.handed_on, record.released = handed_on, not handed_on
             record.ended = record.ended or not handed_on
 
+    # Files
+
+    def keep_outputs(self, job: Job) -> Sequence[str]:
+        record = _record.load(job)
+        if record is None or (job.restarting and record.goes_on):
+            return ()
+        if record.kept is None and not record.released:
+            kept = _files.keep(self._login, job, record, self._folder(job, record))
+            with _record.changing(job) as record:
+                record.kept = kept
+        if record.kept and record.kept["problem"]:
+            raise OarlockError(record.kept["problem"])
+        return [*record.kept["warnings"]] if record.kept else ()
+
+    def read_files(self, job: Job, path: str) -> Iterator[bytes]:
+        # The controller must not repeat a refused login, nor a command do so for each point.
+        in_foreground = threading.current_thread() is threading.main_thread()
+        if in_foreground and time.monotonic() > self._prompt_at:
+            self._prompt_at = time.monotonic() + _MEMORY_SECONDS
+            self.log_in()
+            self._prompt_at = 0.0
+        record = _record.load(job)
+        allocation = self._folder(job, record) if record and not record.released else None
+        return _files.read(self._login, job, path, self.output(job), allocation)
+
     # The cluster
+
+    def submit_limit(self) -> int | None:
+        """None if the site has none, or cannot be asked."""
+        if time.monotonic() > self._limit_until:
+            self._limit_until = time.monotonic() + _MEMORY_SECONDS
+            asked = self._options.model_dump(include={"account", "qos", "partition"})
+            with contextlib.suppress(OarlockError):
+                self._limit = self._login.call("submit_limit", **asked)
+        return self._limit
 
     def nodes(self) -> QuotaSummary:
         self.log_in()
@@ -191,9 +269,32 @@ class Cluster:
         yield Check("containers", True, tools or "no Apptainer or Pyxis, so images are ignored")
 
 
+def _last(job: Job, record: Record) -> dict[str, Any] | None:
+    """What the cluster is told of a job that ends with this attempt."""
+    if not job.verdict:
+        return None
+    lost = bool(record.kept and record.kept["problem"])
+    succeeded = record.state.get("cause") == "succeeded"
+    # Where the host may yet change its verdict, held jobs are left to wait for it.
+    certain = not lost and succeeded == (job.verdict == JobStatus.SUCCEEDED)
+    return {
+        "status": job.verdict if certain else None,
+        "duration": _record.span(job)[1],
+        "is_point": bool(job.point),
+        "outputs": job.spec.outputs,
+    }
+
+
 def _digest(snapshot: Path) -> str:
     try:
-        with snapshot.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        status = snapshot.stat()
+        return _hash(snapshot, status.st_ino, status.st_mtime_ns)
     except FileNotFoundError:
         raise OarlockError(f"its snapshot, {snapshot}, has been deleted") from None
+
+
+@lru_cache(16)
+def _hash(snapshot: Path, *_stamp: int) -> str:
+    """Once for all the points of a sweep."""
+    with snapshot.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

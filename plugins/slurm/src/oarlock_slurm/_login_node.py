@@ -6,13 +6,15 @@ import itertools
 import json
 import logging
 import shlex
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Self
 
 from oarlock import OarlockError, UnavailableError
 from oarlock_slurm._plan import agent_archive
@@ -21,13 +23,14 @@ from oarlock_slurm._ssh import Ssh
 
 _log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 55
+_TRANSFER_SECONDS = 120
 _RETRY_SECONDS = 2.0
 # Any login shell can run this. It speaks first, as start-up files may read standard input.
 _FIRST = f'import sys; print("{MARK.decode()}{{}}", flush=True); exec(sys.stdin.buffer.readline())'
 _SECOND = (
     "import base64, tempfile; assert sys.version_info >= (3, 6), 'Python 3.6 or later is needed'; "
     "f = tempfile.NamedTemporaryFile(); f.write(base64.b64decode({!r})); f.flush(); "
-    "sys.path.insert(0, f.name); from remote import server; f.close(); server.main()\n"
+    "sys.path.insert(0, f.name); from remote import server; f.close(); server.{}()\n"
 )
 
 
@@ -47,22 +50,35 @@ class LoginNode:
             session = self._session
         if method != "read":
             _log.debug("asking the login node: %s", method)
-        reply = session.ask(method, arguments)
-        if "unavailable" in reply:
-            raise UnavailableError(reply["unavailable"])
-        if "refused" in reply:
-            raise OarlockError(reply["refused"])
-        return reply["result"]
+        return _result(session.ask(method, arguments))
+
+    def transfer(
+        self, method: str, pieces: Iterable[bytes] | None = None, **arguments: object
+    ) -> Iterator[bytes]:
+        """A call that sends or yields much data. It has its own channel, so others go on."""
+        command, host = self._command()
+        with _Transfer(command, host) as transfer:
+            transfer.reply()
+            transfer.write(_bootstrap("transfer") + _request(0, method, arguments))
+            if pieces is not None:
+                for piece in itertools.chain(filter(None, pieces), [b""]):
+                    if not transfer.write(b"%d\n%b" % (len(piece), piece)):
+                        break
+            while "size" in (reply := transfer.reply()):
+                yield transfer.read(reply["size"])
+            _result(reply)
+
+    def _command(self) -> tuple[list[str], str]:
+        if not self._ssh:
+            return [sys.executable, "-IS", "-c", _FIRST], "this machine"
+        self._ssh.connect()
+        return self._ssh.command(shlex.join([self._python, "-IS", "-c", _FIRST])), self._ssh.host
 
     def _start(self) -> "_Session":
         if time.monotonic() < self._retry_at:  # or each job would wait for its own timeout
             raise UnavailableError(self._problem)
         try:
-            if not self._ssh:
-                return _Session([sys.executable, "-IS", "-c", _FIRST], "this machine")
-            self._ssh.connect()
-            remote = shlex.join([self._python, "-IS", "-c", _FIRST])
-            return _Session(self._ssh.command(remote), self._ssh.host)
+            return _Session(*self._command())
         except UnavailableError as error:
             self._problem, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
             raise
@@ -70,6 +86,79 @@ class LoginNode:
     def close(self) -> None:
         if self._session:
             self._session.close()
+
+
+def _bootstrap(function: str) -> bytes:
+    return _SECOND.format(base64.b64encode(agent_archive()), function).encode()
+
+
+def _request(number: int, method: str, arguments: dict[str, object]) -> bytes:
+    line = json.dumps({"id": number, "method": method, "arguments": arguments}, ensure_ascii=False)
+    return f"{line}\n".encode("utf-8", "surrogateescape")
+
+
+def _reply(line: bytes) -> dict[str, Any]:
+    return dict(json.loads(line.partition(MARK)[2].decode("utf-8", "surrogateescape")))
+
+
+def _result(reply: dict[str, Any]) -> Any:
+    if "unavailable" in reply:
+        raise UnavailableError(reply["unavailable"])
+    if "refused" in reply:
+        raise OarlockError(reply["refused"])
+    return reply["result"]
+
+
+class _Transfer:
+    """Its pipes are sockets, which have a time limit and can be cut off.
+
+    ssh hands them to the shared connection, where they would outlast the ssh that we can kill.
+    """
+
+    def __init__(self, command: list[str], host: str) -> None:
+        self._cut = f"the copy was cut short, as the connection to {host} was lost; try again"
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(_TRANSFER_SECONDS)
+        self._reader = self._socket.makefile("rb")
+        with theirs:
+            self._process = subprocess.Popen(
+                command,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.close()
+        self._socket.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)  # it clears up after a copy that was cut short
+        self._process.kill()
+        self._process.wait()
+
+    def write(self, data: bytes) -> bool:
+        """False if the other end has stopped reading. Its reply may say why."""
+        with contextlib.suppress(OSError):
+            self._socket.sendall(data)
+            return True
+        return False
+
+    def reply(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError):
+            for line in self._reader:
+                if MARK in line:
+                    return _reply(line)
+        raise UnavailableError(self._cut)
+
+    def read(self, size: int) -> bytes:
+        with contextlib.suppress(OSError):
+            if len(data := self._reader.read(size)) == size:
+                return data
+        raise UnavailableError(self._cut)
 
 
 class _Session:
@@ -90,14 +179,12 @@ class _Session:
         )
         threading.Thread(target=self._listen, daemon=True).start()
         self._exchange(b"", greeting)
-        self._send(_SECOND.format(base64.b64encode(agent_archive())).encode())
+        self._send(_bootstrap("main"))
 
     def ask(self, method: str, arguments: dict[str, object]) -> dict[str, Any]:
         number, future = next(self._ids), Future[dict[str, Any]]()
         self._waiting[number] = future
-        request = {"id": number, "method": method, "arguments": arguments}
-        line = json.dumps(request, ensure_ascii=False) + "\n"
-        return self._exchange(line.encode("utf-8", "surrogateescape"), future)
+        return self._exchange(_request(number, method, arguments), future)
 
     def _exchange(self, data: bytes, future: "Future[dict[str, Any]]") -> dict[str, Any]:
         # A write to a silent host blocks too, so the time limit ends the process.
@@ -126,7 +213,7 @@ class _Session:
         with self._errors, self._process.stdout:
             for line in self._process.stdout:
                 with contextlib.suppress(ValueError, KeyError):  # a banner, or a line cut short
-                    reply = json.loads(line.partition(MARK)[2].decode("utf-8", "surrogateescape"))
+                    reply = _reply(line)
                     self._waiting.pop(reply.get("id")).set_result(reply)
             self.open = False
             code = self._process.wait()

@@ -19,6 +19,7 @@ _SHORT = {
     "W": "wait",
     "a": "array",
     "c": "cpus-per-task",
+    "d": "dependency",
     "e": "error",
     "n": "ntasks",
     "o": "output",
@@ -31,7 +32,7 @@ _OURS = {
     **dict.fromkeys(("job-name", "output", "error", "chdir", "wrap"), "Oarlock sets it"),
     **dict.fromkeys(("wait", "test-only", "parsable", "quiet"), "Oarlock needs sbatch's answer"),
     "ntasks": "give the job more replicas",
-    "array": "submit a job for each task",
+    "array": "give the job a sweep",
     "clusters": "configure a runtime for that cluster's login node",
     "requeue": "Oarlock submits a disrupted job again, up to max_disruptions",
 }
@@ -63,6 +64,19 @@ def flags_of(arguments: Sequence[str]) -> dict[str, str]:
         else:
             raise InputError(f"{word!r} is not a flag; write each like --mail-type=END")
     return flags
+
+
+def own_dependency(arguments: Sequence[str]) -> str:
+    """The user's own `--dependency`, which may be abbreviated."""
+    flags = reversed(flags_of(arguments).items())
+    return next((v for flag, v in flags if "dependency".startswith(flag) and len(flag) > 2), "")
+
+
+def check_joinable(arguments: Sequence[str]) -> None:
+    """For a job that Slurm is to hold. It takes all of a list of dependencies, or any; not both."""
+    if "?" in own_dependency(arguments):
+        message = "a --dependency with ? cannot be joined with after, after_any or max_parallel"
+        raise InputError(message, field="options.slurm.sbatch")
 
 
 def _arguments(given: tuple[str, ...]) -> tuple[str, ...]:

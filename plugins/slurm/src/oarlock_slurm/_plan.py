@@ -1,6 +1,7 @@
 """All that the cluster is sent to run an allocation."""
 
 import base64
+import hashlib
 import io
 import zipfile
 from collections.abc import Sequence
@@ -10,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from oarlock import Job, Pod, ReplicaSupervisor
-from oarlock_slurm import _script
-from oarlock_slurm._options import SlurmOptions, flags_of
+from oarlock_slurm import _record, _script
+from oarlock_slurm._options import SlurmOptions, flags_of, own_dependency
 
 _MAIN = b"""\
 import sys
@@ -33,6 +34,14 @@ def agent_archive() -> bytes:
     return data.getvalue()
 
 
+@cache
+def programs() -> tuple[str, dict[str, str]]:
+    """A digest, and the files. The login node asks for them only if it lacks that digest."""
+    files = {"agent.zip": agent_archive(), "supervisor.zip": ReplicaSupervisor.archive()}
+    digest = hashlib.sha256(b"".join(files.values())).hexdigest()
+    return digest, {name: base64.b64encode(data).decode() for name, data in files.items()}
+
+
 def request(
     job: Job,
     pods: Sequence[Pod],
@@ -40,21 +49,20 @@ def request(
     supervisor: ReplicaSupervisor,
     *,
     name: str,
+    shared_name: str | None,
     folder: str,
 ) -> dict[str, Any]:
-    words = _script.arguments(job, options, name)
+    """Of the jobs that have one `shared_name`, Slurm runs one at a time."""
+    words = _script.arguments(job, options, shared_name or name)
     notes = _script.describe(pods, options.setup, variables=False)
-    files = {
-        "job.sh": _script.batch_script(words, options.python, notes).encode(),
-        "agent.zip": agent_archive(),
-        "supervisor.zip": supervisor.archive(),
-    }
     return {
         "name": name,
+        "script": _script.batch_script(words, options.python, notes),
         "flags": flags_of(words),
         "own_time": "time" in flags_of(options.sbatch or ()),
+        "own_dependency": own_dependency(options.sbatch or ()),
+        "singleton": bool(shared_name),
         "env": {} if options.ssh else dict(job.shell_env),  # a server adds some of its own
-        "files": {name: base64.b64encode(data).decode() for name, data in files.items()},
         "plan": _plan(job, pods, options, supervisor, folder),
     }
 
@@ -86,7 +94,14 @@ def _plan(
     copied = ("max_restarts", "max_disruptions", "restart_backoff", "fatal_exit_codes")
     return {
         **{key: getattr(spec, key) for key in (*copied, "grace_period")},
+        "job": job.id,
+        "place": job.point and f"{job.point.sweep}@{job.point.index}",
+        "started_at": _record.span(job)[0],
         "folder": folder,
+        "outputs": [*spec.outputs],
+        "resumes": bool(job.output_of),
+        # Points that wait would each have a copy, and restoring outputs may take long.
+        "unpack_later": bool(job.snapshot and (job.point or job.output_of)),
         "cwd": cwd,
         "in_place": not job.snapshot,
         "setup": options.setup,

@@ -13,7 +13,7 @@ _WAITING = {
     "Priority": "other jobs are ahead of it",
     "Resources": "it is next, and waits for enough free resources",
     "BeginTime": "its earliest start has not come",
-    "Dependency": "it waits for another job",
+    "Dependency": "it waits for another job, or for its turn in its sweep",
     "DependencyNeverSatisfied": "the job that it waits for has failed, so it will never start",
     "JobHeldUser": "you are holding it; `scontrol release` lets it go",
     "JobHeldAdmin": "an administrator is holding it",

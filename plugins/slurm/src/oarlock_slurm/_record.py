@@ -20,6 +20,11 @@ class Record:
 
     # The attempt that asked for the allocation which this one runs in.
     first: int
+    # The runtime's `ssh`, which tells its cluster from another's.
+    login: str | None = None
+    # Whether Slurm was to hold it for other jobs; and whether it gave up on those.
+    held: bool = False
+    dropped: bool = False
     slurm_id: str = ""
     claimed: bool = False
     limit: float | None = None
@@ -38,6 +43,8 @@ class Record:
     node_down: bool = False
     stopped_at: float | None = None
     cancelled_at: float = 0.0
+    # The warnings and the problem from keeping its outputs.
+    kept: dict[str, Any] | None = None
     # Whether the allocation was left to the next attempt, or removed.
     handed_on: bool = False
     released: bool = False
@@ -70,9 +77,20 @@ def load(job: Job) -> Record | None:
         return own
     before = _read(replace(job, attempt=job.attempt - 1))
     if before and before.handed_on and not before.released:
-        kept = ("first", "slurm_id", "claimed", "limit", "continues", "warnings", "skew")
+        kept = ("first", "login", "slurm_id", "claimed", "limit", "continues", "warnings", "skew")
         return Record(**{key: getattr(before, key) for key in (*kept, "stopped_at")})
     return None
+
+
+def span(job: Job) -> tuple[float | None, float | None]:
+    """When its first replica started, and how long after that it ended; by the cluster's clock."""
+    records = [*filter(None, (_read(replace(job, attempt=n + 1)) for n in range(job.attempt)))]
+    seen = [one for record in records for one in record.state.get("replicas", {}).values()]
+    start = min((one["started"] for one in seen if "started" in one), default=None)
+    if start is None:
+        return None, None
+    ends = (*(one.get("finished") for one in seen), *(record.ended_at for record in records))
+    return start, round(max([start, *filter(None, ends)]) - start, 3)
 
 
 @contextlib.contextmanager

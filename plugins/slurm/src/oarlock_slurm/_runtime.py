@@ -5,7 +5,7 @@ Every command that loads plugins imports this module, so each method imports its
 
 import hashlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -28,7 +28,7 @@ from oarlock import (
     RuntimeContext,
     UnavailableError,
 )
-from oarlock_slurm._options import JobOptions, SlurmOptions
+from oarlock_slurm._options import JobOptions, SlurmOptions, check_joinable
 
 if TYPE_CHECKING:
     from oarlock_slurm._cluster import Cluster
@@ -46,7 +46,7 @@ class SlurmRuntime(RuntimeClient):
     job_options_model = JobOptions
     options: SlurmOptions
     ships_code = True
-    capabilities = (*ReplicaSupervisor.capabilities, "restarts")
+    capabilities = (*ReplicaSupervisor.capabilities, "restarts", "outputs", "dependencies")
     option_grants: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("partition", "constraint", "gpu_type", "setup"), ""),
         # These can spend another project's budget, or ask Slurm for anything.
@@ -91,6 +91,8 @@ class SlurmRuntime(RuntimeClient):
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         warnings = []
+        if spec.after or spec.after_any:
+            check_joinable(self.options.for_job(spec).sbatch or ())
         for name, role in spec.roles.items():
             if role.command is None:
                 message = 'is required on Slurm, as in command = "python train.py"'
@@ -127,7 +129,13 @@ class SlurmRuntime(RuntimeClient):
         return self.options.snapshot_limit
 
     def output_dir(self, job: Job) -> str:
-        return f"{self._cluster.root(offline=True)}/jobs/{job.id}/output"
+        return self._cluster.output(job)
+
+    def input_dir(self, job: Job) -> str:
+        return self._cluster.dependencies.input_dir(job, self._cluster.root(offline=True))
+
+    def max_submitted(self) -> int:
+        return self._cluster.submit_limit() or super().max_submitted()
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
         from oarlock_slurm import _script
@@ -187,6 +195,12 @@ class SlurmRuntime(RuntimeClient):
 
     def stop_pods(self, job: Job, *, force: bool = False) -> None:
         self._cluster.stop(job, force=force)
+
+    def keep_outputs(self, job: Job) -> Sequence[str]:
+        return self._cluster.keep_outputs(job)
+
+    def read_files(self, job: Job, path: str) -> Iterator[bytes]:
+        return self._cluster.read_files(job, path)
 
     def release(self, job: Job) -> None:
         self._cluster.release(job)

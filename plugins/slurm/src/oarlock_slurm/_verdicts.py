@@ -58,13 +58,28 @@ def failure(job: Job, record: Record) -> Failure | None:
         return None
     if record.stopped_at:
         return Failure(message="it was stopped", requeue=True)
+    if record.dropped:
+        return _dropped(record)
     return _by_slurm(job, record)
+
+
+def _dropped(record: Record) -> Failure:
+    name = f"Slurm job {record.slurm_id}"
+    if record.held:
+        message = f"{name} was dropped, as an allocation that it waited for did not succeed"
+        return Failure(message=message, requeue=True)
+    return Failure(message=f"{name} was dropped, as its --dependency can never be met", fatal=True)
 
 
 def _by_the_agent(job: Job, record: Record) -> Failure | None:
     match record.state["cause"]:
         case "stopped":
             return Failure(message="it was stopped", requeue=True)
+        case "early":
+            message = f"Slurm job {record.slurm_id} did not run, as {record.state['message']}"
+            return Failure(message=message, requeue=True)
+        case "unprepared":
+            return Failure(message=f"could not start: {record.state['message']}", fatal=True)
         case "timeout":
             return _timed_out(job)
         case "limit":

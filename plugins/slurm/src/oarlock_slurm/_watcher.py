@@ -21,6 +21,8 @@ _MIN_PAUSE, _MAX_PAUSE = 0.05, 1.0
 # How long a network file system may hide the record of an agent that has exited by itself.
 _LAG_SECONDS = 90
 _ANSWER_SECONDS = 3.0
+# Of the attempts in Slurm's queue, a round reads this many of the oldest, and as many of the rest.
+_WAITING_PER_ROUND = 16
 _FILE = re.compile(r"[\w-]+/(log\.\d+|report)")
 
 
@@ -34,6 +36,8 @@ class _Watched:
     since: float = field(default_factory=time.monotonic)
     # When Slurm last said that it had not ended. By the clock that goes on while a laptop sleeps.
     alive_at: float = 0.0
+    waiting: bool = False
+    read_at: float = 0.0
 
 
 class Watcher:
@@ -107,7 +111,7 @@ class Watcher:
         failing = False
         while not self._closed.is_set():
             self._wake.clear()
-            began, watched = time.monotonic(), [*self._watched.values()]
+            began, watched = time.monotonic(), self._due()
             try:
                 more, failed = any(found["more"] for found in self._read(watched)), False
             except Exception as error:
@@ -121,20 +125,35 @@ class Watcher:
                 self._closed.wait(max(_MIN_PAUSE, min(4 * (now - began), _MAX_PAUSE)))
                 self._wake.wait(min((now - self._active_at) / 20, _MAX_PAUSE) if watched else None)
 
+    def _due(self) -> list[_Watched]:
+        """A sweep may have a thousand points in the queue, and each costs the file system."""
+        watched = [*self._watched.values()]
+        waiting = [one for one in watched if one.waiting]
+        rest = sorted(waiting[_WAITING_PER_ROUND:], key=lambda one: one.read_at)
+        spared = {one.job.id for one in rest[_WAITING_PER_ROUND:]}
+        return [one for one in watched if one.job.id not in spared]
+
     def _read(self, watched: Sequence[_Watched]) -> list[dict[str, Any]]:
         asked = []
         for one in watched:
             record = _record.load(one.job)
             if record and not record.ended:
                 # Slurm's word is taken first, so no record written before a job's end is missed.
-                asked.append((one, record, self._row(one, record)))
+                asked.append((one, record, row := self._row(one, record)))
+                one.waiting = not record.claimed and (row is None or row.state == "PENDING")
+                one.read_at = time.monotonic()
             else:
                 with self._lock:
                     if self._watched.get(one.job.id) is one:
                         del self._watched[one.job.id]
         attempts = [
-            {"folder": self._folder_of(w.job, r), "number": w.job.attempt, "sizes": dict(w.sizes)}
-            for w, r, _ in asked
+            {
+                "folder": self._folder_of(one.job, record),
+                "number": one.job.attempt,
+                "sizes": dict(one.sizes),
+                "left_queue": bool(row and row.state in FINAL),
+            }
+            for one, record, row in asked
         ]
         answer = self._login.call("read", attempts=attempts) if asked else {"attempts": []}
         for (one, before, row), found in zip(asked, answer["attempts"], strict=True):
@@ -218,6 +237,9 @@ class Watcher:
                 record.node_down, record.ended_at = True, row.end
         if row and current and not incomplete and _has_ended(record, row, now):
             record.ended, record.slurm_state = True, row.state
+            record.dropped = not record.claimed and (
+                found["dropped"] or row.reason == "DependencyNeverSatisfied"
+            )
             end = row.end if row.state in FINAL else None
             record.ended_at = record.state.get("interrupted") or end or record.ended_at
         elif not found["exists"] and not record.slurm_id and record.stopped_at:

@@ -6,8 +6,11 @@ for each share of the allocation. They meet in the allocation's folder:
     plan.json         what to run, from the host
     asked, submitted  sbatch was called; and its answer
     claim             the id of the one Slurm job that may run the plan, or "cancelled"
+    code.tar.gz       the snapshot, if the agent is to unpack it
     stop              the host's request
     slurm.out         what Slurm and the agent print
     attempt-N/        state.json from the agent, and a folder with each replica's log
     end.json          the last attempt's state, once nothing runs any more
+
+That folder goes when the host has read it. What held jobs must know lasts longer, in `verdicts`.
 """

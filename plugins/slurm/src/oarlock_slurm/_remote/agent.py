@@ -6,8 +6,9 @@ import sys
 import time
 from typing import Any
 
-from . import records
+from . import code, inputs, outputs, records, verdicts
 from .rules import Rules
+from .slurm import RefusedError
 from .step import Step
 
 _POLL_SECONDS = 0.5
@@ -113,9 +114,13 @@ class Attempt:
                 return "limit"
         return None
 
-    def ran(self) -> float:
+    def started_at(self) -> "float | None":
         starts = [replica["started"] for replica in self.replicas.values() if "started" in replica]
-        return float(time.time() - min(starts)) if starts else 0.0
+        return min(starts, default=None)
+
+    def ran(self) -> float:
+        now = time.time()
+        return now - (self.started_at() or now)
 
     def state(self, **more: object) -> "dict[str, Any]":
         self._serial += 1
@@ -129,9 +134,10 @@ class Attempt:
 
 
 class Agent:
-    def __init__(self, plan: "dict[str, Any]") -> None:
+    def __init__(self, plan: "dict[str, Any]", began: float) -> None:
         self.plan = plan
-        self.began = time.monotonic()
+        self.began = began
+        self._started_at: float | None = plan["started_at"]
         self.ran_for = 0.0
         self.rules = Rules(plan)
         self.step = Step(plan)
@@ -151,18 +157,42 @@ class Agent:
         attempt = Attempt(self, self.plan["attempt"], 0)
         while attempt.run():
             self.ran_for += attempt.ran()
+            self._started_at = self._started_at or attempt.started_at()
             again = attempt.cause in ("failed", "stopped") and not self.request().get("final")
             pause = self.rules.restart(attempt.replicas) if again else None
             if pause is None:
                 self.step.close()
-                self._insist(attempt.number, attempt.state(over=True, cause=attempt.cause))
+                self._finish(attempt)
                 return int(attempt.cause not in ("succeeded", "stopped", "limit"))
             state = attempt.state(over=True, cause=attempt.cause, next=True)
             self._insist(attempt.number, state)
+            self._keep(attempt)
             attempt = Attempt(self, attempt.number + 1, pause)
         attempt.publish(interrupted=self.step.interrupted)
         self.step.close()
+        if self.plan["outputs"]:
+            attempt.publish(interrupted=self.step.interrupted, kept=self._keep(attempt))
         return 1
+
+    def _keep(self, attempt: Attempt) -> "dict[str, Any] | None":
+        return outputs.keep(self.plan) if attempt.started_at() else None
+
+    def _finish(self, attempt: Attempt) -> None:
+        plan = self.plan
+        if plan["outputs"] or plan["place"]:  # the verdict stands even if we are killed meanwhile
+            attempt.publish(over=True, cause=attempt.cause)
+        kept = self._keep(attempt)
+        restarted = attempt.number > plan["attempt"]
+        status = self.rules.certain(attempt.cause, attempt.replicas, restarted)
+        if kept and kept["problem"]:  # the host tries again
+            status = ""
+        if status and plan["place"]:
+            code.thin_out(os.path.dirname(plan["folder"]))
+        self._insist(attempt.number, attempt.state(over=True, cause=attempt.cause, kept=kept))
+        if status:
+            ends = [one["finished"] for one in attempt.replicas.values() if "finished" in one]
+            took = self._started_at and round(max(ends, default=time.time()) - self._started_at, 3)
+            verdicts.write(plan["root"], plan["job"], status, took, os.environ["SLURM_JOB_ID"])
 
     def _insist(self, number: int, state: "dict[str, Any]") -> None:
         """The host cannot do without a verdict, so this waits out a full disk for a while."""
@@ -182,7 +212,30 @@ class Agent:
                 time.sleep(5)
 
 
+def _prepare(plan: "dict[str, Any]") -> "dict[str, str] | None":
+    """The `cause` and the `message`, if no replica may start."""
+    try:
+        obstacle = verdicts.obstacle(plan)
+        if obstacle:
+            return {"cause": "early", "message": obstacle}
+        os.makedirs(plan["output"], exist_ok=True)
+        if plan["unpack_later"]:
+            code.unpack(f"{plan['folder']}/code.tar.gz", plan)
+        if plan["input"]:
+            inputs.prepare(plan["root"], plan["input"], plan["points"])
+    except (OSError, RefusedError) as error:
+        return {"cause": "unprepared", "message": str(error)}
+    return None
+
+
 def main() -> None:
+    began = time.monotonic()
     if not records.claim(".", os.environ["SLURM_JOB_ID"]):
         sys.exit("oarlock: this allocation has been run or cancelled already")
-    sys.exit(Agent(records.read("plan.json")).run())
+    plan = records.read("plan.json")
+    why = _prepare(plan)
+    if why:
+        state = {"serial": 1, "time": time.time(), "replicas": {}, "over": True, **why}
+        records.write("end.json", {"attempt": plan["attempt"], "state": state})
+        sys.exit(f"oarlock: {why['message']}")
+    sys.exit(Agent(plan, began).run())

@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any
 
-from . import records
+from . import records, verdicts
 
 _MAX_BYTES = 2 << 20
 _OUTPUT_BYTES = 4096
@@ -19,7 +19,9 @@ def read(attempts: "list[dict[str, Any]]") -> "dict[str, Any]":
     return {"now": time.time(), "attempts": [_attempt(share, **one) for one in attempts]}
 
 
-def _attempt(budget: int, folder: str, number: int, sizes: "dict[str, int]") -> "dict[str, Any]":
+def _attempt(
+    budget: int, folder: str, number: int, sizes: "dict[str, int]", left_queue: bool
+) -> "dict[str, Any]":
     """Records are read before logs, so nothing that was printed before an exit is missed."""
     present, own = records.names(folder), f"{folder}/attempt-{number}"
     end = records.read(f"{folder}/end.json") if "end.json" in present else None
@@ -45,6 +47,7 @@ def _attempt(budget: int, folder: str, number: int, sizes: "dict[str, int]") -> 
         "exists": bool(present),
         "submitted": records.read(f"{folder}/submitted") if "submitted" in present else None,
         "claim": records.claimant(folder) if "claim" in present else None,
+        "dropped": left_queue and "claim" not in present and verdicts.was_dropped(folder),
         "ended": bool(end),
         "end_attempt": end and end["attempt"],
         "state": state,

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from typing import Any
 
 # Shell start-up files and Slurm's prologs print to the same pipes.
@@ -57,6 +58,13 @@ def names(folder: str) -> "list[str]":
         return os.listdir(folder)
     except FileNotFoundError:
         return []
+
+
+def remove_unused(folder: str, seconds: float = 14 * 86400) -> None:
+    for name in names(folder):
+        with contextlib.suppress(OSError):
+            if os.stat(f"{folder}/{name}").st_mtime < time.time() - seconds:
+                os.unlink(f"{folder}/{name}")
 
 
 def claim(folder: str, owner: str) -> bool:

@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from . import node, records
+from .outputs import working_dir
 from .reading import kept_files
 from .step import shared_folders
 
@@ -67,10 +68,7 @@ class Replica:
     def _start(self) -> None:
         plan, own = self._plan, self._own["supervisor"]
         env = node.environment(self._own["gpus"], plan["task_gpus"])
-        # The nodes may not see a folder that the login node has, such as its /tmp.
-        cwd = plan["cwd"]
-        if plan["in_place"] and not os.path.isdir(cwd):
-            cwd = os.path.dirname(plan["folder"])
+        cwd = working_dir(plan)
         command = [*self._container(cwd), *own["command"]]
         if plan["setup"]:
             # Some builds of bash read ~/.bashrc whenever they see ssh's variables.

@@ -51,3 +51,25 @@ class Rules:
             return None
         self.retries[name] = used + 1
         return float(min(pause * 2 ** min(used, 20), max(pause, _MAX_BACKOFF)))
+
+    def certain(self, cause: "str | None", replicas: "dict[str, Any]", restarted: bool) -> str:
+        """The job's status after this last attempt; or empty, if the host may judge otherwise."""
+        plan = self._plan
+        failed = [name for name in replicas if replicas[name]["status"] == "failed"]
+        if cause == "succeeded":
+            # An earlier attempt may have had a fatal exit code that only its log shows.
+            if restarted and plan["fatal_exit_codes"]:
+                return ""
+            done = {name for name in replicas if replicas[name]["status"] == "succeeded"}
+            decided = any(map(done.issuperset, plan["decisive"])) and not self._failures(replicas)
+            workers = (name for name in replicas if not plan["replicas"][name]["service"])
+            return "succeeded" if decided or done.issuperset(workers) else ""
+        if cause == "failed" and plan["budgets"] and self._failures(replicas):
+            # Whichever of them the host blames.
+            return "failed" if all(self._is_last(name, replicas[name]) for name in failed) else ""
+        return "failed" if cause == "timeout" else ""
+
+    def _is_last(self, name: str, replica: "dict[str, Any]") -> bool:
+        budget, limit = self._plan["budgets"][self._roles[name]]
+        fatal = replica["code"] in self._plan["fatal_exit_codes"]
+        return not replica["disrupted"] and (fatal or self.retries.get(budget, 0) >= limit)

@@ -8,7 +8,7 @@ import threading
 import traceback
 from typing import Any
 
-from . import code, reading, records, slurm, submitting
+from . import code, files, limits, outputs, reading, records, slurm, submitting
 
 
 def _inspect(root: str) -> "dict[str, Any]":
@@ -48,6 +48,12 @@ _METHODS: "dict[str, Any]" = {
     "stop": submitting.stop,
     "release": submitting.release,
     "read": reading.read,
+    "submit_limit": limits.submit_limit,
+    "keep": outputs.keep_later,
+    "written": lambda job, kept: code.written(job, kept)[:4],
+    "look_up": files.look_up,
+    "send": files.send,
+    "receive": files.receive,
 }
 _writing = threading.Lock()
 
@@ -68,6 +74,11 @@ def _answer(request: "dict[str, Any]") -> None:
     except Exception:
         reply = {"refused": traceback.format_exc()}
     _send({"id": request["id"], **reply})
+
+
+def transfer() -> None:
+    """Answer one request, whose data has the pipes to itself."""
+    _answer(records.decode(sys.stdin.buffer.readline()))
 
 
 def main() -> None:

@@ -68,7 +68,7 @@ def run(*words: str, env: "dict[str, str] | None" = None, cwd: "str | None" = No
     raise NoAnswerError(f"Slurm's controller does not answer ({words[0]}: {said or 'killed'})")
 
 
-def _rows(text: str, *keys: str) -> "list[dict[str, str]]":
+def parse_rows(text: str, *keys: str) -> "list[dict[str, str]]":
     lines = (line.split("|", len(keys) - 1) for line in text.splitlines())
     return [dict(zip(keys, map(str.strip, line))) for line in lines if len(line) == len(keys)]
 
@@ -76,8 +76,14 @@ def _rows(text: str, *keys: str) -> "list[dict[str, str]]":
 def queue() -> "list[dict[str, str]]":
     """This user's jobs, until Slurm forgets them soon after their end."""
     flags = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
-    text = run("squeue", *flags, "--format=%i|%T|%S|%e|%r|%j")
-    return _rows(text, "id", "state", "start", "end", "reason", "name")
+    text = run("squeue", *flags, "--format=%i|%T|%S|%e|%r|%Z")
+    return parse_rows(text, "id", "state", "start", "end", "reason", "folder")
+
+
+def ids_in(rows: "list[dict[str, str]]", folder: str) -> "list[str]":
+    """Those that were submitted from an allocation's folder. Names are shared, and can change."""
+    own = folder.split("/")[-2:]  # the rest may lead through a link
+    return [row["id"] for row in rows if row["folder"].split("/")[-2:] == own]
 
 
 def accounts(ids: "list[str]") -> "list[dict[str, str]]":
@@ -86,7 +92,7 @@ def accounts(ids: "list[str]") -> "list[dict[str, str]]":
         text = run("sacct", "-nXP", "--format=JobIDRaw,End,State", f"--jobs={','.join(ids)}")
     except RefusedError:
         return []
-    return _rows(text, "id", "end", "state")
+    return parse_rows(text, "id", "end", "state")
 
 
 def nodes() -> "list[dict[str, str]]":
@@ -94,14 +100,16 @@ def nodes() -> "list[dict[str, str]]":
     keys = ("NodeList", "Partition", "StateLong", "CPUsState", "Memory", "AllocMem", "Gres")
     keys += ("GresUsed", "Features", "Reason")  # type: ignore[assignment]
     text = run("sinfo", "--Node", "--noheader", "--Format=" + ":|,".join(keys) + ":200")
-    return _rows(text, *keys)
+    return parse_rows(text, *keys)
 
 
 def time_limits() -> "dict[str, float | None]":
     """By partition, in seconds. The default partition is also under the empty name."""
     if time.monotonic() > _partitions.get("until", 0):
         limits = {}
-        for row in _rows(run("sinfo", "--noheader", "--all", "--format=%P|%l"), "name", "limit"):
+        for row in parse_rows(
+            run("sinfo", "--noheader", "--all", "--format=%P|%l"), "name", "limit"
+        ):
             limits[row["name"].rstrip("*")] = seconds(row["limit"])
             if row["name"].endswith("*"):
                 limits[""] = seconds(row["limit"])
@@ -120,15 +128,11 @@ def seconds(text: str) -> "float | None":
     return -(-total // 60) * 60 or None
 
 
-def cancel(name: str, slurm_id: "str | None" = None, *, force: bool = False) -> None:
-    """By its id if that is known, since a job can be renamed."""
-    flags = ["--signal=KILL", "--full"] if force else []
-    run(
-        "scancel",
-        "--quiet",
-        *flags,
-        *([slurm_id] if slurm_id else [f"--name={name}", f"--user={os.getuid()}"]),
-    )
+def cancel(folder: str, slurm_id: "str | None" = None, *, force: bool = False) -> None:
+    """Without an id, every job of that allocation's folder."""
+    ids = [slurm_id] if slurm_id else ids_in(queue(), folder)
+    if ids:
+        run("scancel", "--quiet", *(["--signal=KILL", "--full"] if force else []), *ids)
 
 
 def container_tools() -> "list[str]":

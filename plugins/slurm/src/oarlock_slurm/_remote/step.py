@@ -87,4 +87,5 @@ def _command(plan: "dict[str, Any]") -> "list[str]":
 def shared_folders(plan: "dict[str, Any]") -> "list[str]":
     """What a container must see."""
     job = os.path.dirname(plan["folder"])
-    return [job] if f"{plan['cwd']}/".startswith(f"{job}/") else [job, plan["cwd"]]
+    others = filter(None, (plan["cwd"], plan["output"], plan["input"]))
+    return [job, *sorted({path for path in others if not f"{path}/".startswith(f"{job}/")})]
