@@ -17,6 +17,7 @@ from oarlock import JobSpec, RoleSpec
 from oarlock._cli.main import _MODULES
 from oarlock._plugins import hookspecs
 from oarlock.testing import _observer_suite
+from oarlock_kubernetes import KubernetesRuntime
 from oarlock_slurm import SlurmRuntime
 from scratch import ROOT
 
@@ -24,7 +25,7 @@ PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins
 CONTRACTS = (
     *("JobInterface", "ReplicatedJob", "RuntimeClient", "GangScheduler", "QueueInterface"),
     *("Policy", "JobReader", "Observer", "Verb", "Remote", "RemoteClient", "Backend"),
-    *("ReplicaSupervisor", "PluginStore"),
+    *("ReplicaSupervisor", "PluginStore", "Sweeper"),
 )
 
 
@@ -41,6 +42,8 @@ def test_toml_examples_load(oarlock, page):
             framework = page.stem if page.stem in ("pytorch", "paddle") else "command"
             rest = {"framework": framework, "roles": {"worker": {"command": "x"}}}
             oarlock("validate", "-", input=json.dumps(rest | keys))
+        elif "jobs" in keys:
+            assert oarlock("validate", "-", input=text).stdout.count("valid") == len(keys["jobs"])
         else:
             oarlock.configure(text)
             oarlock("run", "--runtime", "local", "--dry-run", "--", "true")
@@ -69,7 +72,10 @@ def listed_under(heading):
 def test_every_hook_event_field_and_capability_is_listed():
     assert listed_under("Hooks") == {n for n in vars(hookspecs) if n.startswith("oarlock_")}
     assert listed_under("Event fields") == {f.name for f in dataclasses.fields(api.JobEvent)}
-    assert listed_under("Capabilities") == set(SlurmRuntime.capabilities)
+    assert listed_under("Capabilities") == {
+        *SlurmRuntime.capabilities,
+        *KubernetesRuntime.capabilities,
+    }
 
 
 @pytest.mark.parametrize("name", CONTRACTS)

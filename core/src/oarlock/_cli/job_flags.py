@@ -12,9 +12,8 @@ from oarlock._cli import output
 from oarlock._cli.job_arguments import JobCommand, given_command
 from oarlock._cli.parameters import json_option, pairs
 from oarlock._host.submission.job_files import JobLike
-from oarlock._host.submission.overrides import ALL_GPUS, ONE_PER_GPU, ROLE_KEYS
+from oarlock._host.submission.overrides import ONE_PER_GPU, check_overrides
 from oarlock._model.errors import InputError
-from oarlock._model.options import parse_options
 from oarlock._model.spec import JobSpec
 
 # --processes and --nnodes are torchrun's flags, so they mean its framework.
@@ -187,14 +186,8 @@ def _overrides(flags: dict[str, Any]) -> dict[str, Any]:
 
 def _check(overrides: dict[str, Any], replicas_flag: str) -> JobSpec:
     """So that an error names the flag, and not a file that is not at fault."""
-    role = {key: value for key, value in overrides.items() if key in ROLE_KEYS}
-    keys = {key: value for key, value in overrides.items() if key not in ROLE_KEYS}
-    if role.get("processes") in ONE_PER_GPU:
-        del role["processes"]
-    if str(role.get("resources", {}).get("gpu")).lower() == ALL_GPUS:
-        role["resources"] = {**role["resources"], "gpu": 1}
     try:
-        return parse_options(JobSpec, {**keys, "roles": {"worker": role}})
+        return check_overrides(overrides)
     except InputError as error:
         key = error.field.removeprefix("roles.worker.").removeprefix("resources.").split(".")[0]
         flag = f"--{key.removesuffix('s') if key in _REPEATED else key.replace('_', '-')}"

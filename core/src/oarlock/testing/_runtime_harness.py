@@ -70,12 +70,13 @@ class RuntimeHarness(Conformance):
     def job(self, jobs: Sequence[Job]) -> Job:
         return jobs[0]
 
-    def _clean_up(self, method: str, step: Callable[[Job], None], job: Job) -> None:
+    def _clean_up(self, method: str, step: Callable[[Job], object], job: Job) -> None:
         deadline = time.monotonic() + self.patience
         with must_not_raise(f"{method} failed after the test, so {job.id} may be left behind"):
             while True:
                 try:
-                    return step(job)
+                    step(job)
+                    return
                 except UnavailableError:
                     if time.monotonic() >= deadline:
                         raise

@@ -15,6 +15,7 @@ from oarlock._model.spec import JobSpec
 
 _MAIN_ROLE_KEYS = ("replicas", "min_replicas", "max_replicas", "processes")
 ROLE_KEYS = (*_MAIN_ROLE_KEYS, "resources")
+_MERGED = ("env", "labels", "annotations", "after", "after_any", "outputs")
 ALL_GPUS = "all"
 ONE_PER_GPU = ("gpu", "auto")
 # Steps around the program that a job is about, which its arguments cannot be meant for.
@@ -72,6 +73,23 @@ def override(
     if arguments := overrides.get("arguments"):
         _append(keys["roles"], arguments, warn)
     return parse_options(JobSpec, keys)
+
+
+def check_overrides(overrides: Mapping[str, Any]) -> JobSpec:
+    """Refuse what is wrong whatever the job. Returns a job that has only these keys."""
+    role = {key: value for key, value in overrides.items() if key in ROLE_KEYS}
+    keys = {key: value for key, value in overrides.items() if key not in ROLE_KEYS}
+    if role.get("processes") in ONE_PER_GPU:
+        del role["processes"]
+    resources = role.get("resources")
+    if isinstance(resources, Mapping) and str(resources.get("gpu")).lower() == ALL_GPUS:
+        role["resources"] = {**resources, "gpu": 1}
+    if arguments := keys.pop("arguments", None):
+        role["command"] = ["program", *arguments] if isinstance(arguments, list | tuple) else 0
+    keys.setdefault("framework", keys.pop("default_framework", "command"))
+    for key in [key for key in _MERGED if keys.get(key, ()) is None] + [*keys.keys() & {"roles"}]:
+        raise InputError("cannot be replaced; leave it out", field=key)
+    return parse_options(JobSpec, {**keys, "roles": {"worker": role}})
 
 
 def _merged_sweep(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from oarlock._host.store.sweeps import SweepRecord
 from oarlock._host.submission.checks import Origin, new_id
 from oarlock._host.submission.job_files import count_gpus, runtime_of
 from oarlock._host.submission.lint import check_sizes
-from oarlock._host.submission.overrides import override
+from oarlock._host.submission.overrides import check_overrides, override
 from oarlock._host.submission.requests import Request
 from oarlock._host.submission.sweeps import new_batch
 from oarlock._model.errors import InputError, OarlockError
@@ -37,6 +37,7 @@ class Reruns:
         resume: bool,
         remote: Origin | None = None,
     ) -> None:
+        check_overrides(overrides)
         self._host, self._overrides, self._warn = host, overrides, warn
         self._resume, self._remote = resume, remote
         self._batches = defaultdict[str, str](new_batch)
