@@ -1,5 +1,6 @@
 """Gives each observer every job's events, in order."""
 
+import contextlib
 import logging
 import time
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Callable, Collection
 
 from oarlock._contracts.observer import JobEvent, Observer, ObserverContext
 from oarlock._host.host import Host, observed_host
-from oarlock._model.errors import describe
+from oarlock._model.errors import UnavailableError, describe
 from oarlock._model.job import Event
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,9 @@ class Observers:
             if host.registry.observers[name].run_pending is not Observer.run_pending
         }
         self._pending = {*self._deferring}  # an earlier controller may have left some work
+        if self._pending:
+            with contextlib.suppress(UnavailableError):  # a full disk must not stop the controller
+                host.store.facts.observing.set(True)
         for name in self.names:
             # A new observer starts with the live jobs, not with all history.
             if host.store.facts.observed.get(name) is None:
@@ -63,10 +67,10 @@ class Observers:
             return None
         if (left := self._not_before.get(name, 0) - self._clock()) > 0:
             return left  # a new event must not use up the retries of the one before it
-        if name in self._deferring:
-            store.facts.observing.set(True)
         for event in store.events.read(after=self._seen(name), limit=1, of_removed=True):
-            self._pending.update({name} & self._deferring)
+            if name in self._deferring and name not in self._pending:
+                self._pending.add(name)
+                store.facts.observing.set(True)
             if event.job and (pause := self._offer(name, event, event.job)):
                 self._not_before[name] = self._clock() + pause
                 return pause
