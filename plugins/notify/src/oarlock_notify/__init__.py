@@ -1,6 +1,7 @@
 """Messages about jobs, through Apprise."""
 
 from oarlock import Observer, hookimpl
+from oarlock_notify._notifier import Notifier
 
 __all__: list[str] = []
 
@@ -9,4 +10,4 @@ OARLOCK_API = 1
 
 @hookimpl
 def oarlock_observers() -> list[type[Observer]]:
-    return []
+    return [Notifier]

@@ -1,0 +1,4 @@
+from endpoints import endpoint
+from serving import server
+
+__all__ = ["endpoint", "server"]
