@@ -53,6 +53,8 @@ def test_every_package_in_a_wheel_is_typed(wheels, name):
     files = names_in(wheels[name])
     packages = {top for file in files if not (top := file.split("/")[0]).endswith(".dist-info")}
     assert packages
+    if "hydra_plugins" in packages:  # a namespace, which other distributions share
+        packages ^= {"hydra_plugins", "hydra_plugins/oarlock_launcher"}
     assert {f"{package}/py.typed" for package in packages} <= files
 
 

@@ -34,6 +34,11 @@ def packages(folder):
     ]
 
 
+def own_packages(folder):
+    """Without the namespace that Hydra looks for its plugins in."""
+    return [package for package in packages(folder) if package.name != "hydra_plugins"]
+
+
 def third_party(lines):
     ours = {canonicalize_name(project(part)["name"]) for part in PARTS}
     return {r for r in map(Requirement, lines) if canonicalize_name(r.name) not in ours}
@@ -79,12 +84,18 @@ def test_the_root_has_the_entry_points_and_scripts_of_its_parts():
 
 def test_the_root_and_its_parts_ship_every_package_in_the_tree():
     in_tree = sorted(
-        path.parent
-        for pattern in ("core/src/*/__init__.py", "plugins/*/src/*/__init__.py")
+        path
+        for pattern in ("core/src/*", "plugins/*/src/*")
         for path in ROOT.glob(pattern)
+        if any(path.rglob("__init__.py"))
     )
     assert sorted(packages(ROOT)) == in_tree
     assert sorted(package for part in PARTS for package in packages(part)) == in_tree
+
+
+def test_hydras_namespace_has_no_file_that_would_hide_or_clash_with_other_plugins():
+    [namespace] = ROOT.glob("plugins/*/src/hydra_plugins")
+    assert [path.name for path in namespace.iterdir()] == ["oarlock_launcher"]
 
 
 def test_the_core_is_a_local_version_of_the_root():
@@ -117,7 +128,7 @@ def test_the_import_contracts_cover_every_plugin(section, key):
     contracts = configparser.ConfigParser()
     contracts.read(ROOT / ".importlinter", encoding="utf-8")
     listed = {name for name in contracts[section][key].split() if name.startswith("oarlock_")}
-    assert listed == {package.name for plugin in PLUGINS for package in packages(plugin)}
+    assert listed == {package.name for plugin in PLUGINS for package in own_packages(plugin)}
 
 
 NOUNS = {
@@ -128,6 +139,7 @@ NOUNS = {
     "oarlock_policies": "policy",
     "oarlock_commands": "command",
     "oarlock_readers": "reader",
+    "oarlock_sweepers": "sweeper",
 }
 
 
@@ -135,7 +147,7 @@ def test_the_core_knows_what_each_plugin_provides():
     """So that it can say what to install."""
     provided = {}
     for plugin in PLUGINS:
-        [package] = packages(plugin)
+        [package] = own_packages(plugin)
         module, names = importlib.import_module(package.name), set()
         for hook in [name for name in vars(module) if name.startswith("oarlock_")]:
             for item in getattr(module, hook)():

@@ -1,5 +1,6 @@
 """Sweeps, their results, copying outputs, reruns, and Python functions as jobs."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from oarlock import Sweeper, Verb, hookimpl
@@ -9,9 +10,23 @@ from oarlock_experiments._sweeper import GridSweeper
 if TYPE_CHECKING:
     import click
 
-__all__: list[str] = []
+    from oarlock_experiments._functions.executor import Executor
+    from oarlock_experiments._functions.future import JobFuture
+    from oarlock_experiments._functions.outcomes import JobError
+
+__all__ = ["Executor", "JobError", "JobFuture"]
 
 OARLOCK_API = 1
+
+# These load on first use, because every command that loads plugins imports this module.
+_MODULES = {"Executor": "executor", "JobError": "outcomes", "JobFuture": "future"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}._functions.{_MODULES[name]}"), name)
 
 
 @hookimpl
