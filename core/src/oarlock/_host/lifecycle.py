@@ -72,6 +72,9 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     if job.ending:
         overdue = now > (job.ending_at or now) + job.spec.grace_period + _OVERDUE_SECONDS
         left = next((replica for replica in job.replicas if replica.live), None)
+        if overdue and left and left.exit_code is not None:
+            still = "it may still be handing over its outputs"
+            return replace(job, problem=f"{left.name} has ended, but is not yet gone; {still}")
         if overdue and left:
             where = f" on node {left.node}" if left.node else ""
             return replace(job, problem=f"{left.name}{where} was killed, but is not yet seen gone")
