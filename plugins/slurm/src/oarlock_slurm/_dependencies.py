@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from oarlock import Dependency, Job, JobStatus, UnavailableError, pack_files
 from oarlock_slurm import _record
@@ -24,16 +23,21 @@ class Dependencies:
     ) -> None:
         self._login, self._runtime, self._ssh, self._notify = login, runtime, ssh, notify
         self._lock = threading.Lock()
-        self._seen = WeakKeyDictionary[Dependency, tuple[_Jobs, bool]]()
+        self._launch = threading.local()
         self._uploads: dict[str, futures.Future[None]] = {}
 
     def _look(self, dependency: Dependency, root: str) -> tuple[_Jobs, bool]:
-        """Its jobs, and whether all are on this cluster. One launch gets one answer."""
-        if dependency not in self._seen:
-            jobs = dependency.jobs()
-            here = bool(jobs) and all(self._is_here(job, root) for job, _ in jobs)
-            self._seen[dependency] = jobs, here
-        return self._seen[dependency]
+        """Its jobs, and whether all are on this cluster."""
+        jobs = dependency.jobs()
+        return jobs, bool(jobs) and all(self._is_here(job, root) for job, _ in jobs)
+
+    def _first(self, job: Job, root: str) -> tuple[_Jobs, bool]:
+        """One launch gets one answer, so that the input is where its pods were told."""
+        first = job.dependencies[0]
+        if getattr(self._launch, "first", None) is not first:
+            self._launch.found, self._launch.first = self._look(first, root), first
+        found: tuple[_Jobs, bool] = self._launch.found
+        return found
 
     def _is_here(self, job: Job, root: str) -> bool:
         if not (job.output_dir or "").startswith(f"{root}/jobs/"):
@@ -45,7 +49,7 @@ class Dependencies:
 
     def input_dir(self, job: Job, root: str) -> str:
         first = job.dependencies[0]
-        jobs, here = self._look(first, root)
+        jobs, here = self._first(job, root)
         if first.is_sweep:
             ids = " ".join(point.id for point, _ in jobs)
             return f"{root}/inputs/{first.id}-{hashlib.sha256(ids.encode()).hexdigest()[:8]}"
@@ -54,13 +58,14 @@ class Dependencies:
         return str(jobs[0][0].output_dir) if here else f"{root}/inputs/{first.id}"
 
     def sends_input(self, job: Job, root: str) -> bool:
-        return any(not self._look(first, root)[1] for first in job.dependencies[:1])
+        return bool(job.dependencies) and not self._first(job, root)[1]
 
     def plan(self, job: Job, root: str) -> dict[str, Any]:
         """For the agent. Raises `UnavailableError` while Slurm could not hold the job."""
         awaited, sweeps, points = [], {}, None
         for dependency in (one for one in job.dependencies if not one.met):
-            jobs, here = self._look(dependency, root)
+            is_first = dependency is job.dependencies[0]
+            jobs, here = self._first(job, root) if is_first else self._look(dependency, root)
             if not here:
                 raise UnavailableError(f"waiting for {dependency.id}, which runs elsewhere")
             for other, status in jobs:
@@ -74,7 +79,7 @@ class Dependencies:
             if dependency.is_sweep:
                 sweeps[dependency.id] = [other.id for other, _ in jobs]
         for first in job.dependencies[:1]:
-            jobs, here = self._look(first, root)
+            jobs, here = self._first(job, root)
             points = [_point(*one) for one in jobs] if first.is_sweep and here else None
         path = self.input_dir(job, root) if job.dependencies else None
         return {"awaited": awaited, "sweeps": sweeps, "input": path, "points": points}
