@@ -287,7 +287,7 @@ def test_the_template_reaches_kubernetes_intact(render):
     resources = {"requests": {"memory": "1Gi"}, "limits": {"cpu": 0.5, "nvidia.com/gpu": "1"}}
     job = full_job(command=None, args=["--lr", 0.1], resources=resources, imagePullPolicy="Never")
     spec = render(job, "prod")["worker-1"]["spec"]
-    main, sidecar = spec["containers"]
+    main, sidecar, _ = spec["containers"]
     assert {key: spec[key] for key in POD} == POD
     assert (sidecar, main["args"], render.warnings) == (SIDECAR, ["--lr", "0.1"], [])
     assert not main.keys() & {"command", "workingDir"}
@@ -307,7 +307,7 @@ def test_a_misplaced_field_of_a_template_is_named():
 def test_an_entrypoints_arguments_may_name_a_pod(render):
     role = replica(command=None, args=["--init=tcp://demo-master-0:5"])
     made = render(kubeflow(roles={"Master": role, "Worker": role}), "prod")
-    [main], master = made["worker-0"]["spec"]["containers"], made["master-0"]["spec"]
+    [main, _], master = made["worker-0"]["spec"]["containers"], made["master-0"]["spec"]
     env = {variable["name"]: variable["value"] for variable in main["env"]}
     assert main["args"] == ["--init=tcp://$(OARLOCK_HOST_MASTER_0):5"]
     assert env["OARLOCK_HOST_MASTER_0"].startswith(f"master-0.{master['subdomain']}")
@@ -349,7 +349,7 @@ def test_validate_accepts_a_job_that_only_a_cluster_can_run(oarlock):
 def test_a_clusters_own_resources_do_not_stop_a_local_run(oarlock, render):
     limits = {"cpu": "100m", "ephemeral-storage": "1Gi", "vpc.amazonaws.com/efa": "1"}
     job = worker_with(command=["true"], resources={"limits": limits})
-    [main] = render(job, "prod")["worker-0"]["spec"]["containers"]
+    main, _ = render(job, "prod")["worker-0"]["spec"]["containers"]
     assert main["resources"]["requests"] == limits
     said = oarlock("run", "-", input=json.dumps(job)).stderr
     assert re.findall(r"resources\.(\S+): is left out", said) == [*limits][1:]

@@ -6,7 +6,6 @@ from chaos import Round
 
 
 @pytest.mark.alone
-@pytest.mark.filterwarnings("ignore:.*output_claim")
 def test_the_guarantees_hold_while_commands_and_controllers_are_killed(oarlock, lab):
     chaos = Round(oarlock, seed=1, lab=lab)
     assert chaos.run(kills=12) == []

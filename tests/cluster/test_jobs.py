@@ -15,17 +15,6 @@ from scratch import eventually
 FOREVER = "echo up; exec sleep 600"
 
 
-def claim(lab, name="outputs"):
-    folder = lab.oarlock.folder.parent / name
-    folder.mkdir()
-    common = {"accessModes": ["ReadWriteMany"], "storageClassName": lab.namespace}
-    volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
-    lab.create("PersistentVolume", lab.namespace, spec=common | volume, cluster_wide=True)
-    request = {"resources": {"requests": {"storage": "1Gi"}}}
-    lab.create("PersistentVolumeClaim", name, spec=common | request)
-    return folder
-
-
 def test_run_ships_code_keeps_text_and_sends_no_shell_environment(oarlock, lab):
     oarlock.write(".gitignore", "ignored")
     oarlock.write("ignored", "")
@@ -70,7 +59,7 @@ def test_a_failure_ends_the_gang_and_is_named(lab):
 
 
 def test_a_deleted_pod_restarts_the_whole_gang_which_finds_its_checkpoint(oarlock, lab):
-    folder = claim(lab)
+    folder = lab.claim()
     lab.configure('output_claim = "outputs"')
     command = """cd $OARLOCK_OUTPUT_DIR; cat saved-$OARLOCK_INDEX 2>/dev/null && exit
         trap 'exit 0' TERM; echo found > saved-$OARLOCK_INDEX; echo up; sleep 600 & wait"""
@@ -84,7 +73,6 @@ def test_a_deleted_pod_restarts_the_whole_gang_which_finds_its_checkpoint(oarloc
     assert (folder / job / "saved-0").exists()
 
 
-@pytest.mark.filterwarnings("ignore:there is no output_claim")
 def test_an_eviction_is_named_and_has_its_own_budget(oarlock, lab):
     job = lab.submit(FOREVER, max_disruptions=0, max_restarts=3)
     oarlock.until(job, "running")
@@ -161,7 +149,6 @@ def test_force_skips_the_grace_period(oarlock, lab):
     assert (lab.leftovers(), oarlock.client.status(job).replicas[0].status) == ([], "terminated")
 
 
-@pytest.mark.filterwarnings("ignore:there is no output_claim")
 def test_suspend_resume_scale_relabel_and_delete(oarlock, lab):
     job = lab.submit(FOREVER, role={"max_replicas": 3}, labels={"old": "1"})
     oarlock.until(job, "running")
@@ -180,13 +167,22 @@ def test_suspend_resume_scale_relabel_and_delete(oarlock, lab):
     assert lab.leftovers() == []
 
 
-def test_the_timeout_holds_without_a_controller(oarlock, lab):
-    job = lab.submit(FOREVER, timeout="8s", snapshot=False)
+@pytest.mark.parametrize("claim", [False, True])
+def test_the_timeout_holds_without_a_controller(oarlock, lab, claim):
+    if claim:
+        lab.claim()
+        lab.configure('output_claim = "outputs"')
+    command = "trap 'echo last >$OARLOCK_OUTPUT_DIR/a; exit 0' TERM; echo up; sleep 600 & wait"
+    job = lab.submit(command, timeout="8s", snapshot=False)
     oarlock.until(job, "running")
     os.kill(oarlock.controller(), signal.SIGKILL)
-    eventually(lambda: lab.get("pods")[0]["status"].get("reason") == "DeadlineExceeded")
+    eventually(
+        lambda: "terminated" in lab.get("pods")[0]["status"]["containerStatuses"][0]["state"]
+    )
     assert lab.wait(job).reason.startswith("timed out")
     assert oarlock.log(job) == "up\n"
+    oarlock("cp", f"{job}:a", ".")
+    assert (oarlock.folder / "a").read_text() == "last\n"
 
 
 def test_workers_wait_for_a_service_and_a_sidecar_keeps_nothing_running(oarlock, lab):
@@ -240,12 +236,13 @@ def test_pod_options_reach_the_pod_and_dry_run_is_accepted(oarlock, lab):
     job = oarlock.submit(path)
     assert eventually(lambda: oarlock.log(job)) == "s3cret s3cret s3cret yes\n"
     [pod] = lab.get("pods")
-    expected = {"serviceAccountName": "trainer", "priority": 5, "activeDeadlineSeconds": 3602}
+    expected = {"serviceAccountName": "trainer", "priority": 5}
     assert (expected | {"imagePullSecrets": [{"name": "registry"}]}).items() <= pod["spec"].items()
     assert pod["spec"]["containers"][0]["resources"] == {
         "requests": {"cpu": "100m", "memory": "64Mi", "nvidia.com/gpu": "1"},
         "limits": {"cpu": "1", "memory": "256Mi", "nvidia.com/gpu": "1"},
     }
+    assert pod["spec"]["containers"][0]["livenessProbe"]["initialDelaySeconds"] == 3602
     owned = lab.get("pods,services,configmaps", "-l", "oarlock/part,oarlock/part!=owner")
     assert {o["metadata"]["ownerReferences"][0]["name"] for o in owned} == {f"{job}-1"}
 

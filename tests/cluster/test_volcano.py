@@ -42,7 +42,6 @@ def set_status(lab, kind, name, status, *flags):
     lab.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps({"status": status}), *flags)
 
 
-@pytest.mark.filterwarnings("ignore:there is no output_claim")
 def test_the_group_is_exact_follows_the_job_and_explains_it(oarlock, volcano):
     lab = volcano
     lab.create("PriorityClass", lab.namespace, "scheduling.k8s.io/v1", value=5, cluster_wide=True)

@@ -135,6 +135,18 @@ class Lab:
         binding = ["clusterrolebinding", name, "--clusterrole", cluster_role]
         kubectl("create", *binding, "--serviceaccount", account)
 
+    def claim(self, name="outputs"):
+        """Make a volume claim, and return the folder behind it."""
+        folder = self.oarlock.folder.parent / name
+        folder.mkdir()
+        folder.chmod(0o777)
+        common = {"accessModes": ["ReadWriteMany"], "storageClassName": self.namespace}
+        volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
+        self.create("PersistentVolume", self.namespace, spec=common | volume, cluster_wide=True)
+        request = {"resources": {"requests": {"storage": "1Gi"}}}
+        self.create("PersistentVolumeClaim", name, spec=common | request)
+        return folder
+
     def connector(self, context):
         """For a conformance suite's `connect`."""
         options = KubernetesRuntime.options_model(kubeconfig=str(self.kubeconfig))

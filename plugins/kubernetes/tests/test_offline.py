@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oarlock import InputError, Job, JobSpec, Pod
-from oarlock_kubernetes import _kubeconfig, dns_label
-from oarlock_kubernetes._manifests import Manifests, _literal
+from oarlock_kubernetes import _kubeconfig, _merging, dns_label
+from oarlock_kubernetes._manifests import Manifests
 from oarlock_kubernetes._names import label_key
 from oarlock_kubernetes._options import KubernetesOptions
+from oarlock_kubernetes._output_pods import literal
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 CONFIG = '[runtimes.prod]\ntype = "kubernetes"\n'
@@ -44,13 +45,17 @@ def test_any_text_gives_a_valid_name_and_key(text):
 @quick
 @given(st.text("$(A) ", max_size=12))
 def test_text_survives_the_kubelets_expansion(text):
-    expanded = re.sub(r"\$\$|\$\(A\)", lambda m: "$" if m[0] == "$$" else "value", _literal(text))
+    expanded = re.sub(r"\$\$|\$\(A\)", lambda m: "$" if m[0] == "$$" else "value", literal(text))
     assert expanded == text
 
 
 @pytest.mark.parametrize(("timeout", "seconds"), [("8s", 10), ("0.5s", 3)])
 def test_the_kubelets_deadline_comes_after_the_hosts(render, timeout, seconds):
-    assert render(timeout=timeout)["spec"]["activeDeadlineSeconds"] == seconds
+    on_claim = render({"output_claim": "c"}, timeout=timeout)["spec"]
+    assert (on_claim["activeDeadlineSeconds"], len(on_claim["containers"])) == (seconds, 1)
+    held = render(timeout=timeout)["spec"]  # a deadline would end the sidecar, and its files
+    assert "activeDeadlineSeconds" not in held
+    assert held["containers"][0]["livenessProbe"]["initialDelaySeconds"] == seconds
 
 
 @pytest.mark.parametrize(
@@ -88,8 +93,44 @@ def test_defaults(render):
     pod = render(priority="very-high", snapshot=False)
     assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
     assert not {"priorityClassName", "initContainers", "activeDeadlineSeconds"} & pod["spec"].keys()
-    assert pod["spec"]["volumes"] == [{"name": "oarlock-shm", "emptyDir": {"medium": "Memory"}}]
-    assert "OARLOCK_OUTPUT_DIR" not in json.dumps(pod)
+    assert {"name": "oarlock-shm", "emptyDir": {"medium": "Memory"}} in pod["spec"]["volumes"]
+    main, sidecar = pod["spec"]["containers"]
+    assert {"name": "OARLOCK_OUTPUT_DIR", "value": "/oarlock/output"} in main["env"]
+    assert sidecar["resources"]["requests"] == {"cpu": "0", "memory": "0"}
+
+
+def test_the_sidecar_keeps_a_pod_guaranteed_and_can_be_patched(render):
+    patch = {"spec": {"containers": [{"name": "oarlock-outputs", "image": "small"}]}}
+    role = {"resources": {"cpu": 2, "memory": "1Gi"}}
+    _, sidecar = render({"limits": {"cpu": 2}, "pod_patch": patch}, role=role)["spec"]["containers"]
+    assert (sidecar["image"], sidecar["resources"]["limits"]["cpu"]) == ("small", "100m")
+    assert sidecar["resources"]["limits"] == sidecar["resources"]["requests"]
+
+
+def test_outputs_that_nothing_could_copy_are_refused(render):
+    assert render(role={"command": None}, outputs="out")  # the sidecar sees the snapshot
+    with pytest.raises(InputError, match="outputs: cannot be copied out of the image's own folder"):
+        render(role={"command": None}, outputs="out", snapshot=False)
+    with pytest.raises(InputError, match="outputs: cannot be copied to the output_claim"):
+        render({"init_image": "i", "output_claim": "c"}, role={"command": ["x"]}, outputs="out")
+    roles = {"worker": {"command": "x"}}
+    with pytest.raises(InputError, match="outputs: cannot come home from the operator's pods"):
+        render(config='operator = "kubeflow"', framework="pytorch", roles=roles, outputs="out")
+
+
+def test_merging_never_follows_a_link_that_a_pod_made(tmp_path):
+    home, outside, first, second = (tmp_path / name for name in ("home", "outside", "0", "1"))
+    for folder in (home, outside, first / "earlier", second / "link"):
+        folder.mkdir(parents=True)
+    for link in (home / "earlier", home / "file", first / "link"):
+        link.symlink_to(outside)
+    for path in (first / "earlier/a", first / "file", second / "link/b"):
+        path.write_text("x")
+    merge = _merging.choose([_merging.Layer(p.name, ".", p) for p in (first, second)], home)
+    for _ in range(2):
+        _merging.move(merge.sources, home)
+    assert ([*outside.iterdir()], merge.clashes) == ([], ["link"])
+    assert [(home / name).read_text() for name in ("earlier/a", "file")] == ["x", "x"]
 
 
 def test_the_users_own_shm_and_the_images_own_command_are_left_alone(render):

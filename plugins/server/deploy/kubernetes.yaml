@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # To copy files to and from pods. Without this rule, outputs need an output_claim.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create, get]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, get, list, watch, patch, deletecollection]

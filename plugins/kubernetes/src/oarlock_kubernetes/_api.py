@@ -48,7 +48,7 @@ class Api:
 
     def __init__(self, target: Target, timeout: float) -> None:
         self.target = target
-        self._timeout = timeout
+        self.timeout = timeout
         self._lock = threading.Lock()
         self._transport: Transport | None = None
         self._quiet_until = 0.0
@@ -153,6 +153,14 @@ class Api:
                 return items, reply["metadata"]["resourceVersion"]
             page["continue"] = reply["metadata"]["continue"]
 
+    def websocket(self, path: str) -> tuple[str, dict[str, Any]]:
+        """The address of `path`, and the options with which websocket-client reaches it."""
+        return self._connect().websocket(path)
+
+    def forget_credentials(self) -> None:
+        """The next request reads the kubeconfig, or runs its plugin, again."""
+        self._transport = None
+
     def close(self) -> None:
         with self._lock:
             if self._transport:
@@ -188,7 +196,7 @@ class Api:
         headers = {"Accept": accept, "Content-Type": content, "User-Agent": "oarlock"}
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
         url = f"{path}?{urlencode(query)}" if query else path
-        deadline, problem = time.monotonic() + self._timeout, "it has asked for fewer requests"
+        deadline, problem = time.monotonic() + self.timeout, "it has asked for fewer requests"
         ready = False
         for tries in range(_TRIES):
             backoff = _FIRST_PAUSE * 2**tries * random.uniform(0.25, 0.75) if tries else 0.0
@@ -199,7 +207,7 @@ class Api:
                 time.sleep(pause)
             try:
                 reply = self._connect().send(
-                    method, url, data, headers, self._timeout, silence=silence
+                    method, url, data, headers, self.timeout, silence=silence
                 )
                 if reply.status < 300:
                     return reply
@@ -211,8 +219,8 @@ class Api:
             except ConnectionError as error:
                 self._last_down, problem = time.monotonic(), str(error)
                 continue
-            if reply.status == 401:  # read the kubeconfig, or run its plugin, again
-                self._transport = None
+            if reply.status == 401:
+                self.forget_credentials()
                 problem = f"it refuses the credentials ({problem})"
                 if tries:
                     break
@@ -226,9 +234,7 @@ class Api:
         raise self._unreachable(problem)
 
     def _is_ready(self) -> bool:
-        status = (
-            self._connect().send("GET", "/readyz", None, {}, self._timeout, silence=None).status
-        )
+        status = self._connect().send("GET", "/readyz", None, {}, self.timeout, silence=None).status
         if status == 403:  # before its roles are loaded; or for good, on a hardened cluster
             return time.monotonic() > self._last_down + _START_UP_SECONDS
         return bool(status < 500)

@@ -67,12 +67,21 @@ def denied(
     ]
 
 
+def exec_denied(api: Api) -> list[str]:
+    """A WebSocket opens with a GET, and newer clusters require `create` for it too."""
+    return denied(api, POD, ("get", "create"), "exec")
+
+
 def diagnose(api: Api) -> Iterator[Check]:
     version = api.request("GET", "/version")["gitVersion"]
     yield Check("cluster", True, f"Kubernetes {version} at {api.target.server}")
     lacking = [verb for kind, sub, verbs in _NEEDED for verb in denied(api, kind, verbs, sub)]
     verdict = f"may not {', '.join(lacking)}; apply the plugin's rbac.yaml" if lacking else "enough"
     yield Check("permissions", not lacking, f"in namespace {api.target.namespace}: {verdict}")
+    if lacking := exec_denied(api):
+        needed = "outputs cannot come home, inputs cannot be sent, and `cp` cannot read pods"
+        fix = "apply the plugin's rbac.yaml"
+        yield Check("files", True, f"may not {', '.join(lacking)}, so {needed}; {fix}")
     if lacking := denied(api, SECRET, ("create", "get", "delete")):
         needed = "only frameworks whose replicas share a secret need that"
         yield Check("secrets", True, f"may not {', '.join(lacking)}; {needed}")

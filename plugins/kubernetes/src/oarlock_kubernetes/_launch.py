@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from oarlock import Job, Manifest, OarlockError, Pod, Resources, UnavailableError
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes._api import Api, ApiError
 from oarlock_kubernetes._manifests import Manifests
+from oarlock_kubernetes._output_pods import is_limit_range, with_default_resources
+from oarlock_kubernetes._records import attempt_folder
 
 _CHUNK_BYTES = 900 << 10  # a ConfigMap holds 1 MiB
 _CODE_BYTES = "oarlock/code-bytes"
@@ -35,10 +36,6 @@ def in_parallel(action: Callable[[_Item], object], items: Sequence[_Item]) -> No
             pass
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def attempt_folder(job: Job) -> Path:
-    return job.folder / f"attempt-{job.attempt}"
 
 
 def needs_secret(job: Job, pods: Sequence[Pod]) -> bool:
@@ -96,7 +93,7 @@ class Launcher:
             with record.open("ab", buffering=0) as created:
 
                 def create(pod: Pod) -> None:
-                    made = self._api.create(names.POD, manifests.pod(pod, chunks), brief=True)
+                    made = self._create_pod(manifests.pod(pod, chunks))
                     if made["metadata"].get("deletionTimestamp"):
                         raise UnavailableError("waiting for the pods of a refused gang to go")
                     created.write(f"{pod.name}\n".encode())
@@ -112,6 +109,16 @@ class Launcher:
                 record.unlink(missing_ok=True)
                 self.delete_pods(manifests.labels)
             raise refusal from None
+
+    def _create_pod(self, manifest: Manifest) -> Manifest:
+        try:
+            return self._api.create(names.POD, manifest, brief=True)
+        except ApiError as error:
+            containers = [container["name"] for container in manifest["spec"]["containers"]]
+            if not (is_limit_range(error) and names.SIDECAR in containers):
+                raise
+        manifest = with_default_resources(manifest, names.SIDECAR)
+        return self._api.create(names.POD, manifest, brief=True)
 
     def create_files(self, job: Job, manifests: Manifests, pods: Sequence[Pod]) -> None:
         """The pods' ConfigMaps, and the attempt's Secret if a pod needs it."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import oarlock_kubernetes._api as api
     import oarlock_kubernetes._checks as checks
+    import oarlock_kubernetes._exec as exec
     import oarlock_kubernetes._followers as followers
     import oarlock_kubernetes._informer as informer
     import oarlock_kubernetes._kubeconfig as kubeconfig
@@ -18,12 +19,19 @@ if TYPE_CHECKING:
     import oarlock_kubernetes._manifests as manifests
     import oarlock_kubernetes._nodes as nodes
     import oarlock_kubernetes._operated as operated
+    import oarlock_kubernetes._output_pods as output_pods
+    import oarlock_kubernetes._outputs as outputs
+    import oarlock_kubernetes._readers as readers
+    import oarlock_kubernetes._reading as reading
+    import oarlock_kubernetes._records as records
     import oarlock_kubernetes._replicas as replicas
+    import oarlock_kubernetes._transfers as transfers
     import oarlock_kubernetes._watches as watches
 
 __all__ = [
     "api",
     "checks",
+    "exec",
     "followers",
     "informer",
     "kubeconfig",
@@ -32,7 +40,13 @@ __all__ = [
     "manifests",
     "nodes",
     "operated",
+    "output_pods",
+    "outputs",
+    "readers",
+    "reading",
+    "records",
     "replicas",
+    "transfers",
     "watches",
 ]
 

@@ -2,8 +2,7 @@
 
 import json
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,14 +19,10 @@ from oarlock_kubernetes._options import (
     job_options,
     pod_options,
 )
+from oarlock_kubernetes._output_pods import OutputPod, Plan, literal
 from oarlock_kubernetes._patches import merge
 
-OUTPUT_DIR = "/oarlock/output"
 USER_KEYS = "oarlock/user-keys"
-_CODE_DIR = "/oarlock/code"
-# A mesh's proxy breaks peer-to-peer start-up, and outlives the job.
-_MESH_LABELS = {"sidecar.istio.io/inject": "false"}
-_MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
 # In a larger gang, a pod waits for each role's first and last name only.
 _MAX_NAMES = 32
 # The kubelet rounds times down to seconds. Were its deadline before the host's, a timeout
@@ -89,7 +84,9 @@ class Manifests:
         namespace: str | None,
         job: Job,
         owner: Mapping[str, Any] | None = None,
+        plan: Plan | None = None,
     ) -> None:
+        self._plan = plan or Plan()
         self._options = options
         self._namespace = namespace
         self._job = job
@@ -136,6 +133,13 @@ class Manifests:
         return {**manifest, "immutable": True, "stringData": data}
 
     def pod(self, pod: Pod, chunks: int) -> Manifest:
+        job, manifest = self._job, self._patched(pod, chunks)
+        if job.output_dir or self._plan.sends:
+            layers, claim = self._layers[pod.role], bool(self._claim)
+            OutputPod(job, pod, layers, self._plan, claim=claim).amend(manifest)
+        return manifest
+
+    def _patched(self, pod: Pod, chunks: int) -> Manifest:
         job, layers = self._job, self._layers[pod.role]
         files = PodFiles(job, pod)
         pod = files.pod
@@ -160,8 +164,8 @@ class Manifests:
         own = user_metadata(pod.labels, pod.annotations)
         manifest: Manifest = {
             "metadata": {
-                "labels": _MESH_LABELS | own["labels"],
-                "annotations": _MESH_ANNOTATIONS | own["annotations"],
+                "labels": names.MESH_LABELS | own["labels"],
+                "annotations": names.MESH_ANNOTATIONS | own["annotations"],
             },
             "spec": {key: value for key, value in spec.items() if value not in (None, [], {})},
         }
@@ -204,6 +208,15 @@ class Manifests:
         del metadata["labels"]["oarlock/index"], spec["hostname"], spec["subdomain"]
         _main_of(spec)["name"] = container
         return {"metadata": {key: metadata[key] for key in ("labels", "annotations")}, "spec": spec}
+
+    def helper(self) -> Manifest:
+        """The spec of a pod with a shell, and with the settings of the job's first role."""
+        role = next(iter(self._job.sizes))
+        own = self._job.spec.roles[role].image or self._job.spec.image
+        image = _nearest(self._layers[role], "init_image") or own
+        pod = Pod(role=role, index=0, command=(), env={}, image=image)
+        spec = self._patched(pod, 0)["spec"]
+        return {**spec, "containers": [_main_of(spec)]}
 
     def _finish(self, manifest: Manifest, pod: Pod, original: Manifest) -> Manifest:
         """Put back what a patch may not change, because the host finds and judges pods by it."""
@@ -249,10 +262,7 @@ class Manifests:
         layers = self._layers[pod.role]
         volumes: list[Manifest] = []
         own = {volume.path: volume for layer in layers for volume in layer.volumes}
-        if self._claim and self._job.output_dir:
-            own[OUTPUT_DIR] = Volume.model_construct(
-                path=OUTPUT_DIR, claim=self._claim, sub_path=self._job.id
-            )
+        own |= {volume.path: volume for volume in self._folders()}
         sources: list[Manifest] = []
         for volume in own.values():
             source = _source(volume)
@@ -270,19 +280,32 @@ class Manifests:
             projected = [{"configMap": {"name": self._chunk_name(n)}} for n in range(chunks)]
             volumes.append({"name": "oarlock-code", "emptyDir": {}})
             volumes.append({"name": "oarlock-chunks", "projected": {"sources": projected}})
-            code = {"name": "oarlock-code", "mountPath": _CODE_DIR}
-            main["workingDir"] = _CODE_DIR
+            code = {"name": "oarlock-code", "mountPath": names.CODE_DIR}
+            main["workingDir"] = names.CODE_DIR
             main["volumeMounts"].append(code)
             init["volumeMounts"] = [
                 code,
                 {"name": "oarlock-chunks", "mountPath": "/oarlock/chunks"},
             ]
-        needed = chunks or len(self._peers) > 1 or pod.wait_for
+        needed = chunks or len(self._peers) > 1 or pod.wait_for or self._plan.sends
         return {
             "initContainers": [init] if needed else [],
             "containers": [main],
             "volumes": volumes,
         }
+
+    def _folders(self) -> Iterator[Volume]:
+        """The output and the input. With no claim, each is scratch space."""
+        job, volume = self._job, Volume.model_construct
+        if job.output_dir:
+            folder = self._claim and (job.output_of or job.id)
+            yield volume(path=names.OUTPUT_DIR, claim=self._claim, sub_path=folder)
+        if mounted := self._plan.input_claim:
+            yield volume(
+                path=names.INPUT_DIR, claim=mounted[0], sub_path=mounted[1], read_only=True
+            )
+        elif job.dependencies:
+            yield volume(path=names.INPUT_DIR)
 
     def _main(self, pod: Pod, layers: Sequence[PodOptions], files: PodFiles) -> Manifest:
         requests = quantities(self._options, pod.resources)
@@ -301,7 +324,7 @@ class Manifests:
             for name, key in layer.secret_env.items()
         }
         env: list[Manifest] = [
-            {"name": name, "value": pod.written_env.get(name, _literal(value))}
+            {"name": name, "value": pod.written_env.get(name, literal(value))}
             for name, value in (defaults | dict(pod.env)).items()
             if name not in secrets
         ]
@@ -318,8 +341,8 @@ class Manifests:
         if pod.command:
             has_shell = pod.command[0] == "/bin/sh" or not _nearest(layers, "init_image")
             supervisor = ["/bin/sh", "-c", _scripts.SUPERVISOR, "oarlock"] if has_shell else []
-            words = pod.written_command or map(_literal, pod.command)
-            container["command"] = [*map(_literal, supervisor), *words]
+            words = pod.written_command or map(literal, pod.command)
+            container["command"] = [*map(literal, supervisor), *words]
         return container
 
     def _init(self, pod: Pod, main: Manifest, image: str | None) -> Manifest:
@@ -330,7 +353,7 @@ class Manifests:
         return {
             "name": names.INIT,
             "image": image or main["image"],
-            "command": ["/bin/sh", "-c", _literal(_scripts.INIT), "oarlock", bound, *hosts, *ports],
+            "command": ["/bin/sh", "-c", literal(_scripts.INIT), "oarlock", bound, *hosts, *ports],
             # A quota may require these of every container; equal ones add nothing to the pod's.
             "resources": {
                 key: {name: table[name] for name in ("cpu", "memory") if name in table}
@@ -383,11 +406,6 @@ def _share_memory(spec: Manifest) -> None:
         main["volumeMounts"] = [*mounts, {"name": "oarlock-shm", "mountPath": "/dev/shm"}]
         shm = {"name": "oarlock-shm", "emptyDir": {"medium": "Memory"}}
         spec["volumes"] = [*spec.get("volumes", ()), shm]
-
-
-def _literal(text: str) -> str:
-    """The kubelet expands $(NAME) and reduces $$ in commands and values."""
-    return re.sub(r"\$(?=[$(])", "$$", text) if "$" in text else text
 
 
 def _nearest(layers: Sequence[PodOptions], key: str) -> Any:

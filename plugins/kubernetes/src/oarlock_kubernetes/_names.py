@@ -25,6 +25,20 @@ PART_LABEL = "oarlock/part"
 STOPPED = "oarlock/stopped"
 MAIN = "main"
 INIT = "oarlock-init"
+SIDECAR = "oarlock-outputs"
+# Annotations: the grace period of a supervisor that `exec` can stop, that the init container waits
+# for files from the host, and the seconds after which a probe ends the main container.
+SUPERVISED = "oarlock/supervised"
+RECEIVES = "oarlock/receives"
+TIMEOUT = "oarlock/timeout"
+# A mesh's proxy breaks peer-to-peer start-up, and outlives the job.
+MESH_LABELS = {"sidecar.istio.io/inject": "false"}
+MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
+
+CODE_DIR = "/oarlock/code"
+INPUT_DIR = "/oarlock/input"
+OUTPUT_DIR = "/oarlock/output"
+STATE_DIR = "/oarlock/state"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?")

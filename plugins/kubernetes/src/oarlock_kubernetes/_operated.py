@@ -10,8 +10,8 @@ from oarlock_kubernetes import _states as states
 from oarlock_kubernetes._api import Api, Line
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
-from oarlock_kubernetes._launch import attempt_folder
 from oarlock_kubernetes._logs import LogCopy
+from oarlock_kubernetes._records import attempt_folder, save_notes
 
 
 class ContainerApi(Api):
@@ -54,6 +54,8 @@ class OperatedPods:
             pod, log = self._as_ours(pod), self._log(job, role, index)
             found.append(states.replica_state(pod, role, index))
             if states.has_started(pod) and states.has_exited(pod):
+                if not log.complete:
+                    save_notes(log.folder, states.output_notes(pod))
                 self._logs.finish(self._api, log)
             elif states.has_started(pod):
                 self._logs.follow(self._api, log, watching[1] if watching else None)

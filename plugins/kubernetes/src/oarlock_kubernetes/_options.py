@@ -94,6 +94,10 @@ class KubernetesOptions(Options):
     server: Text | None = Field(default=None, description="Refuse any other API server.")
     image: Text | None = Field(default=None, description="For jobs that name none.")
     output_claim: _Name | None = Field(default=None, description="The volume claim for outputs.")
+    output_limit: Size = Field(default=1 << 30, description="What one replica may bring home.")
+    rescue_time: Duration = Field(
+        default=3600.0, description="How long a pod keeps outputs that could not come home."
+    )
     operator: Literal["kubeflow"] | None = Field(
         default=None, description="Hand PyTorch and Paddle jobs to this operator."
     )

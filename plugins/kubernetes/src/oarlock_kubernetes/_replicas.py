@@ -13,9 +13,11 @@ from oarlock_kubernetes import _states as states
 from oarlock_kubernetes._api import METADATA_ONLY, Api, ApiError
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
-from oarlock_kubernetes._launch import attempt_folder, in_parallel
+from oarlock_kubernetes._launch import in_parallel
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, user_metadata
+from oarlock_kubernetes._records import attempt_folder, save_notes
+from oarlock_kubernetes._transfers import Transfers
 
 _SANDBOX_SECONDS = 5.0
 _EVENT_SECONDS = 30.0
@@ -38,12 +40,14 @@ class Replicas:
         context: RuntimeContext,
         start_timeout: float,
         logs: LogCopier,
+        transfers: Transfers,
         watching: Callable[[], tuple[Informer, threading.Event] | None],
     ) -> None:
         self._api = api
         self._context = context
         self._start_timeout = start_timeout
         self._logs = logs
+        self._transfers = transfers
         self._watching = watching
         # By attempt: pods confirmed absent, replicas' final states, and since when pods are stuck.
         self._absent: dict[str, set[str]] = {}
@@ -58,10 +62,14 @@ class Replicas:
         for role, index in job.members():
             name, pod = f"{role}-{index}", pods.get(names.pod_name(job, role, index))
             live = pod is not None and not states.is_gone(pod)
+            unsent = self._transfers.tend(job, name, pod) if pod else ""
             if name in final:
                 found.append(replace(final[name], live=live))
             elif pod is not None:
                 state = self._state(job, pod, role, index)
+                if unsent and state.status == "pending":
+                    reason = f"could not be sent its files: {unsent}"
+                    state = replace(state, status="failed", reason=reason)
                 found.append(state)
                 if states.has_started(pod) and states.has_exited(pod):
                     ended.append(state)
@@ -72,7 +80,9 @@ class Replicas:
         def save(state: ReplicaState) -> None:
             copy = log_copy(self._context, job, state.name)
             self._logs.finish(self._api, copy)
-            if report := states.report(pods[names.pod_name(job, state.role, state.index)]):
+            pod = pods[names.pod_name(job, state.role, state.index)]
+            save_notes(copy.folder, states.output_notes(pod))
+            if report := states.report(pod):
                 (copy.folder / "report").write_text(report, "utf-8")
             partial = copy.folder / "state.partial"
             partial.write_text(json.dumps(asdict(state)))
@@ -109,7 +119,9 @@ class Replicas:
             metadata = pod["metadata"]
             # Reports lag, so one that its node is starting may already have printed something.
             spared = states.has_started(pod) or (states.is_starting(pod) and patient)
-            stopped = names.STOPPED in metadata.get("annotations", {})
+            stopped = states.is_ending(pod)
+            if self._outputs_come_first(job, replicas.get(metadata["name"]), pod, spared, force):
+                return
             if "deletionTimestamp" in metadata or (stopped and spared):
                 return  # the kubelet does not shorten a grace period that has begun
             if spared and not force:
@@ -132,12 +144,24 @@ class Replicas:
         self.observe(job)  # first, so that every log has its follower
         in_parallel(stop, [pod for pod in self._pods(job).values() if not states.is_gone(pod)])
 
+    def _outputs_come_first(
+        self, job: Job, replica: str | None, pod: Manifest, spared: bool, force: bool
+    ) -> bool:
+        if replica is None:
+            return False
+        if not states.has_started(pod):  # its command may be running, and not yet reported
+            return spared and states.is_supervised(pod) and not states.is_initializing(pod)
+        if states.has_exited(pod) and replica not in self._final_states(job):
+            return True  # it has only just exited, and that is saved first
+        return self._transfers.stop(job, replica, pod, force=force)
+
     def forget(self, job: Job) -> None:
         """The attempt is over; end the copies of pods that vanished."""
         for role, index in job.members():
             copy = log_copy(self._context, job, f"{role}-{index}")
             if (copy.folder / "started").exists():
                 self._logs.finish(self._api, copy)
+        self._transfers.forget(job)
         for table in (self._absent, self._final, self._stuck, self._events, self._stopping):
             table.pop(names.attempt_name(job), None)
 
@@ -159,7 +183,11 @@ class Replicas:
         if watching is None:
             return self._list(job)
         key, expected = names.attempt_name(job), {names.pod_name(job, *m) for m in job.members()}
-        pods = {name: pod for name, pod in watching[0].objects(job.id).items() if name in expected}
+        pods = {
+            name: pod
+            for name, pod in watching[0].objects(job.id).items()
+            if name in expected and not states.is_held(pod)
+        }
         if not (attempt_folder(job) / "created").exists() and not job.launched:
             return pods
         if not expected - pods.keys() <= self._absent.get(key, set()):

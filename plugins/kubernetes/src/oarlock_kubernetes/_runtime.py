@@ -7,8 +7,9 @@ import contextlib
 import copy
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -40,10 +41,17 @@ from oarlock import (
 from oarlock_kubernetes import _grants
 from oarlock_kubernetes import _lazy as lazy
 from oarlock_kubernetes import _names as names
-from oarlock_kubernetes._options import JobOptions, KubernetesOptions, PodOptions, job_options
+from oarlock_kubernetes._options import (
+    JobOptions,
+    KubernetesOptions,
+    PodOptions,
+    job_options,
+    pod_options,
+)
 
 # Each pod has its own address, so ports need only differ within one.
 _FIRST_PORT = 23456
+_PERMISSION_SECONDS = 30.0
 
 
 class KubernetesRuntime(RuntimeClient):
@@ -63,7 +71,7 @@ class KubernetesRuntime(RuntimeClient):
     options: KubernetesOptions
     gang_schedulers = ("placement", "none")
     ships_code = True
-    capabilities = ("files", "secret", "timeout", "grace_period")
+    capabilities = ("files", "secret", "timeout", "grace_period", "outputs", "isolation")
     grant = ""
     grants = _grants.GRANTS
     option_grants = _grants.OPTIONS
@@ -72,6 +80,7 @@ class KubernetesRuntime(RuntimeClient):
         super().__init__(context, options)
         self._lock = threading.Lock()
         self._logs = lazy.followers.LogCopier()
+        self._exec_until = 0.0
         self._owners: dict[str, Manifest] = {}
         self._log_apis: dict[str, lazy.operated.ContainerApi] = {}
         self._watches = lazy.watches.Watches(self._informer, self.notify)
@@ -103,10 +112,25 @@ class KubernetesRuntime(RuntimeClient):
 
     @cached_property
     def _replicas(self) -> lazy.replicas.Replicas:
-        timeout = self.options.start_timeout
+        timeout, watching = self.options.start_timeout, partial(self._watches.running, names.POD)
         return lazy.replicas.Replicas(
-            self._api, self.context, timeout, self._logs, lambda: self._watches.running(names.POD)
+            self._api, self.context, timeout, self._logs, self._transfers, watching
         )
+
+    @cached_property
+    def _transfers(self) -> lazy.transfers.Transfers:
+        made = lazy.transfers.Transfers(self._api, self.options, partial(self.notify, "task"))
+        only: lazy.transfers.Transfers = vars(self).setdefault("_transfers", made)  # threads race
+        return only
+
+    @cached_property
+    def _planner(self) -> lazy.outputs.Planner:
+        target = self._api.target
+        return lazy.outputs.Planner(self._can_exec, f"{target.server}/{target.namespace}")
+
+    @cached_property
+    def _readers(self) -> lazy.readers.Readers:
+        return lazy.readers.Readers(self._api, self.labels(), self.options.start_timeout)
 
     # Identity
 
@@ -140,6 +164,8 @@ class KubernetesRuntime(RuntimeClient):
         ]
 
     def close(self) -> None:
+        if "_readers" in vars(self):
+            self._readers.close()
         if "_api" in vars(self):
             self._api.close()
         for api in self._log_apis.values():
@@ -300,7 +326,10 @@ class KubernetesRuntime(RuntimeClient):
             self.allot(job, dict.fromkeys(job.sizes, ()))
             self._launcher.create_files(job, self._manifests(job, None), pods)
             chunks = self._launcher.upload(job, self._manifests(job, None))
-        manifests = self._manifests(job, None)
+            self._planner.record_claim(job, self._claim(job.spec))
+        # The operator ends its pods itself, so none can be held or sent files.
+        plan = lazy.output_pods.Plan(can_exec=False)
+        manifests = self._manifests(replace(job, dependencies=()), None, plan)
         return {pod.role: manifests.template(pod, chunks, container) for pod in pods}
 
     def user_metadata(self, job: Job) -> Manifest:
@@ -345,21 +374,28 @@ class KubernetesRuntime(RuntimeClient):
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         lazy.checks.check_job(self.options, spec)
-        restarts = spec.max_restarts or spec.elastic_role
-        if restarts and not (job_options(spec).output_claim or self.options.output_claim):
-            return ["there is no output_claim, so OARLOCK_OUTPUT_DIR is not set for checkpoints"]
-        return ()
+        if not self._is_handed_off(spec):
+            return ()
+        warnings = []
+        if spec.after or spec.after_any:
+            warnings.append("the operator's pods do not get OARLOCK_INPUT_DIR")
+        if not self._claim(spec):
+            if spec.outputs:
+                message = "cannot come home from the operator's pods; set an output_claim"
+                raise InputError(message, field="outputs")
+            if spec.max_restarts or spec.elastic_role:
+                unset = "OARLOCK_OUTPUT_DIR is not set for checkpoints in the operator's pods"
+                warnings.append(f"there is no output_claim, so {unset}")
+        return warnings
 
     def snapshot_limit(self) -> int:
         return self.options.snapshot_limit
 
-    def output_dir(self, job: Job) -> str | None:
-        claim = job_options(job.spec).output_claim or self.options.output_claim
-        return lazy.manifests.OUTPUT_DIR if claim else None
-
-    def _manifests(self, job: Job, namespace: str | None) -> lazy.manifests.Manifests:
-        owner = self.owner_reference(job)
-        return lazy.manifests.Manifests(self.options, self.context.home_id, namespace, job, owner)
+    def _manifests(
+        self, job: Job, namespace: str | None, plan: lazy.output_pods.Plan | None = None
+    ) -> lazy.manifests.Manifests:
+        home, owner = self.context.home_id, self.owner_reference(job)
+        return lazy.manifests.Manifests(self.options, home, namespace, job, owner, plan)
 
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
@@ -379,14 +415,19 @@ class KubernetesRuntime(RuntimeClient):
         }
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
-        manifests = self._manifests(job, self._known_namespace())
+        mounted = None
+        with contextlib.suppress(InputError):  # a dry run needs no kubeconfig
+            mounted = lazy.outputs.input_claim(job, self.cluster_id()) if job.dependencies else None
+        plan = lazy.output_pods.Plan(input_claim=mounted)
+        manifests = self._manifests(job, self._known_namespace(), plan)
         objects = [manifests.owner(), manifests.service(), *manifests.files(pods)]
         if lazy.launch.needs_secret(job, pods):
             objects.append(manifests.secret(pods, job.placeholder("secret")))
         return [*objects, *(manifests.pod(pod, int(job.snapshot is not None)) for pod in pods)]
 
     def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
-        self._launcher.launch(job, self._manifests(job, None), pods)
+        plan = self._planner.settle(job, self._claim(job.spec))
+        self._launcher.launch(job, self._manifests(job, None, plan), pods)
 
     def list_pods(self, job: Job) -> Sequence[ReplicaState]:
         return self._replicas.observe(job)
@@ -403,9 +444,13 @@ class KubernetesRuntime(RuntimeClient):
         self._launcher.delete_pods(self.labels(job))
         self.delete(names.SERVICE, names.attempt_name(job))
         self._launcher.delete_secret(job)
+        lazy.readers.delete_ended(self._api, self.labels())
         query = {"labelSelector": names.selector(self.labels(job))}
         self._api.request("DELETE", self._api.path(names.CONFIG_MAP), query=query)
         self._launcher.forget(job)
+        self._planner.forget(job)
+        if job.folder.is_dir():  # so that its outputs can be read without the cluster
+            lazy.records.write(lazy.records.attempt_folder(job) / "released", True)
         self._owners.pop(names.attempt_name(job), None)
 
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
@@ -432,6 +477,61 @@ class KubernetesRuntime(RuntimeClient):
                 self._logs.refresh(self._api, log)
                 newest = max(newest, written(log))
         return newest or None
+
+    # Outputs and inputs
+
+    def _claim(self, spec: JobSpec) -> str | None:
+        return job_options(spec).output_claim or self.options.output_claim
+
+    def _is_handed_off(self, spec: JobSpec) -> bool:
+        return (self.options.operator, spec.framework) in names.OPERATOR_KINDS
+
+    def _can_exec(self) -> bool:
+        if time.monotonic() >= self._exec_until:
+            try:
+                if lazy.checks.exec_denied(self._api):
+                    return False
+            except lazy.api.ApiError:  # they may not even ask
+                return False
+            self._exec_until = time.monotonic() + _PERMISSION_SECONDS
+        return True
+
+    def output_dir(self, job: Job) -> str | None:
+        kept = self._claim(job.spec) or not self._is_handed_off(job.spec)
+        return names.OUTPUT_DIR if kept else None
+
+    def output_location(self, job: Job) -> str | None:
+        if job.output_dir and (claim := self._claim(job.spec)):
+            return f"folder {job.output_of or job.id} on volume claim {claim}"
+        return job.output_dir and str(job.output_folder)
+
+    def input_dir(self, job: Job) -> str | None:
+        return names.INPUT_DIR
+
+    def launch_warnings(self, job: Job) -> Sequence[str]:
+        plan = lazy.records.plan(job)
+        return [plan.notice] if plan and plan.notice else []
+
+    def keep_outputs(self, job: Job) -> Sequence[str]:
+        self._transfers.finish(job)
+
+        def in_snapshot(role: str) -> bool:
+            return lazy.output_pods.runs_in_snapshot(job, pod_options(self.options, job.spec, role))
+
+        return lazy.outputs.Keeper(job, self._claim(job.spec), in_snapshot).keep()
+
+    def read_files(self, job: Job, path: str) -> Iterator[bytes]:
+        claim = self._claim(job.spec)
+        reader = partial(self._reader, job, claim) if claim else None
+        return lazy.reading.Reading(job, path, lambda: self._api, self.labels(job), reader).chunks()
+
+    def _reader(
+        self, job: Job, claim: str
+    ) -> contextlib.AbstractContextManager[tuple[lazy.exec.Container, str]]:
+        if not self._can_exec():
+            where = self.output_location(job)
+            raise OarlockError(f"cannot read {where}, as {lazy.exec.NOT_PERMITTED}")
+        return self._readers.reading(job, claim, self._manifests(job, None).helper())
 
 
 def _stamped(kind: FrameworkVersion, manifest: Manifest) -> Manifest:

@@ -1,9 +1,11 @@
 """The shell that runs in pods. It needs a POSIX sh and tar; Oarlock is not installed there."""
 
 PEERS_TIMEOUT_CODE = 75
+TIMEOUT_CODE = 124
 
 # Unpacks the code, then waits for each HOST to resolve and each HOST:PORT to accept.
 # The first argument bounds the wait for names; the job's pending_timeout bounds that for ports.
+# $OARLOCK_TIMEOUT is the job's, in a pod that has no deadline of its own.
 INIT = f"""\
 trap 'exit 143' TERM
 has() {{ command -v "$1" >/dev/null 2>&1; }}
@@ -21,13 +23,17 @@ accepts() {{
   fi
 }}
 if [ -d /oarlock/chunks ]; then cat /oarlock/chunks/* | tar -xzof - -C /oarlock/code || exit; fi
-end=$(($(date +%s) + $1)); shift
+began=$(date +%s); end=$((began + $1)); shift
+in_time() {{
+  [ -z "$OARLOCK_TIMEOUT" ] || [ "$(date +%s)" -le $((began + OARLOCK_TIMEOUT)) ] ||
+    exit {TIMEOUT_CODE}
+}}
 for peer; do
   case $peer in
-  *:*) until accepts "${{peer%:*}}" "${{peer##*:}}" >/dev/null 2>&1; do sleep 0.5; done ;;
+  *:*) until accepts "${{peer%:*}}" "${{peer##*:}}" >/dev/null 2>&1; do in_time; sleep 0.5; done ;;
   *) until resolves "$peer" >/dev/null 2>&1; do
        [ "$(date +%s)" -lt $end ] || {{ echo "$peer"; exit {PEERS_TIMEOUT_CODE}; }}
-       sleep 0.5
+       in_time; sleep 0.5
      done ;;
   esac
 done
@@ -39,7 +45,7 @@ done
 # the shell, the `tee` of a pipeline after its writer, and what had left the tree before last.
 # `&` makes a command ignore INT and QUIT. Where `env` can undo that, an ignored QUIT marks the
 # commands that a script itself put in the background; those are left to its trap for 3 seconds.
-SUPERVISOR = """\
+_SUPERVISOR = """\
 if [ -d /oarlock/python ]; then
   export PYTHONPATH=/oarlock/python${PYTHONPATH:+:$PYTHONPATH}
   export OARLOCK_STARTUP_DIR=/oarlock/python OARLOCK_REPORT_FILE=/dev/termination-log
@@ -89,16 +95,29 @@ stop() {
     for pid in $found; do [ $pid != $child ] && has "$detached" $pid || roots="$roots $pid"; done
     for pid in $sent; do kill -s 0 $pid && roots="$roots $pid"; done
     roots=${roots:-$found}
+    oarlock_overdue && kill -s KILL $roots $found
   done
 }
 case $1 in *=*) ;; *)
   env --default-signal=INT true 2>/dev/null && set -- env --default-signal=INT,QUIT "$@" ;;
 esac
-"$@" & child=$!
+oarlock_before
+"$@" 9>&- & child=$!
 marked=; [ "$2" = --default-signal=INT,QUIT ] && marked=1
 trap 'stop 2>/dev/null' TERM
 wait $child 2>/dev/null; code=$?
 wait $child 2>/dev/null; last=$?
 [ $last = 127 ] || code=$last
+trap : TERM
+oarlock_after
 exit $code
 """
+_NO_HOOKS = "oarlock_before() { :; }; oarlock_after() { :; }; oarlock_overdue() { false; }\n"
+
+
+def supervisor(hooks: str) -> str:
+    """`hooks` defines what runs around the command, and whether a stopped one is overdue."""
+    return hooks + _SUPERVISOR
+
+
+SUPERVISOR = supervisor(_NO_HOOKS)

@@ -1,14 +1,28 @@
 """What a pod's status means for its replica, in plain words. Pure."""
 
+import re
+import time
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from oarlock import Manifest, ReplicaState
-from oarlock_kubernetes._names import INIT, MAIN, STOPPED
-from oarlock_kubernetes._scripts import PEERS_TIMEOUT_CODE
+from oarlock_kubernetes._names import (
+    INIT,
+    MAIN,
+    PART_LABEL,
+    RECEIVES,
+    SIDECAR,
+    STOPPED,
+    SUPERVISED,
+    TIMEOUT,
+)
+from oarlock_kubernetes._output_scripts import NOTE_PREFIX
+from oarlock_kubernetes._scripts import PEERS_TIMEOUT_CODE, TIMEOUT_CODE
 
 STARTING = "starting its containers"
+_TIMED_OUT = "at the job's timeout"
+_NOTE = re.compile(rf"\n{NOTE_PREFIX}(.*)\n?")
 # Waiting reasons that do not pass by themselves.
 _STUCK = {
     "ErrImagePull": "cannot pull its image {image} (ImagePullBackOff)",
@@ -48,7 +62,64 @@ def has_exited(pod: Manifest) -> bool:
 
 
 def report(pod: Manifest) -> str:
-    """What its main container left in its termination log."""
+    """What its command left in the termination log."""
+    return _NOTE.sub("", _last_message(pod))
+
+
+def output_notes(pod: Manifest) -> list[str]:
+    """What its supervisor added there."""
+    return _NOTE.findall(_last_message(pod))
+
+
+def is_supervised(pod: Manifest) -> bool:
+    """Whether its command can be stopped through `exec`."""
+    return SUPERVISED in _annotations(pod)
+
+
+def is_ending(pod: Manifest) -> bool:
+    """Whether the kubelet is stopping all of its containers."""
+    return "deletionTimestamp" in pod["metadata"] or _annotations(pod).get(STOPPED) == "true"
+
+
+def is_held(pod: Manifest) -> bool:
+    """Whether it has left its attempt, and stays only so that its files can be rescued."""
+    return bool(pod["metadata"].get("labels", {}).get(PART_LABEL) == "rescue")
+
+
+def is_initializing(pod: Manifest) -> bool:
+    return _condition(pod, "Initialized").get("status") != "True"
+
+
+def awaits_files(pod: Manifest) -> bool:
+    init = _container(pod, "initContainerStatuses", INIT).get("state", {})
+    return RECEIVES in _annotations(pod) and "running" in init and not is_ending(pod)
+
+
+def sidecar_is_running(pod: Manifest) -> bool:
+    return "running" in _sidecar(pod) and not is_gone(pod)
+
+
+def sidecar_is_starting(pod: Manifest) -> bool:
+    return "waiting" in _sidecar(pod) and obstacle(pod) is None
+
+
+def sidecar_end(pod: Manifest) -> Manifest | None:
+    return _sidecar(pod).get("terminated")
+
+
+def start_time(pod: Manifest) -> float:
+    return _time(pod.get("status", {}).get("startTime")) or time.time()
+
+
+def _sidecar(pod: Manifest) -> Manifest:
+    return dict(_container(pod, "containerStatuses", SIDECAR).get("state", {}))
+
+
+def _annotations(pod: Manifest) -> Manifest:
+    return dict(pod.get("metadata", {}).get("annotations", {}))
+
+
+def _last_message(pod: Manifest) -> str:
     state = _container(pod, "containerStatuses", MAIN).get("state", {})
     return str(state.get("terminated", {}).get("message", ""))
 
@@ -97,8 +168,8 @@ def replica_state(pod: Manifest, role: str, index: int) -> ReplicaState:
         return replace(state, status="running" if has_started(pod) else "pending")
     if why := _disruption(pod, state.finished_at):
         return replace(state, status="failed", disrupted=True, reason=why)
-    if status.get("reason") == "DeadlineExceeded":
-        return replace(state, status="failed", reason="at the job's timeout")
+    if status.get("reason") == "DeadlineExceeded" or (exited and _timed_out(pod, exited)):
+        return replace(state, status="failed", reason=_TIMED_OUT)
     if status.get("reason") == "Evicted":  # for going over a limit of its own
         return replace(
             state, status="failed", reason=f"was evicted (Evicted): {status.get('message', '')}"
@@ -114,6 +185,13 @@ def replica_state(pod: Manifest, role: str, index: int) -> ReplicaState:
     return replace(state, reason=_waiting(pod))
 
 
+def _timed_out(pod: Manifest, exited: Manifest) -> bool:
+    """Its probe has ended it, so a clean exit on TERM is no success."""
+    began, ended = (_time(exited.get(key)) for key in ("startedAt", "finishedAt"))
+    limit = _annotations(pod).get(TIMEOUT)
+    return bool(limit and began and ended and ended - began >= int(limit))
+
+
 def _ran(terminated: Manifest | None) -> bool:
     """The kubelet also reports a container that never started as terminated."""
     return terminated is not None and terminated.get("reason") != "ContainerStatusUnknown"
@@ -122,7 +200,7 @@ def _ran(terminated: Manifest | None) -> bool:
 def _exit_reason(exited: Manifest) -> str:
     if exited.get("reason") == "OOMKilled":
         return "out of memory (OOMKilled); ask for more"
-    return "" if exited.get("reason") == "Error" else exited.get("message", "")[:300]
+    return "" if exited.get("reason") == "Error" else _NOTE.sub("", exited.get("message", ""))[:300]
 
 
 def _disruption(pod: Manifest, finished_at: float | None) -> str | None:
@@ -156,6 +234,8 @@ def _failed_to_start(pod: Manifest, state: ReplicaState) -> ReplicaState:
                 return replace(
                     state, reason=f"failed in init container {container['name']}: {said}"
                 )
+            if exited["exitCode"] == TIMEOUT_CODE:
+                return replace(state, reason=_TIMED_OUT)
             if exited["exitCode"] == PEERS_TIMEOUT_CODE:
                 return replace(
                     state, disrupted=True, reason=f"gave up waiting for {said} to appear"
@@ -176,7 +256,7 @@ def _waiting(pod: Manifest) -> str:
     if not pod.get("spec", {}).get("nodeName"):
         return "waiting for the scheduler"
     if "running" in _container(pod, "initContainerStatuses", INIT).get("state", {}):
-        return "waiting for its peers"
+        return "receiving its files" if awaits_files(pod) else "waiting for its peers"
     return STARTING
 
 

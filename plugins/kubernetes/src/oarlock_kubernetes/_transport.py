@@ -1,10 +1,12 @@
 """Authenticated connections, from the official client. The only module that imports it."""
 
 import logging
+import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 import urllib3
 from kubernetes import client, config
@@ -78,6 +80,31 @@ class Transport:
         if silence is not None and response.connection and response.connection.sock:
             response.connection.sock.settimeout(silence)
         return response
+
+    def websocket(self, path: str) -> tuple[str, dict[str, Any]]:
+        """With the same credentials, certificates and proxy as other requests."""
+        headers, settings = self._authorization(), self._settings  # the first renews the second
+        tls = {
+            "cert_reqs": ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
+            "check_hostname": bool(settings.verify_ssl) and settings.assert_hostname is not False,
+            "ca_certs": settings.ssl_ca_cert,
+            "certfile": settings.cert_file,
+            "keyfile": settings.key_file,
+            "server_hostname": settings.tls_server_name,
+        }
+        options: dict[str, Any] = {
+            "header": {**headers, "User-Agent": "oarlock"},
+            "sslopt": {key: value for key, value in tls.items() if value is not None},
+            # Unless it is given a host, the library reads the environment instead of this list.
+            "http_proxy_host": "none.invalid",
+            "http_proxy_port": 1,
+            "http_no_proxy": ["*"],
+        }
+        if proxy := getattr(self._pool, "proxy", None):
+            account = proxy.auth and tuple(map(unquote, proxy.auth.split(":", 1)))
+            options |= {"http_proxy_host": proxy.host, "http_proxy_port": proxy.port}
+            options |= {"http_proxy_auth": account, "http_no_proxy": ["none.invalid"]}
+        return f"ws{self._server.removeprefix('http')}{path}", options
 
     def _authorization(self) -> dict[str, str]:
         """Asked for once a second at most: the client reloads all of its settings each time."""
