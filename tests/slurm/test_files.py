@@ -27,6 +27,16 @@ def test_outputs_are_kept_after_a_failure_and_put_back_to_resume(oarlock, lab):
     assert (oarlock.folder / "copy/steps").read_text() == "step\n" * 3
 
 
+def test_outputs_of_a_job_that_runs_in_place_are_copies(oarlock, lab):
+    lab.as_user("mkdir", "-m777", "place")
+    place = lab.shared / "place"
+    keys = {"snapshot": False, "working_dir": str(place), "outputs": ["é/ü"]}
+    job = lab.finish("mkdir é; echo first >é/ü", **keys)
+    (place / "é/ü").write_text("second\n")
+    oarlock("cp", f"{job.id}:é/ü", "copy")
+    assert (job.warnings, (oarlock.folder / "copy").read_text()) == ((), "first\n")
+
+
 def test_outputs_are_kept_after_a_stop_or_a_killed_agent_or_else_the_job_fails(oarlock, lab):
     script = "trap 'echo saved >model; exit 0' TERM; echo first >model; echo up; sleep 600 & wait"
     keys = {"outputs": ["model"], "max_disruptions": 0}

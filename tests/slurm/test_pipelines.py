@@ -67,11 +67,11 @@ def test_a_pipeline_runs_to_its_end_with_the_laptop_closed(oarlock, lab):
             after="prepare",
             outputs="out",
         ),
-        job("evaluate", evaluate, after="tune", timeout=5),
+        job("evaluate", evaluate, after="tune", timeout=8),
     )
     assert "laptop" not in said
     handed_over(lab, ids)
-    assert "waiting for the sweep tune" in oarlock.client.status("evaluate").reason
+    lab.says("evaluate", "waiting for the sweep tune")
     assert [path.parent.name for path in lab.folder.glob("jobs/*/code")] == sorted(
         [ids[0], ids[-1]]
     )
@@ -127,10 +127,8 @@ def test_max_parallel_holds_when_points_are_stopped_disrupted_and_rerun(oarlock,
 
 
 def test_a_job_after_a_sweep_waits_for_a_point_that_is_rerun(oarlock, lab):
-    command = (
-        f"[ {{n}} = 2 ] || mkdir {lab.shared}/tried 2>&- || {{ {until(lab, 'again')}; exit; }}"
-    )
-    command += f"; [ {{n}} = 2 ] && {until(lab, 'go')}"
+    command = f"""[ {{n}} = 1 ] || {{ {until(lab, "go")}; exit; }}
+        mkdir {lab.shared}/tried && exit 1; {until(lab, "again")}"""
     ids, _ = submit(
         oarlock,
         job("tune", command, sweep={"grid": {"n": [1, 2]}}),
