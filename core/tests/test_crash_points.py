@@ -88,6 +88,12 @@ def runtime_loses_outputs(run):
     run.cluster.runtime.keep_outputs = keep_outputs
 
 
+def commands_end(run):
+    """Their pods stay."""
+    for pod in run.cluster.pods():
+        pod.state = replace(pod.state, exit_code=143)
+
+
 def together(*steps):
     return lambda run: [step(run) for step in steps]
 
@@ -160,7 +166,7 @@ SCENARIOS = {
         "succeeded 2",
     ),
     "abandon": (
-        [submit(), cluster(deaf=True), ask("stop"), wait(41), ask("abandon")],
+        [submit(), cluster(deaf=True), ask("stop"), wait(41), commands_end, ask("abandon")],
         "terminated 1",
     ),
     "dependencies": (

@@ -3,6 +3,7 @@
 import pytest
 
 from oarlock import InputError, NotFoundError, OarlockError
+from oarlock._host.admission import turns
 
 ROLES = {"worker": {"command": "train {n}", "resources": {"gpu": 1}}}
 TWO_RUNTIMES = 'capacity = { gpu = 4 }\n[runtimes.other]\ntype = "memory"\n'
@@ -113,8 +114,54 @@ def test_a_job_after_a_sweep_waits_for_reruns_and_counts_deleted_points(sim):
     assert sim[last].status == "queued"
     sim.finish(again.id)
     assert sim[last].status == "running"
+    with pytest.raises(OarlockError, match=f"{last} needs the outputs"):
+        sim.client.delete(second)
+    sim.finish(last)
     sim.client.delete(second)
     assert sim[sim.submit(after="tune")].reason.endswith("1 of its points were deleted")
+    assert any("it will never run" in warning for warning in sim.warnings)
+
+
+def test_a_failed_point_counts_after_its_ttl_and_its_deletion(sim):
+    first, second = sweep(sim, 2, ttl=1)
+    sim.finish(first, code=1)
+    sim.advance(5)
+    assert sim[first].status == "failed"
+    sim.client.delete(first)
+    sim.finish(second)
+    info = sim.client.sweep("tune")
+    assert (info.status, info.counts, info.deleted) == ("failed", {"succeeded": 1}, {"failed": 1})
+
+
+def test_a_sweep_is_an_input_as_it_was_when_the_last_dependency_was_met(sim):
+    [point], gate = sweep(sim, 1), sim.submit(1)
+    last = sim.submit(4, after=["tune", gate])
+    sim.finish(point)
+    [second] = sim.client.rerun([point])
+    sim.finish(gate)
+    assert sim[last].reason.startswith("waiting for the sweep tune")
+    other = sim.submit(1)
+    sim.finish(second.id)
+    sim.client.rerun([second.id], suspend=True)
+    sim.finish(other)
+    [(job, status)] = sim.cluster.pods(last)[0].job.dependencies[0].jobs()
+    assert (job.id, status) == (second.id, "succeeded")
+
+
+def test_with_many_jobs_admission_follows_events_and_misses_nothing(sim, monkeypatch):
+    monkeypatch.setattr(turns, "_MANY_JOBS", 0)
+    monkeypatch.setattr(turns, "_MAX_COMPETING", 2)
+    points, last = sweep(sim, 8), sim.submit(after_any="tune")
+    assert sim.statuses(*points) == ["running"] * 4 + ["queued"] * 4
+    sim.client.delete(points[4])
+    sim.client.suspend(points[5])
+    sim.client.update(points[7], priority=1)
+    sim.finish(points[0])
+    assert sim.statuses(*points[5:]) == ["suspended", "queued", "running"]
+    sim.client.resume(points[5])
+    for point in (*points[1:4], *points[5:]):
+        sim.finish(point)
+    assert sim[last].status == "running"
 
 
 def test_a_name_means_its_newest_sweep_or_job(sim):
@@ -138,7 +185,10 @@ def test_a_sweep_can_grow_within_its_limit_or_be_rerun_under_a_new_name(sim):
     info = sim.client.sweep("tune")
     assert (info.size, info.counts) == (3, {"running": 2, "queued": 1})
     ids = [sim.client.stop(job.id).id for job in sim.client.jobs("tune")]
-    again = sim.client.rerun(ids, name="again", sweep={"max_parallel": "1"})
+    again = sim.client.rerun(ids, name="again", sweep={"max_parallel": "1"}, arguments=["{n}"])
+    assert (again[2].labels, again[2].commands) == ({"sweep": "again"}, {"worker": "train 8 '8'"})
+    with pytest.raises(NotFoundError, match="absent is not one of your sweeps"):
+        sim.client.submit_all([{"sweep": {**table, "extends": "absent"}, "roles": ROLES}])
     sim.settle()
     assert [job.name for job in again] == ["again-0", "again-1", "again-2"]
     assert [(one.size, one.counts) for one in sim.client.sweeps()] == [
@@ -157,6 +207,9 @@ def test_a_rerun_follows_a_dependency_that_was_rerun(sim):
     sim.finish(new_first.id)
     sim.submit(name="a")
     assert sim.client.rerun([new_second.id])[0].after == (new_first.id,)
+    sim.client.delete(new_first.id)
+    with pytest.raises(InputError, match="which is gone"):
+        sim.client.rerun([new_second.id])
 
 
 def test_a_runtime_that_holds_jobs_gets_them_at_once_unless_a_limit_applies(simulate):
@@ -175,6 +228,19 @@ def test_a_runtime_that_holds_jobs_gets_them_at_once_unless_a_limit_applies(simu
     assert any("keep a laptop open: queue narrow has a max" in said for said in sim.warnings)
     sim.finish(first, code=1)
     assert (set(sim.statuses(*points, held)), sim.cluster.pods()) == ({"terminated"}, [])
+
+
+def test_max_parallel_holds_when_a_runtime_has_only_some_of_the_points(simulate):
+    sim = simulate("[queues.narrow]\nmax = { jobs = 9 }")
+    sim.cluster.runtime.capabilities = ("dependencies",)
+    sim.cluster.runtime.max_submitted = lambda _: 9
+    [first] = sweep(sim, 1, limit=1, queue="narrow")
+    table = {"grid": {"n": [7]}, "extends": sim[first].point.sweep}
+    [second] = sim.client.submit_all([{"sweep": table, "roles": ROLES, "snapshot": False}])
+    sim.settle()
+    assert sim.statuses(first, second.id) == ["running", "queued"]
+    sim.finish(first)
+    assert sim[second.id].status == "running"
 
 
 def test_a_job_whose_outputs_are_lost_has_not_succeeded(sim):

@@ -110,6 +110,7 @@ def test_a_pipeline_in_one_file_hands_outputs_on(oarlock, client, name):
     first, second, rows = oarlock("logs", f"{name}-evaluate").stdout.split("\n", 2)
     assert (first, second) == ("shared 1e-4", "shared 0.10")
     assert json.loads(rows) == oarlock.json("results", name)
+    assert "name each other" in oarlock("submit", "--name", "x", "all.toml", status=2).stderr
 
 
 def test_ctrl_c_stops_a_whole_sweep(oarlock, client, name):
@@ -173,6 +174,7 @@ def test_through_a_server_files_reruns_and_inputs_are_the_owners(oarlock, shared
     assert bo.call("metrics", jobs=[other.id]) == {other.id: {"metrics": {"loss": 1}}}
     with pytest.raises(api.OarlockError, match="needs the grant"):
         bo.rerun([own.id], options={"slurm": {"account": "other"}})
+    assert shared_server.client.rerun([other.id])[0].user == "ana"
     [point] = ana.submit_all([job], sweep={"grid": {"n": 1}})
     with pytest.raises(api.InputError, match="not one of your sweeps"):
         bo.submit_all([job], sweep={"grid": {"n": 1}, "extends": point.point.sweep})
@@ -180,7 +182,7 @@ def test_through_a_server_files_reruns_and_inputs_are_the_owners(oarlock, shared
 
 def test_csv_cells_stay_text_and_odd_metrics_are_explained(oarlock):
     values = ["=1+1", "-2", "@x", "a,b"]
-    texts = ['{"v": NaN, "=h": 1}', '{"v": 10, "name": 3}', '{"v": 9, "in": {"a": -1}}', "{"]
+    texts = ['{"v": NaN, "=h": 1}', '{"v": 10, "name": 3}', '{"v": 9, "in": {"a": "-1.5"}}', "{"]
     points = [{"p": value, "text": text} for value, text in zip(values, texts, strict=True)]
     command = 'printf %s {text} > "$OARLOCK_OUTPUT_DIR/metrics.json"; : {p}'
     job = {"name": "s", "sweep": {"points": points}, "roles": {"w": {"command": command}}}
@@ -188,7 +190,7 @@ def test_csv_cells_stay_text_and_odd_metrics_are_explained(oarlock):
     result = oarlock("results", "s", "--csv", "--sort", "v", "--metric", "m=absent (.*)")
     rows = [*csv.DictReader(io.StringIO(result.stdout))]
     assert [row["p"] for row in rows] == ["'@x", "-2", "'=1+1", "a,b"]
-    assert (rows[0]["in.a"], rows[1]["metrics.name"], rows[2]["'=h"]) == ("-1", "3", "1")
+    assert (rows[0]["in.a"], rows[1]["metrics.name"], rows[2]["'=h"]) == ("-1.5", "3", "1")
     assert "s-3: metrics.json is not valid JSON" in result.stderr
     assert "--metric m: no log has" in result.stderr
     assert [row["name"] for row in oarlock.json("results", "s", "--sort=-v")][:2] == ["s-1", "s-2"]
@@ -203,3 +205,41 @@ def test_a_sweep_stores_one_snapshot_and_keeps_only_what_points_wrote(oarlock):
     assert [path.name for path in oarlock.home.glob("jobs/*/code/*/*")] == ["new"]
     assert "kept" in oarlock("delete", "s", "--keep-output").stderr
     assert not [*oarlock.home.glob("sweeps/*")]
+
+
+def test_an_earlier_runs_files_do_not_pass_for_a_jobs_own(oarlock):
+    oarlock.write("metrics.json", '{"loss": 0}')
+    own = """echo '{"loss": 7}' > $OARLOCK_OUTPUT_DIR/metrics.json"""
+    flags = ["--name", "s", "--grid", "n=0..2", "--output", "metrics.json"]
+    script = f"case {{n}} in 0) exit 1 ;; 1) {own} ;; esac"
+    said = oarlock("run", *flags, "sh", "-c", script, status=1).stderr
+    assert "the snapshot has metrics.json already" in said
+    assert "metrics.json is as it was before the job" in said
+    rows = oarlock.json("results", "s")
+    assert [row["metrics"] for row in rows] == [{}, {"loss": 7}, {"loss": 0}]
+    assert "2 of the 3 jobs of the sweep s" in oarlock("wait", "s-1", "s-2").stderr
+    oarlock("delete", "s-0", "-y")
+    assert "also had 1 failed and deleted" in oarlock("wait", "s", status=1).stderr
+
+
+def test_a_job_in_place_never_resumes_from_another_runs_checkpoint(oarlock):
+    job = {"outputs": "out", "roles": {"w": {"command": "mkdir -p out; echo $WHO >> out/ck"}}}
+    first = oarlock.client.run(job, env={"WHO": "a"})
+    oarlock.client.run(job, env={"WHO": "b"})
+    refused = oarlock.client.wait(oarlock.client.rerun([first.id], resume=True)[0].id)
+    assert (refused.status, "has changed since" in refused.reason) == ("failed", True)
+    (oarlock.folder / "out").rename(oarlock.folder / "aside")
+    oarlock("wait", oarlock("rerun", first.id, "--resume").stdout.strip())
+    oarlock("cp", f"{first.id}:out/ck", "got")
+    assert (oarlock.folder / "got").read_text() == "a\na\n"
+
+
+def test_deleting_a_dependency_keeps_the_input_of_a_live_job(oarlock):
+    first = oarlock.submit("sh", "-c", 'echo data > "$OARLOCK_OUTPUT_DIR/d"')
+    oarlock("wait", first)
+    gate = oarlock.client.submit({"suspend": True, "roles": {"w": {"command": "true"}}}).id
+    last = oarlock.submit("--after", first, "--after", gate, "sh", "-c", "cat $OARLOCK_INPUT_DIR/d")
+    assert "kept" in oarlock("delete", first, "-y").stderr
+    oarlock("resume", gate)
+    assert oarlock.client.wait(last).warnings == ()
+    assert oarlock.log(last) == "data\n"

@@ -236,6 +236,14 @@ def test_cancelling_and_max_workers_across_threads(oarlock):
     assert oarlock.client.sweeps()[0].counts == {"succeeded": 2, "terminated": 4}
 
 
+def test_calls_go_on_after_the_earlier_ones_were_deleted(oarlock):
+    with Executor() as executor:
+        first = executor.submit(abs, -1)
+        assert first.result() == 1
+        oarlock.client.delete(first.job_id)
+        assert [*executor.map(abs, [-2, -3])] == [2, 3]
+
+
 def test_keywords_are_checked_at_once(oarlock):
     for keywords, kind, message in [
         ({"gpus": 1}, TypeError, "no keyword 'gpus'; did you mean 'gpu'"),

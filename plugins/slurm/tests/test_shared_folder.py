@@ -16,7 +16,7 @@ from oarlock_slurm._remote.rules import Rules
 
 METRICS = [
     b'{"loss": 0.5, "n": 3, "t": {"\xc3\xa9": {"x": 1e3}}, "s": "1", "b": true, "l": [1]}',
-    b'{"nan": NaN, "inf": -Infinity, "none": null}',
+    b'{"nan": NaN, "inf": -Infinity, "none": null, "quoted": "0.5", "small": "1e-4"}',
     b'{"huge": 1' + b"0" * 400 + b"}",
     b'{"large": 1}' + b" " * (1 << 20),
     '{"wide": 1}'.encode("utf-16"),

@@ -35,7 +35,7 @@ def _age(context: object, parameter: click.Parameter, value: str | None) -> floa
 def stop(client: Client, /, force: bool, abandon: bool, **selection: Any) -> None:
     """Stop jobs or sweeps, and return once their replicas are gone."""
     jobs = select(client, among=LIVE, **selection)
-    ids, verdicts = in_stopping_order(jobs), Verdicts(jobs, warnings=False)
+    ids, verdicts = in_stopping_order(jobs), Verdicts(client, jobs, warnings=False)
     if not ids:
         output.say("no live job matches")
     with client._kept(*ids):

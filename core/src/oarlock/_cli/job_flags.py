@@ -150,6 +150,9 @@ def jobs_and_overrides(
     command, overrides = given_command(), _overrides(flags)
     if not (files or command):
         raise click.UsageError("give a job file, a script or a command")
+    for name in re.findall(r"--grid[ =]([\w.-]+)=", text := " ".join(command)):
+        if f"{{{name}}}" in text and name not in flags["grid"]:
+            output.warn("--grid is the script's own there; for a sweep, put it before the script")
     if not files:
         if (flags["processes"] or flags["nnodes"]) and not {*overrides} & _FRAMEWORK_KEYS:
             output.say(

@@ -26,7 +26,7 @@ class Progress:
         self._client, self._total = client, len(jobs)
         self._live = {job.id: job.status for job in jobs}
         self._counts = Counter[str](self._live.values())
-        self._verdicts = Verdicts(jobs)
+        self._verdicts = Verdicts(client, jobs)
         self._ended: dict[str, JobInfo] = {}
         self._terminal = output.is_terminal(sys.stderr)
         self._began, self._lines = time.time(), 0

@@ -91,10 +91,11 @@ def _commands(info: JobInfo | SweepInfo) -> dict[str, str]:
 
 
 def _print_sweep(info: SweepInfo) -> None:
+    counts = describe_counts(info.counts, info.deleted)
     facts = {
         "Sweep": f"{info.name} ({info.id})",
         "Status": info.status,
-        "Jobs": f"{describe_counts(info.counts)}; `oarlock list {info.id}` shows each",
+        "Jobs": f"{counts}; `oarlock list {info.id}` shows each",
         "At once": info.max_parallel and f"at most {info.max_parallel}",
         **_commands(info),
         "Runtime": info.runtime,
@@ -245,7 +246,7 @@ def wait(client: Client, /, timeout: float | None, as_json: bool, **selection: A
     """
     deadline = None if timeout is None else time.monotonic() + timeout
     jobs = select(client, **selection)
-    ids, verdicts = [job.id for job in jobs], Verdicts(jobs)
+    ids, verdicts = [job.id for job in jobs], Verdicts(client, jobs)
     if not ids and selection["labels"]:
         raise NotFoundError("no job matches; see `oarlock list`")
     ended, timed_out = [], False
@@ -262,4 +263,9 @@ def wait(client: Client, /, timeout: float | None, as_json: bool, **selection: A
                 timed_out = True
     if as_json:
         output.print_json(ended)
-    sys.exit(124 if timed_out else int(any(job.status != JobStatus.SUCCEEDED for job in ended)))
+    statuses = {job.status for job in ended}
+    for sweep in verdicts.sweeps.values():
+        if sweep.deleted and {sweep.id, sweep.name} & {*selection["jobs"]}:
+            output.say(f"the sweep {sweep.name} also had {describe_counts({}, sweep.deleted)}")
+            statuses |= {JobStatus(status) for status in sweep.deleted}
+    sys.exit(124 if timed_out else int(not statuses <= {JobStatus.SUCCEEDED}))

@@ -1,12 +1,15 @@
 """Says how jobs ended. A sweep's points share one line, except those that failed."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from oarlock._cli import output
+from oarlock._client.client import Client
+from oarlock._model.errors import NotFoundError
 from oarlock._model.info import JobInfo
 from oarlock._model.job import JobStatus
-from oarlock._model.sweep import describe_counts, overall_status
+from oarlock._model.sweep import SweepInfo, describe_counts, overall_status
 
 _MAX_NAMED = 20
 
@@ -26,12 +29,15 @@ def sweep_name(job: JobInfo) -> str:
 
 
 class Verdicts:
-    """`say` is given each of `jobs` once, when it has ended."""
+    """`say` is given each of `jobs` once, when it has ended. `sweeps` are theirs, by id."""
 
-    def __init__(self, jobs: Sequence[JobInfo], *, warnings: bool = True) -> None:
-        self._sizes = Counter(
-            job.point.sweep for job in {j.id: j for j in jobs}.values() if job.point
-        )
+    def __init__(self, client: Client, jobs: Sequence[JobInfo], *, warnings: bool = True) -> None:
+        points = {job.id: job.point for job in jobs}.values()
+        self._sizes = Counter(point.sweep for point in points if point)
+        self.sweeps: dict[str, SweepInfo] = {}
+        for sweep in self._sizes:
+            with contextlib.suppress(NotFoundError):  # it has expired meanwhile
+                self.sweeps[sweep] = client.sweep(sweep)
         self._ended = defaultdict[str, Counter[str]](Counter)
         self._warnings, self._warned = warnings, Counter[str]()
 
@@ -51,4 +57,7 @@ class Verdicts:
             output.say(verdict(job))
         if ended.total() == self._sizes[sweep]:
             name, counts = sweep_name(job), describe_counts(ended)
-            output.say(f"sweep {name} {overall_status(ended)}: {counts}")
+            size = self.sweeps[sweep].size if sweep in self.sweeps else ended.total()
+            some = f"{ended.total():,} of the {size:,} jobs of the sweep {name} have ended"
+            whole = f"sweep {name} {overall_status(ended)}"
+            output.say(f"{whole if ended.total() == size else some}: {counts}")

@@ -160,6 +160,8 @@ class Client:
             except NotFoundError:
                 raise error from None
         kept = [job for job in found[::-1] if job.point and (replaced or not job.point.replaced)]
+        if not kept:
+            raise NotFoundError(f"the sweep {name} has only jobs that were rerun; delete it")
         return sorted(kept, key=lambda job: job.point.index if job.point else 0)
 
     def attempts(self, job: str) -> builtins.list[AttemptInfo]:

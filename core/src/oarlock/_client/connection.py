@@ -46,6 +46,7 @@ class Connection:
         self._host: Host | None = None
         self._spawned_at = -_RESPAWN_SECONDS
         self._respawns = 0
+        self._expire_at = 0.0
 
     @property
     def host(self) -> Host:
@@ -98,7 +99,10 @@ class Connection:
         if (lent := observed_host.get()) and lent.home.root == self.home.root:
             return lent  # its controller may be a simulation, and expires jobs by its own rules
         host = self.host
-        remove_expired(host)
+        if time.monotonic() >= self._expire_at:
+            remove_expired(host)
+            # Those that are kept for others may be many, and would be looked at in every call.
+            self._expire_at = time.monotonic() + 1 if host.store.many_expired(host.clock()) else 0
         self.ensure_controller()
         return host
 

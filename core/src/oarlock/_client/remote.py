@@ -82,7 +82,13 @@ class RemoteClient(Client):
         with about_file(bundle.source, self._connection.warn) as warn:
             home, further = self._connection.home.root, bundle.spec.snapshot_files
             for warning in pack(
-                Path(folder), archive, limit, home, leaves_machine=True, further=further
+                Path(folder),
+                archive,
+                limit,
+                home,
+                leaves_machine=True,
+                further=further,
+                outputs=bundle.spec.outputs,
             ):
                 warn(warning)
         return replace(bundle, snapshot=archive, git_commit=git_commit(folder))

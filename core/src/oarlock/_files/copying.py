@@ -3,29 +3,36 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
+_Skip = Callable[[Path, Path], bool]
 
-def copy_into(source: Path, target: Path, *, link: bool) -> None:
-    """Copy a file or merge a folder. With `link`, files are shared where that is possible."""
+
+def copy_into(source: Path, target: Path, *, link: bool, skip: _Skip = lambda *_: False) -> None:
+    """Copy a file or merge a folder. With `link`, files are shared where that is possible.
+
+    `skip` is asked about each file, with the place where it would go.
+    """
     if target.exists() and source.samefile(target):
         return
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_dir():
-        _copy_folder(source, target, target.resolve(), link=link)
-    else:
+        _copy_folder(source, target, target.resolve(), link, skip)
+    elif not skip(source, target):
         _copy_file(source.resolve(), target, link=link)
 
 
-def _copy_folder(source: Path, target: Path, top: Path, *, link: bool) -> None:
-    if target.is_symlink() or target.is_file():
-        target.unlink()
-    target.mkdir(exist_ok=True)
+def _copy_folder(source: Path, target: Path, top: Path, link: bool, skip: _Skip) -> None:
+    if not target.is_dir() or (target.is_symlink() and target.resolve() != top):
+        target.unlink(missing_ok=True)
+        target.mkdir()
     for path in source.iterdir():
         if path.is_symlink() or path.is_file():
-            _copy_file(path, target / path.name, link=link)
+            if not skip(path, target / path.name):
+                _copy_file(path, target / path.name, link=link)
         elif path.is_dir() and path.resolve() != top:  # the home may lie inside the source
-            _copy_folder(path, target / path.name, top, link=link)
+            _copy_folder(path, target / path.name, top, link, skip)
 
 
 def _copy_file(source: Path, target: Path, *, link: bool) -> None:

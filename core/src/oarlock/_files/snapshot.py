@@ -28,11 +28,12 @@ def pack(
     *,
     leaves_machine: bool = False,
     further: Mapping[str, str] | None = None,
+    outputs: Sequence[str] = (),
 ) -> list[str]:
     """Write `root`, less what is ignored and `exclude`, unless it compresses to over `limit`.
 
     `further` has more files, by their name in the archive.
-    Returns a warning for each link that will lead nowhere.
+    Returns warnings: of links that will lead nowhere, and of `outputs` that it has already.
     """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder", field="working_dir")
@@ -67,7 +68,18 @@ def pack(
     except PermissionError as error:
         message = f"cannot read {error.filename}; list it in .oarlockignore"
         raise InputError(message, field="snapshot") from None
-    return [*itertools.islice(_dangling_links(root, paths, leaves_machine), _MAX_NAMED_LINKS)]
+    links = itertools.islice(_dangling_links(root, paths, leaves_machine), _MAX_NAMED_LINKS)
+    return [*links, *_stale_outputs(root, paths, outputs)]
+
+
+def _stale_outputs(root: Path, paths: Sequence[Path], outputs: Sequence[str]) -> Iterator[str]:
+    for name in outputs:
+        inside = (path for path in paths if path.is_relative_to(root / name))
+        if found := next((p for p in inside if p.is_file() and p.name[0] != "."), None):
+            yield (
+                f"outputs: the snapshot has {found.relative_to(root)} already, which may pass for "
+                f"the job's own; remove it, or list {name} in .oarlockignore"
+            )
 
 
 def _dangling_links(root: Path, paths: Sequence[Path], leaves_machine: bool) -> Iterator[str]:

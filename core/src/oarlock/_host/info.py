@@ -82,7 +82,8 @@ def sweep_info(host: Host, sweep: SweepRecord) -> SweepInfo:
     commands = {k: tuple(v) if isinstance(v, list) else v for k, v in sweep.commands.items()}
     return SweepInfo(
         **{key: getattr(sweep, key) for key in copied},
-        status=overall_status(counts),
+        status=overall_status({**sweep.deleted, **counts}),
+        deleted=sweep.deleted,
         counts=counts,
         commands=commands,
     )

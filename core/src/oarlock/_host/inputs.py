@@ -25,7 +25,8 @@ def attempt_to_launch(host: Host, job: JobRecord, shell_env: Mapping[str, str]) 
 def missing_input(host: Host, job: JobRecord) -> list[str]:
     """A warning, if it must start without what its first dependency wrote."""
     for after in job.after[:1]:
-        if not (host.store.sweeps.get(after.id) or host.store.status(after.id)):
+        stored = host.store.sweeps.get(after.id) or host.store.status(after.id)
+        if not (stored or any(host.home.job_folder(after.id).glob("output*/*"))):
             return [f"its dependency {after.id} was deleted, so its input may be empty"]
     return []
 
@@ -37,6 +38,7 @@ class _Dependency:
         self._host = host
         self.id, self.is_sweep = after.id, after.is_sweep
         self.any_verdict, self.met = after.any_verdict, after.met
+        self._as_of = after.as_of
 
     def jobs(self) -> Sequence[tuple[Job, JobStatus]]:
         return [(self._host.attempt(job), job.status) for job in self._records()]
@@ -45,8 +47,9 @@ class _Dependency:
         host = self._host
         if not self.is_sweep:
             job = host.store.get(self.id, peek=True)
-            return _folder_of(host, job) if job else host.home.job_folder(self.id) / "output"
-        return host.home.sweep_folder(self.id) / f"outputs-{host.store.sweeps.last_seq(self.id)}"
+            left = [host.home.job_folder(self.id) / name for name in ("output-copy", "output")]
+            return _folder_of(host, job) if job else next(filter(Path.exists, left), left[-1])
+        return host.home.sweep_folder(self.id) / f"outputs-{self._as_of}"
 
     def fetch(self) -> Path:
         folder = self.folder()
@@ -61,7 +64,7 @@ class _Dependency:
 
     def _records(self) -> list[JobRecord]:
         store = self._host.store
-        ids = store.sweeps.points(self.id) if self.is_sweep else [self.id]
+        ids = store.sweeps.points(self.id, self._as_of) if self.is_sweep else [self.id]
         return [job for job in map(store.get, ids) if job]
 
     def _gather(self, folder: Path) -> None:

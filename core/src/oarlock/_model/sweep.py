@@ -20,16 +20,17 @@ class Point:
 
 @dataclass(frozen=True, kw_only=True)
 class SweepInfo:
-    """`counts` has its points by status, without those that were replaced or deleted.
+    """`counts` has its points by status, and `deleted` those that are gone. Reruns replace theirs.
 
-    `size` is how many it was given. `commands` has each role's, with its placeholders.
-    It has `succeeded` only if all that remain have.
+    It has `succeeded` only if all `size` of them have. `commands` has each role's, with its
+    placeholders.
     """
 
     id: str
     name: str
     status: JobStatus
     counts: Mapping[str, int]
+    deleted: Mapping[str, int]
     size: int
     max_parallel: int | None
     runtime: str
@@ -47,5 +48,8 @@ def overall_status(counts: Mapping[str, int]) -> JobStatus:
     return JobStatus(next((status for status in order if status in counts), "succeeded"))
 
 
-def describe_counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[status]:,} {status}" for status in JobStatus if counts.get(status))
+def describe_counts(counts: Mapping[str, int], deleted: Mapping[str, int] | None = None) -> str:
+    parts = [f"{counts[status]:,} {status}" for status in JobStatus if counts.get(status)]
+    return ", ".join(
+        parts + [f"{n:,} {status} and deleted" for status, n in (deleted or {}).items()]
+    )

@@ -1,6 +1,11 @@
-"""A local job's `outputs`: from its working directory to its output folder, and back."""
+"""A local job's `outputs`: from its working directory to its output folder, and back.
 
+What was there before the job is noted, so that an earlier run's files do not pass for its own.
+"""
+
+import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from oarlock._files.copying import copy_into
@@ -12,24 +17,73 @@ def working_dir(job: Job) -> Path:
     return job.folder / "code" if job.snapshot else Path(job.spec.working_dir or ".").absolute()
 
 
-def keep(job: Job) -> list[str]:
-    """Returns the names that the job did not write."""
-    missing = []
+def prepare(job: Job) -> None:
+    """Before the first attempt. A job that resumes another's work gets that job's files back."""
+    if (note := job.folder / "outputs-before.json").exists():
+        return
+    folder = working_dir(job)
+    before: dict[str, object] = {}
     for name in job.spec.outputs:
-        source = working_dir(job) / name
+        if job.output_of and (job.output_folder / name).exists():
+            if not job.snapshot:
+                _require_unchanged(job, name)
+            copy_into(job.output_folder / name, folder / name, link=False, skip=_is_same)
+        before |= {str(path): _stamp(path) for path in _files(folder / name)}
+    note.with_suffix(".partial").write_text(json.dumps(before))
+    note.with_suffix(".partial").rename(note)
+
+
+def keep(job: Job, *, failed: bool) -> list[str]:
+    """Returns warnings. Files that the job did not change are kept only if it did not fail."""
+    note = job.folder / "outputs-before.json"
+    before, warnings = json.loads(note.read_bytes()) if note.exists() else {}, []
+
+    def is_old(path: Path) -> bool:
+        return bool(before.get(str(path)) == _stamp(path))
+
+    def skip(path: Path, target: Path) -> bool:
+        return is_old(path) and (failed or os.path.lexists(target))
+
+    for name in job.spec.outputs:
+        source, target = working_dir(job) / name, job.output_folder / name
         try:
+            known = os.path.lexists(target)
             if source.is_dir() or source.is_file():
                 # In a snapshot, no other job will write to these files.
-                copy_into(source, job.output_folder / name, link=job.snapshot is not None)
-            elif not os.path.lexists(job.output_folder / name):
-                missing.append(name)
+                copy_into(source, target, link=job.snapshot is not None, skip=skip)
+                old = any(_files(source)) and all(map(is_old, _files(source)))
+                warnings += [f"outputs: {name} is as it was before the job"] * (old and not known)
+            elif not known:
+                warnings.append(f"outputs: the job did not write {name}")
         except OSError as error:
             raise OarlockError(f"{error.strerror or error}; they are in {source}") from None
-    return missing
+    return [] if failed else warnings
 
 
-def restore(job: Job, folder: Path) -> None:
-    """For a job that resumes another's work in a new copy of its snapshot."""
-    for name in job.spec.outputs:
-        if (job.output_folder / name).exists():
-            copy_into(job.output_folder / name, folder / name, link=False)
+def _require_unchanged(job: Job, name: str) -> None:
+    """Another run in the same folder may have left its own checkpoint there."""
+    folder, kept = working_dir(job), job.output_folder
+    newest = max((path.lstat().st_mtime_ns for path in _files(kept / name)), default=0)
+    for path in _files(folder / name):
+        copy = kept / path.relative_to(folder)
+        if not _is_same(path, copy) and (os.path.lexists(copy) or _stamp(path)[1] > newest):
+            raise OarlockError(
+                f"{path} has changed since the job that it resumes; "
+                f"move {name} aside, or rerun with --snapshot"
+            )
+
+
+def _files(top: Path) -> Iterator[Path]:
+    if top.is_file():
+        yield top
+    for parent, _, names in os.walk(top):
+        yield from (Path(parent, name) for name in names)
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.lstat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    return os.path.lexists(other) and _stamp(path) == _stamp(other)

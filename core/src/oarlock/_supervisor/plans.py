@@ -52,6 +52,10 @@ def launcher_plan(
     for folder in (output, context.folder / "supervisors"):
         folder.mkdir(parents=True, exist_ok=True)
     cwd = _working_dir(job)
+    if job.spec.outputs:
+        from oarlock._supervisor.outputs import prepare
+
+        prepare(job)
     for dependency in job.dependencies[:1]:
         dependency.fetch()
     shell = {name: value for name, value in job.shell_env.items() if name not in unset}
@@ -104,15 +108,7 @@ def _working_dir(job: Job) -> str:
 
         if not job.snapshot.exists():
             raise OarlockError(f"its snapshot, {job.snapshot}, has been deleted")
-        if job.output_of and job.spec.outputs:
-            from oarlock._supervisor.outputs import restore
-
-            shutil.rmtree(restored := code.with_name("code-restored"), ignore_errors=True)
-            unpack(job.snapshot, restored)
-            restore(job, restored)
-            restored.rename(code)
-        else:
-            unpack(job.snapshot, code)
+        unpack(job.snapshot, code)
     return str(code)
 
 

@@ -106,10 +106,7 @@ class ReplicaSupervisor:
             return ()
         from oarlock._supervisor.outputs import keep
 
-        missing = keep(job)
-        if any(state.status == "failed" for state in states):
-            return ()
-        return [f"outputs: the job did not write {name}" for name in missing]
+        return keep(job, failed=any(_went_wrong(job, state) for state in states))
 
     def release(self, job: Job) -> None:
         """For `release`: remove the pods' files and the attempt's secret. Logs and reports stay."""
@@ -183,6 +180,11 @@ class ReplicaSupervisor:
                     for job_id in dict.fromkeys(os.read(events, 1 << 20).decode().split()):
                         self._runtime.notify("task", job_id)
         os.close(events)
+
+
+def _went_wrong(job: Job, state: ReplicaState) -> bool:
+    stopped = state.status == "terminated" and not job.spec.roles[state.role].service
+    return stopped or state.status == "failed"
 
 
 def _last_output_at(folder: Path) -> float | None:

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from oarlock import Client, JobInfo, NotFoundError, OarlockError, Options, Text,
 FILE = "metrics.json"
 MAX_BYTES = 1 << 20
 MAX_JOBS = 100
+_DECIMAL = r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?|-?[0-9]+[eE][-+][0-9]+"
 Numbers = dict[str, float | None]
 
 
@@ -31,6 +33,8 @@ def parse(data: bytes) -> Numbers:
 
 def _numbers(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, float | None]]:
     for key, value in table.items():
+        if isinstance(value, str) and re.fullmatch(_DECIMAL, value):  # as `default=str` writes it
+            value = float(value)
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{key}.")
         elif isinstance(value, int | float) and not isinstance(value, bool):

@@ -11,7 +11,7 @@ from oarlock._host.attempt import removal, requests
 from oarlock._host.commit import commit
 from oarlock._host.info import job_info
 from oarlock._host.store.record import JobRecord
-from oarlock._model.errors import NotFoundError
+from oarlock._model.errors import NotFoundError, OarlockError
 from oarlock._model.info import JobInfo
 from oarlock._model.job import JobStatus
 
@@ -70,7 +70,12 @@ def update(
 
 
 def delete(connection: Connection, job: str, remove_output: bool, wait: bool) -> list[Path]:
+    store = connection.host.store
+
     def change(old: JobRecord) -> JobRecord:
+        sweep = old.point and not store.sweeps.is_live(old.point.sweep) and old.point.sweep
+        for reader in store.readers_of(sweep) if sweep else ():
+            raise OarlockError(f"{reader} needs the outputs of {sweep}; stop it or wait for it")
         stopped = requests.stop(old, force=False)
         return replace(stopped, deleting="all" if remove_output else "keep-output")
 
@@ -80,7 +85,8 @@ def delete(connection: Connection, job: str, remove_output: bool, wait: bool) ->
     with suppress(NotFoundError):  # the controller may remove it first
         wait_until(connection, record)
     removal.remove_job(connection.host, record, keep_output=not remove_output)
-    return [] if remove_output else removal.outputs(connection.host, record)
+    needed = store.readers_of(record.id)
+    return [] if remove_output and not needed else removal.outputs(connection.host, record)
 
 
 def _load_runtime(connection: Connection, job: str) -> None:

@@ -12,8 +12,7 @@ from oarlock._host.admission.claims import Claim, Plan
 from oarlock._host.admission.planner import plan
 from oarlock._host.admission.policies import PolicyAdvisor
 from oarlock._host.admission.queue_mirror import QueueMirror
-from oarlock._host.admission.turns import follow_dependencies, in_turn
-from oarlock._host.commit import commit
+from oarlock._host.admission.turns import Turns
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
 from oarlock._host.store.store import StaleError
@@ -37,10 +36,8 @@ class Admitter:
         self._host = host
         self._runtime = runtime
         self._mirror = QueueMirror(host, runtime, watch)
-        self._jobs: dict[str, JobRecord] = {}
-        self._claims: dict[str, Claim] = {}
-        self._blocked: dict[str, JobRecord] = {}
-        self._versions: set[tuple[str, int]] = set()
+        self._turns = Turns(host, runtime, _claim)
+        self._jobs = self._turns.jobs
         self._quiet = self.has_dependents = False
         self._policies: list[GuardedPolicy] | None = None
 
@@ -50,63 +47,48 @@ class Admitter:
 
     def admit(self) -> tuple[list[str], float | None]:
         """One pass. Returns the jobs to act on, and the seconds after which to pass again."""
-        host = self._host
+        try:
+            return self._admit()
+        except StaleError:
+            self._turns.distrust()
+            return [], 0.0
+
+    def _admit(self) -> tuple[list[str], float | None]:
+        host, turns = self._host, self._turns
         host.clock_steps.follow()
         with host.store.transaction(write=False):
             settings = host.queues.settings(self._runtime)
             # With nobody waiting and nothing elastic, there is nothing to read or to decide.
             quiet = self._quiet and host.store.only_holders(self._runtime)
             if not quiet:
-                self._refresh()
-        self.has_dependents = bool(self._blocked)
-        try:
-            if followed := follow_dependencies(host, self._blocked.values()):
-                return [job.id for job in followed if job.status != JobStatus.QUEUED], 0.0
-        except StaleError:
-            return [], 0.0
-        if not self._claims:
+                self._quiet = False
+                turns.refresh()
+        self.has_dependents = turns.has_dependents
+        if followed := turns.follow_dependencies():
+            return [job.id for job in followed if job.status != JobStatus.QUEUED], 0.0
+        if not self._jobs:
             self._mirror.tidy()
             return [], None
+        in_turn = turns.claims()
         try:
             capacity = self._capacity()
-            self._mirror.aim(max(self._jobs.values(), key=attrgetter("seq")).binding)
+            newest = max(in_turn, key=attrgetter("seq")).id if in_turn else next(iter(self._jobs))
+            self._mirror.aim(self._jobs[newest].binding)
             queues = self._mirror.sync(settings)
         except Exception as error:
             capacity = None
             queues = [replace(q, state="unavailable", reason=describe(error)) for q in settings]
         if quiet:
             return [], None
-        now = host.clock()
-        claims, pause = self._apply_cooldowns(in_turn(host, self._claims.values(), self._jobs), now)
+        claims, pause = self._apply_cooldowns(in_turn, host.clock())
         decided = self._plan(capacity, queues, claims)
-        try:
-            changed = self._commit(decided, settings, capacity)
-        except StaleError:
-            return [], 0.0
-        self._quiet = not self._blocked and all(
-            claim.size is not None and not claim.high for claim in self._claims.values()
-        )
+        changed = self._commit(decided, settings, capacity)
+        self._quiet = turns.all_hold and not any(claim.high for claim in claims)
         if any(claim.wait.note for claim in claims) or any(
             wait.note for wait in decided.waits.values()
         ):
             pause = min(pause or _ASK_AGAIN_SECONDS, _ASK_AGAIN_SECONDS)
         return changed, pause
-
-    def _refresh(self) -> None:
-        """Parse only the records that have changed."""
-        store, self._quiet = self._host.store, False
-        versions = set(store.active_versions(self._runtime))
-        changed, gone = versions - self._versions, self._versions - versions
-        jobs = [store.get(job_id) for job_id, _ in changed]
-        for job_id, _ in gone:
-            for table in (self._jobs, self._claims, self._blocked):
-                table.pop(job_id, None)
-        for job in jobs:
-            if job and (claim := _claim(job)):
-                self._jobs[job.id], self._claims[job.id] = job, claim
-                if job.blocked and not job.needs_newer:
-                    self._blocked[job.id] = job
-        self._versions = versions
 
     def _capacity(self) -> Resources | None:
         host = self._host
@@ -173,8 +155,8 @@ class Admitter:
         with host.store.transaction(write=bool(changes)):
             if changes and host.queues.settings(self._runtime) != settings:
                 raise StaleError(self._runtime)
-            for job_id, job in changes.items():
-                commit(host, jobs[job_id], job)
+            for job in changes.values():
+                self._turns.commit(job)
         host.store.facts.reserved_for.set(decided.reserved[:1], self._runtime)
         if capacity is not None:
             host.store.facts.capacity.set(dict(capacity.milli), self._runtime)

@@ -1,5 +1,6 @@
 """Judges what a job waits for. A sweep is judged once all of its points have ended."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,14 +15,25 @@ _MAX_NAMED = 5
 
 def judge(store: Store, after: Sequence[After]) -> tuple[tuple[After, ...], str]:
     """The dependencies, with each that is now met marked so; and why they never all will be."""
+    if all(dependency.met for dependency in after):
+        return tuple(after), ""
     judged, failure = [], ""
     for dependency in after:
-        ending = "succeeded" if dependency.met else _ending(store, dependency)
+        # Until the others are met too, a sweep may get a rerun that is worth waiting for.
+        if dependency.met and not (dependency.is_sweep and _changed(store, dependency)):
+            judged.append(dependency)
+            continue
+        ending = _ending(store, dependency)
         met = ending == "succeeded" or (bool(ending) and dependency.any_verdict)
         if ending and not (met or failure):
             failure = f"its dependency {_named(dependency)} {ending}"
-        judged.append(replace(dependency, met=met))
+        as_of = store.sweeps.last_seq(dependency.id) if met and dependency.is_sweep else 0
+        judged.append(replace(dependency, met=met, as_of=as_of))
     return tuple(judged), failure
+
+
+def _changed(store: Store, sweep: After) -> bool:
+    return store.sweeps.last_seq(sweep.id) > sweep.as_of
 
 
 def _ending(store: Store, dependency: After) -> str:
@@ -34,11 +46,11 @@ def _ending(store: Store, dependency: After) -> str:
         return "was deleted"
     if store.sweeps.is_live(sweep.id):
         return ""
-    counts = store.sweeps.counts(sweep.id)
+    counts = Counter(store.sweeps.counts(sweep.id)) + Counter(sweep.deleted)
     if overall_status(counts) != JobStatus.SUCCEEDED:
         return f"did not succeed: {describe_counts(counts)}"
-    missing = sweep.size - sum(counts.values())
-    return f"did not succeed: {missing:,} of its points were deleted" if missing else "succeeded"
+    missing = sum(sweep.deleted.values())
+    return f"is not whole: {missing:,} of its points were deleted" if missing else "succeeded"
 
 
 def all_launched(store: Store, after: Sequence[After], runtime: str) -> bool:

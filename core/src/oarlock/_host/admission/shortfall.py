@@ -34,7 +34,12 @@ class Shortfalls:
 
     def dependencies(self, job: JobRecord) -> str:
         """Which jobs it still waits for, if any."""
-        return dependencies.waiting_for(self._judged(job.after)[0]) if job.after else ""
+        judged, failure = self._judged(job.after)
+        return failure or dependencies.waiting_for(judged)
+
+    def doomed(self, job: JobRecord) -> bool:
+        """Whether a dependency has ended in a way that keeps it from ever running."""
+        return bool(self._judged(job.after)[1])
 
     def explain(self, job: JobRecord) -> str:
         if awaited := self.dependencies(job):

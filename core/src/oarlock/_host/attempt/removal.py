@@ -46,6 +46,8 @@ def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
             return
         spared = outputs(host, job) if keep_output else []
         spared += [output] if host.store.sharing_output(current) else []
+        if host.store.readers_of(job.id):
+            spared += [path for path in (output, folder / "output-copy") if any(path.glob("*"))]
         own = [path for path in spared if path.parent == folder]
         # The archive goes last: without it, the unpacked code could not be told from output.
         for path in sorted(folder.glob("*"), key=Path.is_file) if own else [folder]:
@@ -59,9 +61,8 @@ def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
         if job.point and last:
             _remove(host.home.sweep_folder(job.point.sweep))
         with host.store.transaction():
+            host.store.sweeps.note_removal(host.store.get(job.id, peek=True) or current)
             host.store.remove(job.id)
-            if job.point and not host.store.sweeps.has_others(job.point.sweep, job.id):
-                host.store.sweeps.remove(job.point.sweep)
 
 
 @contextlib.contextmanager

@@ -47,6 +47,10 @@ class Events:
         rows = self._query(sql, *values, after, limit)[:: -1 if newest else 1]
         return [Event(**dict(zip(_COLUMNS, row, strict=True))) for row in rows]
 
+    def jobs_since(self, after: int) -> list[str]:
+        sql = "SELECT job FROM events NOT INDEXED WHERE id > ? AND job IS NOT NULL"
+        return [row[0] for row in self._query(sql, after)]
+
     def last_id(self) -> int:
         return int(self._query("SELECT ifnull(max(id), 0) FROM events")[0][0])
 

@@ -70,13 +70,14 @@ class Wait:
 
 @dataclass(frozen=True, kw_only=True)
 class After:
-    """A dependency. Once it is `met`, it no longer matters what becomes of it."""
+    """A dependency. A sweep was `met` by its points up to the one whose `seq` is `as_of`."""
 
     id: str
     name: str
     is_sweep: bool = False
     any_verdict: bool = False
     met: bool = False
+    as_of: int = 0
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,13 @@ _FILTERS = {
     "user": "ifnull(json_extract(record, '$.user'), '') = ?",
     "sweep": f"{SWEEP} IS nullif(?, '')",
 }
+_INPUT = "json_extract(record, '$.after[0].id')"
+_OUTPUT_OF = "json_extract(record, '$.output_of')"
+# Made with the first job that needs them, as the index of sweeps is.
+_BY_INPUT = f"""CREATE INDEX IF NOT EXISTS jobs_by_input ON jobs ({_INPUT})
+    WHERE live AND {_INPUT} IS NOT NULL"""
+_BY_OUTPUT = f"""CREATE INDEX IF NOT EXISTS jobs_by_output ON jobs ({_OUTPUT_OF})
+    WHERE {_OUTPUT_OF} IS NOT NULL"""
 # Any other queued job concerns only admission.
 _NEEDS_LOOK = """(status != 'queued' OR json_extract(record, '$.wish') IS NOT NULL
     OR json_extract(record, '$.spec.pending_timeout') IS NOT NULL)"""
@@ -61,6 +68,8 @@ class Store(Database):
             job = replace(job, seq=self.next_seq())
             values = (job.seq, job.id, job.spec.name, job.runtime, *_changing_columns(job))
             self.query(f"INSERT INTO jobs VALUES ({', '.join('?' * len(values))})", *values)
+            for statement in [_BY_INPUT] * bool(job.after) + [_BY_OUTPUT] * bool(job.output_of):
+                self.query(statement)
             if environment is not None:
                 row = (_environment_key(job), json.dumps(dict(environment)))
                 self.query("INSERT OR REPLACE INTO environments VALUES (?, ?)", *row)
@@ -205,8 +214,14 @@ class Store(Database):
             WHERE active AND runtime = ?"""
         return bool(self.query(sql, runtime)[0][0] == 0)
 
-    def active_versions(self, runtime: str) -> list[tuple[str, int]]:
-        return self.query("SELECT id, version FROM jobs WHERE active AND runtime = ?", runtime)
+    def active_versions(
+        self, runtime: str, among: Collection[str] | None = None
+    ) -> list[tuple[str, int]]:
+        if among is None:
+            return self.query("SELECT id, version FROM jobs WHERE active AND runtime = ?", runtime)
+        sql = """SELECT jobs.id, version FROM json_each(?) CROSS JOIN jobs ON jobs.id = value
+            WHERE active AND runtime = ?"""
+        return self.query(sql, json.dumps([*among]), runtime)
 
     def active_runtimes(self) -> list[str]:
         sql = "SELECT DISTINCT runtime FROM jobs INDEXED BY jobs_active WHERE active"
@@ -232,13 +247,29 @@ class Store(Database):
         return [row[0] for row in rows]
 
     def expired(self, now: float) -> list[JobRecord]:
-        found = self._select("expires_at IS NOT NULL AND expires_at <= ?", now)
-        needed: set[object] = {row[2] for row in self.live_dependencies()} if found else set()
-        return [
-            job
-            for job in found
-            if not (job.needs_newer or needed & {job.id, job.point and job.point.sweep})
-        ]
+        """Without the points of live sweeps, and what live jobs come after."""
+        sql = f"SELECT id, {SWEEP} FROM jobs WHERE expires_at IS NOT NULL AND expires_at <= ?"
+        if not (rows := self.query(sql, now)):
+            return []
+        needed = {row[2] for row in self.live_dependencies()}
+        needed |= {
+            sweep for sweep in {row[1] for row in rows} if sweep and self.sweeps.is_live(sweep)
+        }
+        jobs = (self.get(row[0]) for row in rows if needed.isdisjoint(row))
+        return [job for job in jobs if job and not job.needs_newer]
+
+    def many_expired(self, now: float) -> bool:
+        sql = (
+            "SELECT 1 FROM jobs WHERE expires_at IS NOT NULL AND expires_at <= ? LIMIT 1 OFFSET 99"
+        )
+        return bool(self.query(sql, now))
+
+    def readers_of(self, dependency: str) -> list[str]:
+        """A live job that has that job or sweep as its input and is not being stopped, if any."""
+        sql = f"""SELECT id FROM jobs INDEXED BY jobs_by_input WHERE {_INPUT} = ? AND live
+            AND ifnull(json_extract(record, '$.wish'), 'suspend') = 'suspend' LIMIT 1"""
+        known = self.query("SELECT 1 FROM sqlite_master WHERE name = 'jobs_by_input'")
+        return [row[0] for row in self.query(sql, dependency)] if known else []
 
     def live_dependencies(self) -> list[tuple[str, str | None, str]]:
         """Each live job, its sweep, and a job or sweep that it comes after."""
@@ -250,8 +281,9 @@ class Store(Database):
         """The other jobs that have its output folder, since one resumed another."""
         if not (job.resumed or job.output_of):
             return []
-        where = "id != ? AND ? IN (id, json_extract(record, '$.output_of'))"
-        return self._select(where, job.id, job.output_of or job.id, peek=True)
+        first = job.output_of or job.id
+        found = self._select(f"id = ? OR {_OUTPUT_OF} = ?", first, first, peek=True)
+        return [other for other in found if other.id != job.id]
 
     def environment(self, job: JobRecord) -> dict[str, str]:
         sql = "SELECT variables FROM environments WHERE job = ?"

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from oarlock._host.store.database import Database
+from oarlock._host.store.record import JobRecord, replace
 from oarlock._model.job import JobStatus
 
 SWEEP = "json_extract(record, '$.point.sweep')"
@@ -28,7 +29,10 @@ _HOLDING = [status for status in _LIVE if status not in (JobStatus.QUEUED, JobSt
 
 @dataclass(frozen=True, kw_only=True)
 class SweepRecord:
-    """`seq` is its first job's. `max_submitted` is how many points a runtime may be handed."""
+    """`seq` is its first job's. `max_submitted` is how many points a runtime may be handed.
+
+    `deleted` counts the points that are gone by their verdict, which still holds.
+    """
 
     id: str
     name: str
@@ -41,6 +45,7 @@ class SweepRecord:
     user: str = ""
     submitted_at: float = 0.0
     commands: dict[str, Any] = field(default_factory=dict)
+    deleted: dict[str, int] = field(default_factory=dict)
 
 
 class Sweeps:
@@ -109,11 +114,11 @@ class Sweeps:
             or self._query(f"SELECT 1 {unsent} LIMIT 1", sweep_id, runtime)
         )
 
-    def points(self, sweep_id: str) -> list[str]:
-        """Their ids in order, without those that were replaced."""
-        order = "ORDER BY json_extract(record, '$.point.index'), seq"
-        sql = f"SELECT id {_OF_SWEEP} AND {_REPLACED} IS NULL {order}"
-        return [row[0] for row in self._query(sql, sweep_id)] if self.any() else []
+    def points(self, sweep_id: str, as_of: int = 0) -> list[str]:
+        """Their ids in order: the latest of each, or the latest whose `seq` is at most `as_of`."""
+        sql = f"""SELECT json_extract(record, '$.point.index'), id {_OF_SWEEP}
+            AND CASE ?2 WHEN 0 THEN {_REPLACED} IS NULL ELSE seq <= ?2 END ORDER BY 1, seq"""
+        return [*dict(self._query(sql, sweep_id, as_of)).values()] if self.any() else []
 
     def last_seq(self, sweep_id: str) -> int:
         """Changes when a point is added or replaced."""
@@ -123,8 +128,14 @@ class Sweeps:
     def has_others(self, sweep_id: str, job_id: str) -> bool:
         return bool(self._query(f"SELECT 1 {_OF_SWEEP} AND id != ? LIMIT 1", sweep_id, job_id))
 
-    def remove(self, sweep_id: str) -> None:
-        self._query("DELETE FROM sweeps WHERE id = ?", sweep_id)
+    def note_removal(self, job: JobRecord) -> None:
+        """In the transaction that removes a point."""
+        if not (job.point and (sweep := self.get(job.point.sweep))):
+            return
+        if not self.has_others(sweep.id, job.id):
+            self._query("DELETE FROM sweeps WHERE id = ?", sweep.id)
+        elif not job.point.replaced:
+            self.put(replace(sweep, deleted=dict(Counter(sweep.deleted) + Counter([job.status]))))
 
     def _select(self, where: str, *values: object) -> list[SweepRecord]:
         rows = self._query(f"SELECT record FROM sweeps {where}", *values) if self.any() else ()

@@ -95,10 +95,9 @@ class Submission:
         self.shell_env = without_identity(captured, identity)
         now = host.clock()
         self.job = JobRecord(
-            **{"id": new_id(spec.name), **fields},
+            **{"id": new_id(spec.name), "user": host.actor, **fields},
             spec=spec,
             binding=self._bind(spec, runtime),
-            user=host.actor,
             status=JobStatus.SUSPENDED if spec.suspend else JobStatus.QUEUED,
             submitted_at=now,
             waiting_since=now,

@@ -4,7 +4,9 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
+from oarlock._host.admission import dependencies
 from oarlock._host.host import Host
 from oarlock._host.store.record import After
 from oarlock._model.errors import InputError, NotFoundError, quote, suggest
@@ -21,6 +23,7 @@ class Newcomer:
     joins: str | None
     source: str
     remote: bool
+    user: str
     warn: Callable[[str], None]
 
 
@@ -29,7 +32,8 @@ def resolve(host: Host, newcomers: Sequence[Newcomer], *, offline: bool) -> list
     by_name = defaultdict[str, list[Newcomer]](list)
     for new in newcomers:
         by_name[new.spec.name].append(new)
-    resolved = []
+    resolved, judge = [], cache(partial(dependencies.judge, host.store))
+    ids = {one for new in newcomers for one in (new.id, new.joins)}
     for new in newcomers:
         found: dict[str, After] = {}
         for key, words in (("after", new.spec.after), ("after_any", new.spec.after_any)):
@@ -42,6 +46,8 @@ def resolve(host: Host, newcomers: Sequence[Newcomer], *, offline: bool) -> list
                         raise InputError(error.message, field=key, source=new.source) from None
                     new.warn(f"it could not be submitted alone: {key}: {error.message}")
         resolved.append(tuple(found.values()))
+        if failure := judge(tuple(one for one in found.values() if one.id not in ids))[1]:
+            new.warn(f"it will never run: {failure}")
     if any(resolved):
         _refuse_cycles(host, newcomers, resolved)
     return resolved
@@ -57,24 +63,24 @@ def _find(host: Host, word: str, new: Newcomer, by_name: Mapping[str, list[Newco
     if index.isdecimal() and any(other.is_sweep for other in by_name.get(stem, ())):
         raise InputError(f"{word} is a point of {stem}; wait for the sweep, or submit that first")
     try:
-        after, owner = _stored(host, word)
+        after, owner = _stored(host, word, new.user)
     except NotFoundError:
         if word == new.spec.name:
             raise InputError(f"{word} waits for itself, which is a cycle") from None
         names = [name for name in by_name if name != new.spec.name][:20]
         hint = suggest(word, names, "submitted with it") if names else "see `oarlock list`"
         raise NotFoundError(f"no job or sweep has the id or name {quote(word)}; {hint}") from None
-    if new.remote and owner != host.actor:  # it would get that job's output
+    if new.remote and owner != new.user:  # it would get that job's output
         raise InputError(f"{after.id} belongs to {owner}; a job can wait only for your own")
     return after
 
 
-def _stored(host: Host, word: str) -> tuple[After, str]:
+def _stored(host: Host, word: str, user: str) -> tuple[After, str]:
     """With its owner. A name means the submitter's own newest, if they have one."""
     store = host.store
     job = store.get(word, peek=True)
-    job = job or next(iter(store.page(name=word, user=host.actor, limit=1)), None)
-    sweep = store.sweeps.find(word, job.seq if job else 0, host.actor)
+    job = job or next(iter(store.page(name=word, user=user, limit=1)), None)
+    sweep = store.sweeps.find(word, job.seq if job else 0, user)
     if sweep := sweep or (None if job else store.find_sweep(word)):
         return After(id=sweep.id, name=sweep.name, is_sweep=True), sweep.user
     job = job or store.find(word, peek=True)
@@ -86,8 +92,8 @@ def _refuse_cycles(
 ) -> None:
     edges = [
         (new.id, new.joins, after.id)
-        for new, dependencies in zip(newcomers, resolved, strict=True)
-        for after in dependencies
+        for new, awaited in zip(newcomers, resolved, strict=True)
+        for after in awaited
     ]
     # Stored jobs can close a cycle only by waiting for a sweep that now gains a point.
     edges += host.store.live_dependencies() if any(joins for _, joins, _ in edges) else []

@@ -63,6 +63,9 @@ def read_jobs(
         else:
             keys = job.model_dump(exclude_unset=True) if isinstance(job, JobSpec) else job
             specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
+        names = {spec.name for spec in specs}
+        if "name" in overrides and any(names & {*s.after, *s.after_any} - {s.name} for s in specs):
+            raise InputError("its jobs name each other; rename them in the file", field="--name")
         count = partial(count_gpus, known) if known else count
         specs = [override(known, spec, overrides, warn_here, count) for spec in specs]
         if known:  # a server may have runtimes that this machine lacks

@@ -44,6 +44,7 @@ def check_requests(
                 joins=sweep.id if sweep and sweep.extended else point and point.sweep,
                 source=request.source,
                 remote=bool(request.origin and request.origin.remote),
+                user=request.fields.get("user", host.actor),
                 warn=request.warn,
             )
         )

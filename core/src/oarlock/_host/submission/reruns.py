@@ -4,12 +4,13 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from oarlock._contracts.sweeper import Sweeper
 from oarlock._host.admission import dependencies
 from oarlock._host.host import Host
 from oarlock._host.store.record import After, JobRecord
@@ -19,7 +20,7 @@ from oarlock._host.submission.job_files import count_gpus, runtime_of
 from oarlock._host.submission.lint import check_sizes
 from oarlock._host.submission.overrides import check_overrides, override
 from oarlock._host.submission.requests import Request
-from oarlock._host.submission.sweeps import new_batch
+from oarlock._host.submission.sweeps import load_sweeper, new_batch
 from oarlock._model.errors import InputError, OarlockError
 from oarlock._model.options import Integer, Options, parse_options
 from oarlock._model.spec import STDIN, JobSpec
@@ -42,6 +43,7 @@ class Reruns:
         self._resume, self._remote = resume, remote
         self._batches = defaultdict[str, str](new_batch)
         self._renamed: dict[str, str] = {}
+        self._judge = cache(partial(dependencies.judge, host.store))
 
     def requests(self, words: Sequence[str]) -> list[Request]:
         jobs = {job.id: job for job in map(self._host.store.find, words)}
@@ -52,16 +54,19 @@ class Reruns:
             raise InputError(f"{earlier.id} {earlier.needs_newer}")
         check_earlier(self._host, earlier, resume=self._resume)
         spec, origin = self._with_code(earlier, self._spec(earlier, together))
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {"user": earlier.user} if self._remote else {}
         if self._resume:
             if spec.sweep is not None and not earlier.point:
                 raise InputError("does not go with a new sweep", field="--resume")
             fields["output_of"] = earlier.output_of or earlier.id
         sweep = self._sweep(earlier, spec)
         if sweep and earlier.point:
-            spec = spec.model_copy(
-                update={"sweep": None, "name": f"{sweep.name}-{earlier.point.index}"}
-            )
+            # The sweeper sets its label again, and fills in what the overrides have added.
+            label = ("sweep", earlier.spec.name.rpartition("-")[0])
+            labels = dict(item for item in spec.labels.items() if item != label)
+            name = f"{sweep.name}-{earlier.point.index}"
+            spec = spec.model_copy(update={"sweep": None, "name": name, "labels": labels})
+            spec = _refilled(load_sweeper(self._host), spec, earlier)
             fields["point"] = replace(earlier.point, sweep=sweep.id)
             fields["batch"] = self._batches[earlier.batch]
         return Request(
@@ -71,7 +76,7 @@ class Reruns:
     def _spec(self, earlier: JobRecord, together: Collection[str]) -> JobSpec:
         host, overrides = self._host, self._overrides
         after = [] if overrides.keys() & {"after", "after_any"} else earlier.after
-        words = [(self._word(one, together), one.any_verdict) for one in after]
+        words = [(self._word(one, earlier, together), one.any_verdict) for one in after]
         keys = {
             "after": tuple(word for word, any_verdict in words if not any_verdict),
             "after_any": tuple(word for word, any_verdict in words if any_verdict),
@@ -83,12 +88,14 @@ class Reruns:
         check_sizes(spec)
         return spec
 
-    def _word(self, after: After, together: Collection[str]) -> str:
+    def _word(self, after: After, earlier: JobRecord, together: Collection[str]) -> str:
         """The same dependency, unless it is rerun too or was no success. Then its newest."""
         store = self._host.store
-        gone = not (store.status(after.id) or store.sweeps.get(after.id))
-        failed = dependencies.judge(store, [replace(after, met=False)])[1]
-        return after.name if after.id in together or gone or failed else after.id
+        if not (store.status(after.id) or store.sweeps.get(after.id)):
+            message = f"{earlier.id} came after {after.id}, which is gone; name another"
+            raise InputError(message, field="--after")
+        failed = self._judge((replace(after, met=False),))[1]
+        return after.name if after.id in together or failed else after.id
 
     def _with_code(self, earlier: JobRecord, spec: JobSpec) -> tuple[JobSpec, Origin | None]:
         host, remote, folder = self._host, self._remote, earlier.spec.working_dir
@@ -109,8 +116,9 @@ class Reruns:
         keys: dict[str, Any] = {} if own else {"working_dir": None}
         was_in_place = not host.plugins.bound_runtime(earlier.runtime, earlier.binding).ships_code
         moved = runtime_of(host, spec) != earlier.runtime
-        if moved and was_in_place and "snapshot" not in self._overrides:
-            keys["snapshot"] = None  # the new runtime's default
+        swept = spec.sweep is not None and not earlier.point
+        if (moved or swept) and was_in_place and "snapshot" not in self._overrides:
+            keys["snapshot"] = None  # the default of the new runtime, or of a sweep
         return spec.model_copy(update=keys), remote
 
     def _sweep(self, earlier: JobRecord, spec: JobSpec) -> SweepRecord | None:
@@ -130,6 +138,12 @@ class Reruns:
         sweep_id = self._renamed.setdefault(sweep.id, new_id(spec.name))
         now = self._host.clock()
         return replace(sweep, id=sweep_id, name=spec.name, size=1, submitted_at=now)
+
+
+def _refilled(sweeper: Sweeper, spec: JobSpec, earlier: JobRecord) -> JobSpec:
+    """A value that has braces is not filled in again, as the old job's text may hold it."""
+    values = earlier.point.parameters if earlier.point else {}
+    return sweeper.fill(spec, {} if any("{" in value for value in values.values()) else values)
 
 
 class _Limit(Options):

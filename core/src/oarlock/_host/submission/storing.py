@@ -68,7 +68,7 @@ def insert(
         if submission.earlier:
             _take_over(host, submission.earlier.id, job)
         if submission.sweep:
-            _add_to_sweep(host, submission.sweep)
+            _add_to_sweep(host, submission.sweep, submission.points)
         fields: dict[str, Any]
         fields = {"installation": own, "git_commit": job.git_commit, "handed_over": job.handed_over}
         for one in submission.jobs:
@@ -106,8 +106,10 @@ def _take_over(host: Host, earlier_id: str, job: JobRecord) -> None:
         host.store.save(changed)
 
 
-def _add_to_sweep(host: Host, added: SweepRecord) -> None:
+def _add_to_sweep(host: Host, added: SweepRecord, points: Sequence[JobRecord]) -> None:
     sweep = host.store.sweeps.get(added.id) or replace(added, size=0, seq=host.store.next_seq())
+    if points and points[0].point and points[0].point.index != sweep.size:
+        raise OarlockError(f"the sweep {sweep.id} has changed meanwhile; submit it again")
     limits = {key: getattr(added, key) or getattr(sweep, key) for key in _LIMITS}
     host.store.sweeps.put(replace(sweep, size=sweep.size + added.size, **limits))
 
@@ -137,15 +139,16 @@ def _take_snapshot(
     job, folder = submission.job, submission.job.spec.working_dir or "."
     submission.job = replace(job, git_commit=commit_of(folder))
     limit, leaves = submission.snapshot_limit, submission.runtime.ships_code
-    key = (folder, limit, leaves, *submission.snapshot_files.items())
+    further = submission.snapshot_files
+    key = (folder, limit, leaves, *further.items())
     if job.spec.snapshot and key in packed:
         _share(packed[key], archive)
     elif job.spec.snapshot:
         from oarlock._files.snapshot import pack
 
-        how: dict[str, Any] = {"leaves_machine": leaves, "further": submission.snapshot_files}
+        how: dict[str, Any] = {"leaves_machine": leaves, "outputs": job.spec.outputs}
         try:
-            warnings = pack(Path(folder), archive, limit, host.home.root, **how)
+            warnings = pack(Path(folder), archive, limit, host.home.root, further=further, **how)
         except InputError as error:
             error.source = submission.source
             raise

@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
+from oarlock._contracts.sweeper import Sweeper
 from oarlock._host.host import Host
 from oarlock._host.store.sweeps import SweepRecord
 from oarlock._host.submission.checks import Submission, new_id
 from oarlock._host.submission.lint import check_sizes
-from oarlock._model.errors import InputError
+from oarlock._model.errors import InputError, NotFoundError
 from oarlock._model.options import parse_options
 from oarlock._model.spec import STDIN, JobSpec
 from oarlock._model.sweep import MAX_POINTS, Point
@@ -24,25 +25,30 @@ def new_batch() -> str:
     return os.urandom(4).hex()
 
 
+def load_sweeper(host: Host) -> Sweeper:
+    for kind in host.registry.sweepers.values():
+        return kind(host.plugins.options_of(kind))
+    fix = how_to_install("sweeper", "sweep")
+    raise InputError(f"no loaded plugin reads it; {fix}", field="sweep")
+
+
 class Sweep:
     """Plans the points as it is constructed. `spec` is their pattern."""
 
     def __init__(self, host: Host, spec: JobSpec, warn: Callable[[str], None]) -> None:
-        kind = next(iter(host.registry.sweepers.values()), None)
-        if kind is None:
-            fix = how_to_install("sweeper", "sweep")
-            raise InputError(f"no loaded plugin reads it; {fix}", field="sweep")
+        self._sweeper = load_sweeper(host)
         if STDIN in spec.annotations:
             raise InputError("works for one job, and not for a sweep", field="-i")
         if len(spec.name) > _MAX_NAME:
             raise InputError(f"a sweep's has at most {_MAX_NAME} characters", field="name")
         self._host, self._warn, self._table = host, warn, spec.sweep
-        self._sweeper = kind(host.plugins.options_of(kind))
-        table = parse_options(kind.table_model, spec.sweep, "sweep")
+        table = parse_options(self._sweeper.table_model, spec.sweep, "sweep")
         self._plan = plan = self._sweeper.plan(spec, table, warn)
-        self.extended = host.store.sweeps.get(plan.extends) if plan.extends else None
-        if self.extended and self.extended.user != host.actor:
-            raise InputError(f"{plan.extends} is not one of your sweeps", field="sweep.extends")
+        self.extended = (
+            host.store.sweeps.find(plan.extends, 0, host.actor) if plan.extends else None
+        )
+        if plan.extends and not (self.extended and self.extended.user == host.actor):
+            raise NotFoundError(f"{plan.extends} is not one of your sweeps", field="sweep.extends")
         self._first = self.extended.size if self.extended else 0
         if not 0 < len(plan.points) <= MAX_POINTS - self._first:
             size = self._first + len(plan.points)

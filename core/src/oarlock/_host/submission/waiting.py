@@ -66,11 +66,27 @@ def _late_dependencies(host: Host, job: JobRecord, batch: dict[str, JobRecord]) 
     return reasons
 
 
+def snapshots_taken_too_soon(host: Host, submissions: Sequence[Submission]) -> list[str]:
+    """A note for each live job whose writes to a folder will miss a later job's snapshot of it."""
+    batch, notes = {submission.job.id: submission.job for submission in submissions}, {}
+    for job in (one.job for one in submissions if one.job.spec.snapshot and not one.origin):
+        for after in job.after:
+            other = batch.get(after.id) or host.store.get(after.id)
+            in_place = other and not (other.spec.snapshot or other.status.final)
+            if other and in_place and other.spec.working_dir == job.spec.working_dir:
+                notes[after.id] = (
+                    f"note: {job.spec.name} runs in a snapshot taken now, so it will not see what "
+                    f"{after.name} writes to this folder; its outputs are in $OARLOCK_INPUT_DIR"
+                )
+    return [*notes.values()]
+
+
 def wait_without_snapshot(submissions: Sequence[Submission], shortfalls: Shortfalls) -> bool:
     """Once they are stored: whether one will run its folder's code, but not at once."""
     by_queue = defaultdict[tuple[str, str], list[Submission]](list)
     for submission in submissions:
-        by_queue[submission.job.runtime, submission.job.queue].append(submission)
+        if not shortfalls.doomed(submission.job):
+            by_queue[submission.job.runtime, submission.job.queue].append(submission)
     for group in by_queue.values():
         in_place = [one for one in group if not (one.job.spec.snapshot or one.runtime.ships_code)]
         if not in_place:

@@ -75,7 +75,8 @@ class Payload:
         """Add the runner's settings. Returns all the files, by their names in a snapshot."""
         text = json.dumps({**settings, "offsets": self.offsets})
         (self.folder / runner.SETTINGS).write_text(text)
-        return {f"{self.folder.name}/{path.name}": str(path) for path in self.folder.iterdir()}
+        files = filter(Path.is_file, self.folder.iterdir())
+        return {f"{self.folder.name}/{path.name}": str(path) for path in files}
 
     def note_jobs(self, jobs: Sequence[JobInfo]) -> None:
         """For `remove_abandoned`."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from oarlock import Client, JobInfo, JobStatus, OarlockError
+from oarlock import Client, JobInfo, JobStatus, NotFoundError, OarlockError
 from oarlock_experiments._functions import imports
 from oarlock_experiments._functions.keywords import job_keys, role_overrides
 from oarlock_experiments._functions.payload import SCRIPT, Payload, remove_abandoned
@@ -44,6 +44,11 @@ class Submitter:
         job = {"name": _name_of(function), **self._job(payload)}
         try:
             jobs = self._client.submit_all([job], **self._overrides)
+        except NotFoundError:
+            if not self.sweep:
+                raise
+            self.sweep, self._size = "", 0  # its jobs have all been deleted
+            return self.store(payload, function)
         except KeyboardInterrupt:
             self._stop_unreported(payload)
             raise
@@ -68,7 +73,7 @@ class Submitter:
         settings = {"front": found.front, "back": found.back, "first": self._size, **self._gang}
         files = payload.finish(settings) | found.files
         if bare:
-            (folder := payload.folder / "empty").mkdir()
+            (folder := payload.folder / "empty").mkdir(exist_ok=True)
         script = f"{payload.folder if self.in_place else payload.folder.name}/{SCRIPT}"
         sweep = {
             "grid": {_CALL: f"{self._size}..{self._size + len(payload.offsets) - 1}"},

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 from typing import Any
 
@@ -10,6 +11,7 @@ from . import records, verdicts
 from .outputs import copy_into
 
 _MAX_METRICS_BYTES = 1 << 20
+_DECIMAL = r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?|-?[0-9]+[eE][-+][0-9]+"
 
 
 def prepare(root: str, path: str, points: "list[dict[str, Any]] | None") -> None:
@@ -69,6 +71,8 @@ def _metrics(path: str, folder: str) -> "dict[str, float | None]":
 def _numbers(table: "dict[str, Any]", prefix: str) -> "dict[str, float | None]":
     found = {}
     for key, value in table.items():
+        if isinstance(value, str) and re.fullmatch(_DECIMAL, value):
+            value = float(value)
         if isinstance(value, dict):
             found.update(_numbers(value, f"{prefix}{key}."))
         elif isinstance(value, (int, float)) and not isinstance(value, bool):
