@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import shutil
 
 import pytest
 
@@ -31,10 +32,20 @@ def test_outputs_of_a_job_that_runs_in_place_are_copies(oarlock, lab):
     lab.as_user("mkdir", "-m777", "place")
     place = lab.shared / "place"
     keys = {"snapshot": False, "working_dir": str(place), "outputs": ["é/ü"]}
-    job = lab.finish("mkdir é; echo first >é/ü", **keys)
+    job = lab.finish("mkdir -p é; echo first >>é/ü", **keys)
     (place / "é/ü").write_text("second\n")
     oarlock("cp", f"{job.id}:é/ü", "copy")
     assert (job.warnings, (oarlock.folder / "copy").read_text()) == ((), "first\n")
+
+    def resume(earlier):
+        [again] = oarlock("rerun", "--resume", earlier.id).stdout.split()
+        return oarlock.client.wait(again)
+
+    refused = resume(job)
+    assert (refused.status, "has changed since" in refused.reason) == ("failed", True)
+    shutil.rmtree(place / "é")
+    assert resume(refused).status == "succeeded"
+    assert (place / "é/ü").read_text() == "first\nfirst\n"
 
 
 def test_outputs_are_kept_after_a_stop_or_a_killed_agent_or_else_the_job_fails(oarlock, lab):

@@ -221,6 +221,8 @@ def _prepare(plan: "dict[str, Any]") -> "dict[str, str] | None":
         os.makedirs(plan["output"], exist_ok=True)
         if plan["unpack_later"]:
             code.unpack(f"{plan['folder']}/code.tar.gz", plan)
+        if plan["in_place"] and plan["resumes"]:
+            outputs.restore_in_place(plan)
         if plan["input"]:
             inputs.prepare(plan["root"], plan["input"], plan["points"])
     except (OSError, RefusedError) as error:

@@ -1,13 +1,14 @@
 """A job's `outputs`: from its working directory to its output folder, and back."""
 
 import contextlib
+import filecmp
 import os
 import shutil
 import threading
 from typing import Any
 
 from . import records
-from .slurm import NoAnswerError
+from .slurm import NoAnswerError, RefusedError
 
 _ANSWER_SECONDS = 5
 _copies: "dict[str, tuple[threading.Thread, dict[str, Any]]]" = {}
@@ -52,10 +53,33 @@ def keep_later(folder: str) -> "dict[str, Any]":
 
 
 def restore(plan: "dict[str, Any]", code: str) -> None:
-    """For a job that resumes another's work in a new copy of its snapshot."""
+    """For a job that resumes another's work."""
     for name in plan["outputs"] if plan["resumes"] else ():
         if os.path.exists(f"{plan['output']}/{name}"):
             copy_into(f"{plan['output']}/{name}", f"{code}/{name}", link=False)
+
+
+def restore_in_place(plan: "dict[str, Any]") -> None:
+    """Once for each job. Another run in that folder may have left its own checkpoint there."""
+    job, cwd = os.path.dirname(plan["folder"]), working_dir(plan)
+    if "restored" in records.names(job):
+        return
+    for name in plan["outputs"]:
+        kept = _files(plan["output"], name)
+        newest = max((os.lstat(path).st_mtime for path in kept.values()), default=float("inf"))
+        for relative, path in _files(cwd, name).items():
+            copy = kept.get(relative)
+            if not filecmp.cmp(path, copy) if copy else os.lstat(path).st_mtime > newest:
+                changed = f"{path} has changed since the job that it resumes"
+                raise RefusedError(f"{changed}; move {name} aside, or rerun with --snapshot")
+    restore(plan, cwd)
+    records.write(f"{job}/restored", True)
+
+
+def _files(folder: str, name: str) -> "dict[str, str]":
+    top = f"{folder}/{name}"
+    paths = [top, *(f"{parent}/{one}" for parent, _, names in os.walk(top) for one in names)]
+    return {path[len(folder) :]: path for path in paths if os.path.isfile(path)}
 
 
 def copy_into(source: str, target: str, *, link: bool) -> None:
