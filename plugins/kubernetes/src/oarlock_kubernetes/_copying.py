@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from oarlock import (
@@ -66,12 +66,19 @@ def send(container: Container, folder: Path, target: str, mode: str) -> None:
     container.sh(scripts.UNPACK, target, str(size + padding), mode, stdin=chunks())
 
 
-def fetch_outputs(container: Container, job: Job, folder: Path, limit: int) -> None:
-    """From a sidecar to `folder`, which appears only when it is whole and on the disk."""
+def fetch_outputs(
+    container: Container, job: Job, folder: Path, limit: int, seen: Callable[[], None]
+) -> None:
+    """From a sidecar to `folder`, which appears only when it is whole and on the disk.
+
+    `seen` is called first, if there are any.
+    """
     paths = {"output": names.OUTPUT_DIR}
     paths |= {str(number): f"./{name}" for number, name in enumerate(job.spec.outputs)}
     kinds = dict(zip(paths, probe(container, [*paths.values()]), strict=True))
     found = {key: path for key, path in paths.items() if kinds[key] != "none"}
+    if set(kinds.values()) - {"none", "empty"}:
+        seen()
     # A named output that was restored is in both places, and counts once.
     twice = [f"{names.OUTPUT_DIR}/{path}" for path in found.values() if path.startswith("./")]
     sizes = [1024 * int(n) for n in container.sh(scripts.MEASURE, *found.values(), *twice).split()]

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from oarlock import Job, Manifest, OarlockError, Pod, Resources, UnavailableError
 from oarlock_kubernetes import _names as names
+from oarlock_kubernetes import _records as records
 from oarlock_kubernetes._api import Api, ApiError
 from oarlock_kubernetes._manifests import Manifests
 from oarlock_kubernetes._output_pods import is_limit_range, with_default_resources
@@ -79,9 +80,8 @@ class Launcher:
 
     def launch(self, job: Job, manifests: Manifests, pods: Sequence[Pod]) -> None:
         # A pod that was created and has since been deleted must not be created again.
-        record = attempt_folder(job) / "created"
+        record, done = attempt_folder(job) / "created", records.created(job)
         record.parent.mkdir(parents=True, exist_ok=True)
-        done = set(record.read_text().split()) if record.exists() else set()
         new = [pod for pod in pods if pod.name not in done]
         if not new:
             return

@@ -106,7 +106,9 @@ class OutputPod:
             )
 
     def _settings(self, **settings: object) -> str:
-        calls = [f'"$@" {n} {shlex.quote(name)}; ' for n, name in enumerate(self._job.spec.outputs)]
+        # Parents first, as a folder that has been copied is not added to.
+        outputs = sorted(enumerate(self._job.spec.outputs), key=lambda one: one[1].count("/"))
+        calls = [f'"$@" {number} {shlex.quote(name)}; ' for number, name in outputs]
         lines = [f"oarlock_{key}={shlex.quote(str(x or ''))}\n" for key, x in settings.items()]
         return f"{''.join(lines)}oarlock_each() {{ {''.join(calls)}:; }}\n"
 

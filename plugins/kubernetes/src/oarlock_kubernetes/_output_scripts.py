@@ -17,6 +17,73 @@ oarlock_restore() {
   [ ! -e "/oarlock/output/$2" ] || oarlock_copy "/oarlock/output/$2" "./$2" ||
     { echo "oarlock: cannot restore $2 in $PWD" >&2; exit 1; }
 }
+oarlock_leads_out() {
+  link=. rest=$1/
+  while [ "$rest" ]; do
+    link=$link/${rest%%/*} rest=${rest#*/}
+    [ -L "$link" ] || continue
+    case $(readlink -f "$link")/ in /oarlock/code/* | /oarlock/output/*) ;; *) return 0 ;; esac
+  done
+  return 1
+}
+"""
+
+# On a claim, replicas copy at the same time. A file that one has not changed replaces nothing, and
+# one that is already there from this attempt is replaced only by the first replica. Files are
+# compared with a list of how they were at the start, as clocks differ and `mv` keeps their times.
+# The lock is a folder, as some claims have no hard links. One that was left behind is waited out.
+# `cp -p` fails where the claim refuses `chown`.
+_MERGE = """\
+oarlock_had= oarlock_own='<%i %s %y %z %n>' oarlock_shared='<%s %y %n>'
+oarlock_list_inside() {
+  stat -c "$1" "$2"/* "$2"/.[!.]* "$2"/..?*
+  for path in "$2"/*/ "$2"/.[!.]*/ "$2"/..?*/; do
+    if [ -d "$path" ] && [ ! -L "${path%/}" ]; then oarlock_list_inside "$1" "${path%/}"; fi
+  done
+}
+oarlock_list() {
+  [ "$oarlock_keeps" = claim ] && [ -e "$2/$4" ] || return 0
+  oarlock_had=$oarlock_had$(stat -Lc "$1" "$2/$4"; oarlock_list_inside "$1" "$2/$4")
+} 2>/dev/null
+oarlock_unchanged() {
+  now=$(stat -$3c "$1" "$2" 2>/dev/null) || return
+  case $oarlock_had in *"$now"*) ;; *) return 1 ;; esac
+}
+oarlock_exists() { [ -e "$1" ] || [ -L "$1" ]; }
+oarlock_taken() { oarlock_exists "$2" && ! oarlock_unchanged "$oarlock_shared" "$2" "$3"; }
+oarlock_yields() {
+  if [ -L "$1" ] && [ -z "$3" ]; then [ "$(readlink "$1")" = "$(readlink "$2")" ] && return
+  else cmp -s "$1" "$2" 2>/dev/null && return
+  fi
+  oarlock_taken "$@" || return
+  [ "$clashed" ] || oarlock_note "clash ${1#./}"; clashed=1
+  [ "$OARLOCK_ROLE-$OARLOCK_INDEX" != "$oarlock_first" ]
+}
+oarlock_publish() { { [ ! -d "$2" ] || rm -rf "$2"; } && mv -f "$partial" "$2"; }
+oarlock_merge() {
+  if [ -d "$1" ] && { [ "$3" ] || [ ! -L "$1" ]; }; then
+    mkdir -p "$2" || return
+    for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+      if [ -f "$path" ] || [ -d "$path" ] || [ -L "$path" ]; then
+        oarlock_merge "$path" "$2/${path##*/}" || return
+      fi
+    done
+    return 0
+  fi
+  if oarlock_exists "$2"; then
+    oarlock_unchanged "$oarlock_own" "$1" "$3" || oarlock_yields "$@" && return
+  fi
+  partial=${2%/*}/.oarlock-$OARLOCK_ROLE-$OARLOCK_INDEX lock=$2.oarlock-lock tries=0
+  [ -d "${2%/*}" ] || mkdir -p "${2%/*}" || return
+  ! oarlock_exists "$partial" || rm -f "$partial" || return
+  (umask 0; exec cp -f${3:-P} "$1" "$partial") || return
+  [ -L "$partial" ] || touch -r "$1" "$partial" 2>/dev/null
+  until mkdir "$lock" 2>/dev/null || [ $((tries += 1)) -gt 50 ]; do sleep 0.1; done
+  if oarlock_taken "$@"; then outcome=taken; else oarlock_publish "$@"; outcome=$?; fi
+  rmdir "$lock" 2>/dev/null
+  [ $outcome = taken ] || return $outcome
+  if oarlock_yields "$@"; then rm -f "$partial"; else oarlock_publish "$@"; fi
+}
 """
 
 # Each script below follows `oarlock_each COMMAND`, which runs it with each output's number and
@@ -26,21 +93,25 @@ oarlock_restore() {
 RECEIVE = f"""\
 {_COPY}
 until [ -e /oarlock/state/received ]; do in_time; sleep 0.1; done
-if [ "$oarlock_restores" ]; then cd /oarlock/code && oarlock_each oarlock_restore; fi
+put_back() {{ oarlock_leads_out "$2" || oarlock_restore "$@"; }}
+if [ "$oarlock_restores" ]; then cd /oarlock/code && oarlock_each put_back; fi
 """
 
 # The supervisor's hooks. What it has to tell the host goes in its termination message.
-# On a claim, replicas copy at the same time: a file that one has not changed replaces nothing, and
-# one that is already there from this attempt is replaced only by the first replica.
+# The sidecar cannot follow a link out of the snapshot, so a copy takes the link's place.
 SUPERVISOR_HOOKS = f"""\
-{_COPY}
+{_COPY}{_MERGE}
 oarlock_note() {{ printf '\\n{NOTE_PREFIX}%.300s\\n' "$*" >>"$oarlock_notes"; }} 2>/dev/null
 oarlock_before() {{
   trap 'exit 143' TERM
   mkfifo /oarlock/state/alive 2>/dev/null && exec 9<>/oarlock/state/alive
   echo $$ >/oarlock/state/pid
   [ -z "$oarlock_notice" ] || printf 'oarlock: %s\\n' "$oarlock_notice" >&2
-  [ -z "$oarlock_restores" ] || oarlock_each oarlock_restore
+  if [ "$oarlock_restores" ]; then
+    oarlock_each oarlock_list "$oarlock_shared" /oarlock/output
+    oarlock_each oarlock_restore
+  fi
+  oarlock_each oarlock_list "$oarlock_own" .
   : >/oarlock/state/started
   sleep 0.01 2>/dev/null
 }}
@@ -49,39 +120,24 @@ oarlock_overdue() {{
   read -r now _ </proc/uptime || return
   [ "${{now%.*}}" -gt "${{oarlock_kill_at:=$((${{now%.*}} + oarlock_grace))}}" ]
 }}
-oarlock_merge() {{
-  if [ -d "$1" ] && {{ [ "$3" ] || [ ! -L "$1" ]; }}; then
-    mkdir -p "$2" || return
-    for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-      if [ -f "$path" ] || [ -d "$path" ] || [ -L "$path" ]; then
-        oarlock_merge "$path" "$2/${{path##*/}}" || return
-      fi
-    done
-    return 0
-  fi
-  if [ -e "$2" ]; then
-    cmp -s "$1" "$2" 2>/dev/null && return
-    if [ "$2" -nt /oarlock/state/started ]; then
-      [ "$1" -nt /oarlock/state/started ] || return 0
-      [ "$clashed" ] || oarlock_note "clash ${{1#./}}"; clashed=1
-      [ "$OARLOCK_ROLE-$OARLOCK_INDEX" = "$oarlock_first" ] || return 0
-    fi
-  fi
-  partial=${{2%/*}}/.oarlock-$OARLOCK_ROLE-$OARLOCK_INDEX
-  if [ -d "$2" ]; then rm -rf "$2" || return; fi
-  mkdir -p "${{2%/*}}" && cp -pf${{3:-P}} "$1" "$partial" && mv -f "$partial" "$2"
-}}
 oarlock_copy_whole() {{
-  [ ! -e "$2" ] || return 0
-  partial=/oarlock/kept/.oarlock-partial
-  rm -rf $partial; oarlock_copy "$1" $partial && mkdir -p "${{2%/*}}" && mv $partial "$2"
+  [ ! -e "$2/$1" ] || return 0
+  partial=$2/.oarlock-partial whole=$2/$1
+  rm -rf "$partial"
+  oarlock_copy "./$1" "$partial" && mkdir -p "${{whole%/*}}" && mv "$partial" "$whole"
+}}
+oarlock_replace_link() {{
+  oarlock_leads_out "$2" && [ -e ".oarlock-linked/$link" ] || return 0
+  said=$({{ rm -f "$link" && mv ".oarlock-linked/$link" "$link"; }} 2>&1) ||
+    failed="$2: ${{said##*: }}"
 }}
 oarlock_keep() {{
   if [ -f "./$2" ] || [ -d "./$2" ]; then
     files=1
     said=$(case $oarlock_keeps in
       (claim) oarlock_merge "./$2" "/oarlock/output/$2" L ;;
-      (copy) oarlock_copy_whole "./$2" "/oarlock/kept/$2" ;;
+      (copy) oarlock_copy_whole "$2" /oarlock/kept ;;
+      (*) ! oarlock_leads_out "$2" || oarlock_copy_whole "$2" .oarlock-linked ;;
     esac 2>&1) || failed="$2: ${{said##*: }}"
   elif [ ! -e "/oarlock/output/$2" ]; then missing="$missing $1"
   fi
@@ -97,6 +153,7 @@ oarlock_strays() {{
 oarlock_after() (
   files= missing= failed= clashed=
   oarlock_each oarlock_keep
+  if [ -d .oarlock-linked ]; then oarlock_each oarlock_replace_link; rm -rf .oarlock-linked; fi
   [ -z "$failed" ] || oarlock_note "failed $failed"
   [ -z "$missing" ] || oarlock_note "missing$missing"
   oarlock_find_strays

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import Any
 
 from oarlock import Dependency, Job, OarlockError, UnavailableError
 from oarlock_kubernetes import _merging as merging
@@ -102,10 +103,7 @@ def _loss_record(job: Job) -> Path:
 
 
 def _notice(job: Job) -> str:
-    if not (loss := records.read(_loss_record(job))):
-        return ""
-    earlier = _has_files(job.output_folder)
-    return f"{loss}, so it starts {'from what was saved before that' if earlier else 'over'}"
+    return str(records.read(_loss_record(job)) or "")
 
 
 class Keeper:
@@ -120,11 +118,14 @@ class Keeper:
     def keep(self) -> list[str]:
         """Returns warnings. Raises `OarlockError` if files are known to be lost."""
         job, plan = self._job, records.plan(self._job)
-        if not (self._ran and job.output_dir):
-            return []
-        clashes = self._noted("clash") if self._claim else self._merge()
         can_exec = plan is None or plan.can_exec
+        unseen = self._unseen() if can_exec and not self._claim else []
+        if not ((self._ran or unseen) and job.output_dir):
+            return []
         losses = {name: loss for name in self._ran if (loss := self._loss(name, can_exec))}
+        losses |= dict.fromkeys(unseen, ("its pod went before it was seen to start", False))
+        merged = {} if self._claim else self._merge(whole=not losses or len(self._roles) == 1)
+        clashes = self._noted("clash") if self._claim else merged.get("clashes")
         warnings = [*self._strays(), *([] if losses else self._missing())]
         if clashes and len(self._roles) > 1:
             whose = "the first replica's are kept"
@@ -136,12 +137,30 @@ class Keeper:
         first = (certain or [*losses])[0]
         others = f" (and {len(losses) - 1} more)" if len(losses) > 1 else ""
         why = f"{first}{others}: {losses[first][0]}"
+        if merged.get("aside") and _has_files(aside := records.set_aside(job)):
+            why += f"; the earlier files stay, and the other replicas' changes are in {aside}"
         lost = f"the outputs of attempt {job.attempt} of {job.id} could not be saved ({why})"
-        records.write(_loss_record(job), lost)
+        records.write(_loss_record(job), f"{lost}, so it starts {self._start(merged)}")
         # Without pods/exec, jobs ran before they had an output folder, and must still succeed.
         if certain and (can_exec or self._claim):
             raise OarlockError(why + self._rescue(losses))
         return [*warnings, f"any outputs that it wrote are lost: {why}{self._rescue(losses)}"]
+
+    def _unseen(self) -> list[str]:
+        """Replicas that may have run, and gone, while no controller looked."""
+        job = self._job
+        unseen = records.created(job) - {*self._ran} if job.launched else set()
+        return [n for n in self._roles if n in unseen and not records.never_ran(job, n).exists()]
+
+    def _start(self, merged: dict[str, Any]) -> str:
+        """What the next attempt has, after a loss."""
+        if self._claim:
+            return "from what is on the claim"
+        if not _has_files(self._job.output_folder):
+            return "over"
+        if merged and not merged.get("aside"):
+            return "from the part that was saved"
+        return "from what was saved before that"
 
     def _loss(self, replica: str, can_exec: bool) -> tuple[str, bool] | None:
         """Why its outputs are not all kept, and whether it is known to have had any."""
@@ -153,8 +172,8 @@ class Keeper:
         copies = job.spec.outputs and (self._claim or not self._in_snapshot(self._roles[replica]))
         result = None if self._claim else records.collected(job, replica)
         if result and result.lost and ("files" in notes or "ended" not in notes):
-            had_files = "files" in notes or result.held_until or "output_limit" in result.lost
-            return result.lost, bool(had_files or job.spec.outputs)
+            had_files = "files" in notes or records.files_seen(job, replica).exists()
+            return result.lost, bool(job.spec.outputs) or (had_files and not result.denied)
         if "ended" not in notes and copies and not state.get("disrupted", not state):
             return f"it was killed before it could copy {_some(job.spec.outputs)}", succeeded
         if "ended" not in notes and copies and not result:
@@ -180,17 +199,22 @@ class Keeper:
             f"then free the node with `kubectl delete pod {' '.join(held)}`"
         )
 
-    def _merge(self) -> list[str]:
-        """Move what was collected to the output folder. Returns the files that differed."""
+    def _merge(self, *, whole: bool) -> dict[str, Any]:
+        """Move what was collected to the output folder. Returns `clashes` and `aside`, if any was.
+
+        Part of a gang's files may be part of a checkpoint, which must not spoil an earlier one.
+        """
         job, home = self._job, self._job.output_folder
         record = records.attempt_folder(job) / "merge"
         if (decided := records.read(record)) is None:
             if not (layers := [one for name in self._roles for one in staged_layers(job, name)]):
-                return []
+                return {}
             merge = merging.choose(layers, home)
             sources = {n: str(path) for n, path in merge.sources.items() if n in merge.changed}
-            gone = self._deleted(layers, merge)
+            aside = not whole and _has_files(home)
+            gone = self._deleted(layers, merge) if whole else []
             decided = {"sources": sources, "deleted": gone, "clashes": merge.clashes}
+            decided["aside"] = aside
             records.write(record, decided)
         try:
             for name in decided.get("deleted", ()):
@@ -199,14 +223,15 @@ class Keeper:
                         path.unlink()
                     elif not any(path.iterdir()):
                         path.rmdir()
-            merging.move({n: Path(path) for n, path in decided.get("sources", {}).items()}, home)
+            target = records.set_aside(job) if decided.get("aside") else home
+            merging.move({n: Path(path) for n, path in decided.get("sources", {}).items()}, target)
         except OSError as error:
             where = records.staged(job, "*")
             raise OarlockError(f"{error.strerror or error}; the rest are in {where}") from None
-        records.write(record, {"clashes": decided["clashes"]})
+        records.write(record, done := {key: decided.get(key) for key in ("clashes", "aside")})
         for replica in self._roles:
             shutil.rmtree(records.staged(job, replica), ignore_errors=True)
-        return [*decided["clashes"]]
+        return done
 
     def _deleted(self, layers: Sequence[merging.Layer], merge: merging.Merge) -> list[str]:
         """What was restored, and a replica has removed. Or old checkpoints would pile up."""

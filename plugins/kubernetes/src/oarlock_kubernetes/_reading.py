@@ -119,6 +119,9 @@ class Reading:
                 parts += self._probe(replica, running[replica], narrowed)
             if any(part.name == "." and part.kind == "new" for part in parts):
                 break
+        if merge and running:  # a held pod has only its own replica's
+            for folder in (records.set_aside(job), job.output_folder):
+                parts += _on_host(folder.name, [(".", str(folder))], path)
         return parts if running or parts else None
 
     def _probe(

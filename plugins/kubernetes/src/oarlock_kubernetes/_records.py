@@ -16,11 +16,13 @@ class Collected:
     Attributes:
         lost: Why they are not on the host.
         early: They were copied while its command ran.
+        denied: The cluster refused to run any command in its pod.
         held_until: When the pod that still has them ends.
     """
 
     lost: str = ""
     early: bool = False
+    denied: bool = False
     held_until: float | None = None
 
 
@@ -63,6 +65,27 @@ def save_collected(job: Job, replica: str, result: Collected) -> None:
 def staged(job: Job, replica: str) -> Path:
     """Where a replica's files wait for the others': `output`, and each named one by its number."""
     return job.replica_folder(replica) / "outputs"
+
+
+def set_aside(job: Job) -> Path:
+    """Where the replicas' changes go if they cannot join the output folder."""
+    return attempt_folder(job) / "set-aside"
+
+
+def files_seen(job: Job, replica: str) -> Path:
+    """A marker: the host has seen outputs in its pod."""
+    return job.replica_folder(replica) / "files-seen"
+
+
+def never_ran(job: Job, replica: str) -> Path:
+    """A marker: its pod was seen to end, or was deleted by the host, before it had started."""
+    return job.replica_folder(replica) / "never-ran"
+
+
+def created(job: Job) -> set[str]:
+    """The replicas whose pods have been created."""
+    record = attempt_folder(job) / "created"
+    return set(record.read_text().split()) if record.exists() else set()
 
 
 def notes(job: Job, replica: str) -> dict[str, list[str]]:

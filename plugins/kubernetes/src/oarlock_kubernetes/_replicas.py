@@ -16,7 +16,7 @@ from oarlock_kubernetes._informer import Informer
 from oarlock_kubernetes._launch import in_parallel
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, user_metadata
-from oarlock_kubernetes._records import attempt_folder, save_notes
+from oarlock_kubernetes._records import attempt_folder, never_ran, save_notes, write
 from oarlock_kubernetes._transfers import Transfers
 
 _SANDBOX_SECONDS = 5.0
@@ -29,6 +29,12 @@ def log_copy(context: RuntimeContext, job: Job, replica: str) -> LogCopy:
     role, _, index = replica.rpartition("-")
     pod = names.pod_name(job, role, int(index))
     return LogCopy(attempt_folder(job) / replica, pod, context.log_max_size)
+
+
+def _note_never_ran(job: Job, replica: str) -> None:
+    """So that its absence is not taken for a loss of outputs."""
+    if not (marker := never_ran(job, replica)).exists():
+        write(marker, True)
 
 
 class Replicas:
@@ -76,6 +82,8 @@ class Replicas:
                 elif states.has_started(pod):
                     copy = log_copy(self._context, job, name)
                     self._logs.follow(self._api, copy, watching[1] if watching else None)
+                elif job.launched and (not live or states.is_ending(pod)):
+                    _note_never_ran(job, name)
 
         def save(state: ReplicaState) -> None:
             copy = log_copy(self._context, job, state.name)
@@ -113,6 +121,8 @@ class Replicas:
             replica = replicas.get(pod["metadata"]["name"])
             if replica and states.has_readable_log(pod):
                 self._logs.before_deletion(self._api, log_copy(self._context, job, replica))
+            elif replica and not states.has_started(pod):
+                _note_never_ran(job, replica)
             self._request("DELETE", pod, options)
 
         def stop(pod: Manifest) -> None:

@@ -81,11 +81,13 @@ class Transfers:
         if not self._collect(job, replica, pod).done:
             return True
         result = records.collected(job, replica)
-        lost = result and result.lost and states.has_exited(pod)
+        if not (result and result.lost and states.has_exited(pod)) or result.denied:
+            return False
+        # A supervised pod's sidecar stays only if it has files. Any other's stays regardless.
+        seen = records.files_seen(job, replica).exists()
+        has_files = seen or job.spec.outputs or states.is_supervised(pod)
         # A held pod would keep from the next attempt what that needs.
-        return bool(
-            result and lost and not job.restarting and self._hold(job, replica, pod, result)
-        )
+        return bool(has_files) and not job.restarting and self._hold(job, replica, pod, result)
 
     def is_busy(self, job: Job, pod: Manifest | None = None) -> bool:
         """Whether outputs are on their way."""
@@ -116,7 +118,7 @@ class Transfers:
         pod: Manifest,
         purpose: str,
         action: Callable[[], None],
-        give_up: Callable[[str], None] = lambda _: None,
+        give_up: Callable[[str, Exception], None] = lambda *_: None,
     ) -> _Task:
         """Begin a try, unless one is under way. Each needs a fresh sight of the pod."""
         tasks = self._tasks.setdefault(names.attempt_name(job), {})
@@ -130,13 +132,16 @@ class Transfers:
             except Exception as error:
                 task.failures.append(time.monotonic())
                 late = task.failures[-1] - task.failures[0] >= self._options.start_timeout
-                if _may_pass(error) and not (late and len(task.failures) >= _MIN_TRIES):
+                # An API server that is starting forbids everything for a moment.
+                passing = _may_pass(error)
+                early = len(task.failures) < _MIN_TRIES and (passing or _is_denial(error))
+                if early or (passing and not late):
                     task.resting = True
                     time.sleep(min(_MAX_PAUSE, 0.1 * 2 ** min(len(task.failures), 10)))
                 else:
                     problem = getattr(error, "strerror", None) or str(error) or repr(error)
                     with contextlib.suppress(OSError):  # a full disk; it is tried again
-                        give_up(problem)
+                        give_up(problem, error)
                         task.problem, task.done = problem, True
             finally:
                 task.busy = task.resting = False
@@ -160,7 +165,7 @@ class Transfers:
 
     def _collect(self, job: Job, replica: str, pod: Manifest, *, wait: bool = False) -> _Task:
         sidecar = self._container(pod, names.SIDECAR)
-        early = not (wait or states.has_exited(pod))
+        early, seen = not (wait or states.has_exited(pod)), records.files_seen(job, replica)
 
         def collect() -> None:
             if (result := records.collected(job, replica)) is None:
@@ -168,14 +173,15 @@ class Transfers:
                     sidecar.sh(scripts.AWAIT_END)
                 with self._slots:
                     folder, limit = records.staged(job, replica), self._options.output_limit
-                    copying.fetch_outputs(sidecar, job, folder, limit)
+                    copying.fetch_outputs(sidecar, job, folder, limit, seen.touch)
                 records.save_collected(job, replica, result := Collected(early=early))
             if not result.lost:
                 with contextlib.suppress(OarlockError):  # then it ends with the pod
                     sidecar.sh(scripts.RELEASE)
 
-        def give_up(why: str) -> None:
-            records.save_collected(job, replica, Collected(lost=why))
+        def give_up(why: str, error: Exception) -> None:
+            denied = _is_denial(error) and not seen.exists()
+            records.save_collected(job, replica, Collected(lost=why, denied=denied))
 
         return self._run(job, replica, pod, "collect", collect, give_up)
 
@@ -246,6 +252,10 @@ def _may_pass(error: Exception) -> bool:
     if isinstance(error, CommandError):  # its container has gone, or was not there yet
         return error.code is None or error.code > 128
     return isinstance(error, UnavailableError)
+
+
+def _is_denial(error: Exception) -> bool:
+    return isinstance(error, ApiError) and error.status == 403
 
 
 def _never_ran(ended: Manifest) -> bool:
