@@ -9,6 +9,7 @@ import pytest
 
 from oarlock import LogFile, LogRequest, UnavailableError
 from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._exec import Container
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._kubeconfig import Target
 from oarlock_kubernetes._logs import LogCopy
@@ -76,6 +77,21 @@ def test_retries_are_bounded(serve, reply, error, tries):
     with pytest.raises(error):
         api.request("GET", "/version")
     assert len(requests) == tries
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "error"),
+    [
+        (422, "ValidatingAdmissionPolicy 'a' with binding 'a' denied request: no", ApiError),
+        (400, 'admission webhook "a" denied the request: no', ApiError),
+        (400, "container not found", UnavailableError),
+    ],
+)
+def test_admission_forbids_exec_whatever_its_status(serve, status, message, error):
+    body = json.dumps({"message": message}).encode()
+    api, _ = serve((status, {"Content-Length": str(len(body))}, body))
+    with pytest.raises(error, match=message):
+        Container(api, "p", "c").sh(":")
 
 
 FORBIDDEN, FINE = (403, {}, {"message": "may not"}), (200, {}, {"ok": 1})

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from websocket import WebSocket
 
 NOT_PERMITTED = "these credentials may not use pods/exec; apply the plugin's rbac.yaml"
+# A policy or a webhook chooses its own status, which is 422 or 400 by default.
+_ADMISSION = re.compile(r"(AdmissionPolicy|admission webhook) .* denied (the )?request")
 _PROTOCOL = "v4.channel.k8s.io"
 # The first byte of a message is its channel.
 _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))
@@ -103,6 +106,8 @@ class Container:
                 )
             except websocket.WebSocketBadStatusException as error:
                 status, said = error.status_code, _message(error.resp_body)
+                if _ADMISSION.search(said):
+                    raise ApiError(403, f"the cluster forbids pods/exec ({said})") from None
                 if status == 403:
                     raise ApiError(403, f"{NOT_PERMITTED} ({said})") from None
                 if pause is None or status not in (401, 429):
