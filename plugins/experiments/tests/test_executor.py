@@ -289,11 +289,12 @@ def where(data):
 
 with Executor(python=sys.argv[1], after="gate", **eval(sys.argv[2])) as executor:
     futures = executor.submit_all(where, [os.urandom(2 << 20), b""])
-    failing = executor.submit(beside.fail)
+    failing, mapped = executor.submit(beside.fail), executor.map(abs, [-7])
     if not executor.in_place:  # as if they were on another machine
         shutil.rmtree("../scripts"), shutil.rmtree("../library"), shutil.rmtree("src")
     executor.client.resume("gate")
 print(*futures[0].result(), futures[1].result()[3], type(failing.exception()) is beside.Own)
+assert [*mapped] == [7]
 """
 
 

@@ -1,11 +1,13 @@
 """`hydra/launcher=oarlock`, with real Hydra."""
 
+import importlib.util
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,14 @@ train()
 SWEEP = [sys.executable, "train.py", "-m", "hydra/launcher=oarlock"]
 
 
+def python_with_only_hydra(folder):
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    for name in ("antlr4", "hydra", "omegaconf", "packaging", "yaml"):
+        (packages / name).symlink_to(*importlib.util.find_spec(name).submodule_search_locations)
+    return folder / "bin/python"
+
+
 def test_the_example_runs(oarlock):
     shutil.copytree(ROOT / "examples/hydra", oarlock.folder, dirs_exist_ok=True)
     printed = subprocess.check_output([*SWEEP, "lr=0.1,0.01"], text=True)
@@ -65,6 +75,7 @@ def test_values_failures_and_files_reach_the_sweeper(oarlock, server, remote):
     laptop = {"OARLOCK_HOME": str(oarlock.folder.parent / "laptop")}
     env = {**os.environ, **(server.start().env | laptop if remote else {})}
     keys = ["queue=small", "cpu=500m", "max_parallel=2", "env={NOTE:hello}"]
+    keys += [f"python='{python_with_only_hydra(oarlock.folder.parent / 'bare')}'"] if remote else []
     command = [*SWEEP, "+lr=0,4", "+double='${twice:${lr}}'", "hydra.job.chdir=true"]
     command += [f"hydra.launcher.{key}" for key in keys]
     result = subprocess.run(command, env=env, capture_output=True, text=True)

@@ -81,7 +81,8 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize must be at least 1")
         deadline = None if timeout is None else time.monotonic() + timeout
 
-        def call_each(*chunk: tuple[Any, ...]) -> list[_T]:  # nested, so it is pickled by value
+        # Nested and quoted, so that its pickle does not refer to this module, which jobs may lack.
+        def call_each(*chunk: "tuple[Any, ...]") -> "list[_T]":
             return [fn(*arguments) for arguments in chunk]
 
         calls = [*zip(*iterables, strict=False)]
