@@ -106,7 +106,7 @@ class _Done:
         self._said[job.point.sweep] += 1
         if self._said[job.point.sweep] == size:
             words = words.replace("is ", "are ", 1)
-            output.say(f"{size:,} jobs of the sweep {sweep_name(job)} {words}")
+            output.say(f"{output.jobs(size)} of the sweep {sweep_name(job)} {words}")
 
 
 def _confirm(outputs: Mapping[str, Sequence[object]]) -> None:

@@ -93,7 +93,7 @@ def _row(job: JobInfo, command: str) -> Sequence[object]:
 
 def _sweep_row(sweep: SweepInfo) -> Sequence[object]:
     command = " ; ".join({as_typed(command): None for command in sweep.commands.values()})
-    size, age = f"{sweep.size:,} jobs", output.span(sweep.submitted_at)
+    size, age = output.jobs(sweep.size), output.span(sweep.submitted_at)
     counts = describe_counts(sweep.counts, sweep.deleted)
     return sweep.id, sweep.name, sweep.status, sweep.queue, size, age, _short(command, 50), counts
 

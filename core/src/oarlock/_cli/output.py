@@ -108,6 +108,10 @@ def moment(timestamp: float | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp)) if timestamp else ""
 
 
+def jobs(count: int) -> str:
+    return f"{count:,} job{'s' * (count != 1)}"
+
+
 def span(start: float | None, end: float | None = None) -> str:
     """From `start` until `end` or now, roughly."""
     if start is None:

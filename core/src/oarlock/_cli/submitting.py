@@ -97,7 +97,7 @@ def _run_several(client: Client, jobs: Sequence[JobInfo], as_json: bool) -> NoRe
     ids = [job.id for job in jobs]
     interrupts = _stop_on_interrupt(client, ids[::-1])  # those that wait must not start meanwhile
     names = jobs[0].name + f" to {jobs[-1].name}" * (len(jobs) > 1)
-    output.say(f"{len(jobs):,} jobs submitted, {names}; `oarlock logs -f NAME` follows one")
+    output.say(f"{output.jobs(len(jobs))} submitted, {names}; `oarlock logs -f NAME` follows one")
     with client._kept(*ids):
         ended = Progress(client, jobs).wait()
     if as_json:
