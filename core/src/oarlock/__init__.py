@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.gang import Gang as Gang
     from oarlock._contracts.gang import GangScheduler as GangScheduler
     from oarlock._contracts.guarded_policy import GuardedPolicy as GuardedPolicy
+    from oarlock._contracts.inspector import Inspector as Inspector
     from oarlock._contracts.job import JobInterface as JobInterface
     from oarlock._contracts.observer import JobEvent as JobEvent
     from oarlock._contracts.observer import Observer as Observer
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.plugin import Listener as Listener
     from oarlock._contracts.plugin import ListenerType as ListenerType
     from oarlock._contracts.plugin import Submitter as Submitter
+    from oarlock._contracts.pod_process import PodProcess as PodProcess
     from oarlock._contracts.policy import JobView as JobView
     from oarlock._contracts.policy import Policy as Policy
     from oarlock._contracts.policy import Refusal as Refusal
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
     from oarlock._model.errors import UnavailableError as UnavailableError
     from oarlock._model.info import AttemptInfo as AttemptInfo
     from oarlock._model.info import JobInfo as JobInfo
+    from oarlock._model.info import Usage as Usage
     from oarlock._model.job import Event as Event
     from oarlock._model.job import FrameworkVersion as FrameworkVersion
     from oarlock._model.job import JobStatus as JobStatus
@@ -102,9 +105,11 @@ _EXPORTS = {
     "_client.remote": "JobBundle RemoteClient",
     "_contracts.gang": "Gang GangScheduler",
     "_contracts.guarded_policy": "GuardedPolicy",
+    "_contracts.inspector": "Inspector",
     "_contracts.job": "JobInterface",
     "_contracts.observer": "JobEvent Observer ObserverContext",
     "_contracts.plugin": "Check Listener ListenerType Submitter",
+    "_contracts.pod_process": "PodProcess",
     "_contracts.policy": "JobView Policy Refusal Session TaskView",
     "_contracts.queue": "QueueInterface",
     "_contracts.reader": "JobReader",
@@ -120,7 +125,7 @@ _EXPORTS = {
     "_host.store.plugin_store": "PluginStore Table",
     "_model.attempt": "AttemptStatus Dependency Failure Job RestartPlan RetryBudget",
     "_model.errors": "InputError NotFoundError OarlockError UnavailableError",
-    "_model.info": "AttemptInfo JobInfo",
+    "_model.info": "AttemptInfo JobInfo Usage",
     "_model.job": "Event FrameworkVersion JobStatus ReplicaState",
     "_model.log": "LogChunk LogPage LogRequest",
     "_model.options": "Duration Integer Options Size Text",

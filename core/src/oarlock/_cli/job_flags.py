@@ -66,6 +66,11 @@ _FLAGS = [
     click.option("--stall-timeout", metavar="TIME", help="Fail an attempt silent for this long."),
     click.option("--pending-timeout", metavar="TIME", help="Give up after waiting this long."),
     click.option("--grace-period", metavar="TIME", help="From TERM to KILL (default: 10s)."),
+    click.option("--warn-signal", metavar="NAME", help="Sent before a timeout or preemption."),
+    click.option("--warn-before", metavar="TIME", help="How long before a timeout (default: 1m)."),
+    click.option(
+        "--preload", multiple=True, metavar="MODULE", help="Import it once, and fork the ranks."
+    ),
     click.option("--snapshot/--no-snapshot", default=None, help="Freeze the working directory."),
     click.option(
         "--expand", is_flag=True, default=None, help="Replace $(NAME) in the command and variables."

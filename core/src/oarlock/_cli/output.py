@@ -114,9 +114,16 @@ def jobs(count: int) -> str:
 
 def span(start: float | None, end: float | None = None) -> str:
     """From `start` until `end` or now, roughly."""
-    if start is None:
-        return ""
-    seconds = max(0.0, (end or time.time()) - start)
+    return "" if start is None else length(max(0.0, (end or time.time()) - start))
+
+
+def size(amount: int) -> str:
+    """Rounded up, so that it will do as a request."""
+    mebibytes = -(-amount >> 20)
+    return f"{mebibytes}Mi" if mebibytes < 1024 else f"{-(-mebibytes * 10 >> 10) / 10:g}Gi"
+
+
+def length(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
     minutes, hours, days = int(seconds // 60), int(seconds // 3600), int(seconds // 86400)

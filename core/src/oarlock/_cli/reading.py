@@ -80,7 +80,9 @@ def _job_or_sweep(client: Client, word: str | None) -> JobInfo | SweepInfo:
         with contextlib.suppress(NotFoundError):
             return client.sweep(word or "")
         raise error from None
-    return client.sweep(job.point.sweep) if job.point and word is None else job
+    if word is None:  # a list has no usage
+        return client.sweep(job.point.sweep) if job.point else client.status(job.id)
+    return job
 
 
 def _commands(info: JobInfo | SweepInfo) -> dict[str, str]:
@@ -146,6 +148,13 @@ def _print_job(info: JobInfo) -> None:
             for r in info.replicas
         ]
         output.print_table(("REPLICA", "STATUS", "EXIT", "TIME", "DETAIL"), rows)
+    if info.usage:
+        print()
+        used = [
+            (u.attempt, u.role, output.length(u.cpu_time), output.size(u.peak_memory))
+            for u in info.usage
+        ]
+        output.print_table(("ATTEMPT", "ROLE", "CPU TIME", "PEAK MEMORY OF A REPLICA"), used)
 
 
 @click.command(epilog=examples("events mnist", "events --json"))

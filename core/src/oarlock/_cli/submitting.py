@@ -68,6 +68,7 @@ def run(
         from oarlock._cli import interactive as console
 
         stdin = console.stdin_kind(stream)
+        console.check_plugin(client)
         overrides["annotations"] = {STDIN: stdin}
     job, *others = client._submit_related(jobs[0], **overrides)
     say_implied(overrides, job.framework)

@@ -31,5 +31,5 @@ _run_the_hidden_sitecustomize()
 """
 
 
-def as_sitecustomize(source: str) -> str:
-    return source and _HEAD + source
+def as_sitecustomize(*sources: str) -> str:
+    return "".join([_HEAD, *sources]) if any(sources) else ""

@@ -29,7 +29,7 @@ from oarlock._model.errors import InputError, UnavailableError, suggest
 from oarlock._model.job import ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.pod import Endpoint, Peers, Pod, Replica
-from oarlock._model.spec import STDIN, JobSpec
+from oarlock._model.spec import JobSpec
 
 _FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _MAX_FILE_BYTES = 256 << 10
@@ -386,7 +386,9 @@ class ReplicatedJob(JobInterface):
             wait_for=wait_for,
             labels={**spec.labels, **self.labels(replica)},
             annotations=spec.annotations,
-            sitecustomize=as_sitecustomize(self.python_startup(replica)),
+            sitecustomize=as_sitecustomize(
+                replica.job.python_startup, self.python_startup(replica)
+            ),
             files=files,
             grace_period=None if grace_period is None else min(grace_period, spec.grace_period),
         )
@@ -434,10 +436,10 @@ class ReplicatedJob(JobInterface):
 
     def _warnings(self, job: Job, replicas: Sequence[ReplicaState]) -> tuple[str, ...]:
         commands = [role.command for role in job.spec.roles.values()]
-        if STDIN not in job.spec.annotations and any(map(only_reads_input, commands)):
+        if not job.stdin and any(map(only_reads_input, commands)):
             return (f"the command had nothing to run: {NO_INPUT}",)
-        stdin, first = job.spec.annotations.get(STDIN), replicas[0].name
-        if stdin and "input cut short" in self.runtime.read_report(job, first).splitlines():
+        first = replicas[0].name
+        if job.stdin and "input cut short" in self.runtime.read_report(job, first).splitlines():
             return ("`run -i` ended before its input did, so the job may have read only a part",)
         if type(self).attempt_warnings is ReplicatedJob.attempt_warnings:
             return ()

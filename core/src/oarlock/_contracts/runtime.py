@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
@@ -14,12 +15,13 @@ from pydantic import BaseModel
 
 from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.plugin import Check, Listener, ListenerType, Plugin
+from oarlock._contracts.pod_process import PodProcess
 from oarlock._files.locks import folder_lock
 from oarlock._files.logs import LogFile
 from oarlock._files.objects import Manifest as Manifest
 from oarlock._files.objects import ObjectFolder
 from oarlock._model.attempt import Failure, Job
-from oarlock._model.errors import InputError
+from oarlock._model.errors import InputError, OarlockError
 from oarlock._model.job import FrameworkVersion, ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 from oarlock._model.pod import Address, Pod
@@ -101,6 +103,12 @@ class RuntimeClient(Plugin, ABC):
     runs. Where no limit or policy of the host applies, such jobs are then launched at once. The
     host looks at one only when its dependencies are met. If the runtime has dropped it by then,
     `attempt_failure` says to `requeue` it.
+    `exec`: it has `exec_in_pod`, and so `run_in_pods`. `attach`: it has `attach_to_pod`.
+    `usage`: by the time of `release`, each replica that ended by itself has a file `usage` in
+    `job.replica_folder`, with its CPU seconds and its peak memory in bytes, as in `1.5 8000000`.
+    `warn_signal`: it sends that signal `warn_before` the timeout, and before TERM while
+    `Job.interrupted`, to the processes that handle it. A job that names one is refused at
+    submission if it is missing.
     """
     grant: ClassVar[str | None] = None
     """What a server's user needs to run jobs here: by default `runtime.NAME`, and "" for nothing.
@@ -347,8 +355,46 @@ class RuntimeClient(Plugin, ABC):
         return pack_files(job.output_folder, path)
 
     def last_output_at(self, job: Job) -> float | None:
-        """When any replica last printed. Asked only for jobs with a stall timeout."""
+        """When any replica last printed. For a job with no stall timeout, contact nothing."""
         return None
+
+    # Inside a running replica. Any process may ask.
+
+    def exec_in_pod(
+        self,
+        job: Job,
+        replica: str,
+        command: Sequence[str],
+        terminal: tuple[int, int] | None = None,
+    ) -> PodProcess:
+        """Start a command with the replica's folder, variables and GPUs. It ends with the replica.
+
+        Args:
+            terminal: The rows and columns of a terminal to run it on. All output is then stream 1.
+        """
+        raise InputError(f"a {self.name} runtime cannot run commands in its replicas")
+
+    def attach_to_pod(self, job: Job, terminal: tuple[int, int] | None = None) -> PodProcess:
+        """Feed the standard input of the first replica, if `job.stdin` says that it has one.
+
+        Its output goes only to its log. `read` returns None once the replica has ended.
+
+        Raises:
+            UnavailableError: The replica is not ready for it yet. `read` may raise this too.
+        """
+        raise InputError(f"a {self.name} runtime cannot give input to its replicas")
+
+    def run_in_pods(
+        self, job: Job, replicas: Sequence[str], script: str, timeout: float
+    ) -> Mapping[str, str | OarlockError]:
+        """Run a short shell script beside each replica. Returns what it printed, or the obstacle.
+
+        The script must see the replica's processes in `/proc`. `$OARLOCK_PIDS` lists them, unless
+        the replica has a container to itself. The default uses `exec_in_pod`.
+        """
+        from oarlock._contracts.pod_scripts import run_by_exec
+
+        return run_by_exec(partial(self.exec_in_pod, job), replicas, script, timeout)
 
     # Events. They only make the controller look sooner, so a runtime may do without.
 

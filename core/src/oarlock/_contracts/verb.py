@@ -1,13 +1,15 @@
 """The contract for an operation that runs where the jobs are stored: here, or on a server."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
 from oarlock._contracts.plugin import Plugin
+from oarlock._contracts.runtime import RuntimeClient
+from oarlock._model.attempt import Job
 from oarlock._model.options import Options
 
 if TYPE_CHECKING:
@@ -26,6 +28,19 @@ class VerbContext:
     client: "Client"
     user: str
     folder: Path
+    _host: Any = field(default=None, repr=False)
+
+    def attempt(self, job: str) -> tuple[RuntimeClient, Job]:
+        """A job's runtime, and its latest attempt."""
+        record = self._host.store.find(job)
+        runtime = self._host.plugins.bound_runtime(record.runtime, record.binding)
+        return runtime, self._host.attempt(record)
+
+    def record_event(self, job: str, kind: str, message: str) -> None:
+        """Add to a job's history, in the name of `user`."""
+        store = self._host.store
+        with store.transaction():
+            store.events.add_for(store.find(job), self._host.clock(), kind, message, self.user)
 
 
 class Verb(Plugin, ABC):

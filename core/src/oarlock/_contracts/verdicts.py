@@ -9,7 +9,6 @@ from oarlock._contracts.error_lines import describe_exit, last_lines, readable_l
 from oarlock._model.attempt import Failure, Job, RetryBudget
 from oarlock._model.job import ReplicaState
 from oarlock._model.log import LogPage, LogRequest
-from oarlock._model.spec import STDIN
 
 NO_INPUT = "a job has no standard input unless it is started with `oarlock run -i`"
 _TAIL_BYTES = 1 << 16
@@ -82,7 +81,7 @@ def _cause(job: Job, error: str | None, lines: Sequence[str]) -> str:
 
 
 def _advice(job: Job, error: str) -> str:
-    if _WANTED_INPUT.search(error) and STDIN not in job.spec.annotations:
+    if _WANTED_INPUT.search(error) and not job.stdin:
         return f"; {NO_INPUT}"
     if job.snapshot and _MISSING.search(error):
         from oarlock._files.omissions import explain_omission

@@ -107,6 +107,7 @@ class Host:
         folder = self.home.job_folder(job.id)
         sweep = self.store.sweeps.get(job.point.sweep) if job.point and job.handed_over else None
         timeout = job.spec.timeout
+        ends = job.ending.then if job.ending and job.ending.then.final else None
         return Job(
             id=job.id,
             spec=job.spec,
@@ -126,5 +127,6 @@ class Host:
             output_of=job.output_of,
             point=job.point,
             max_parallel=sweep.max_parallel if sweep else None,
-            verdict=job.ending.then if job.ending and job.ending.then.final else None,
+            verdict=ends,
+            interrupted=bool(job.ending) and not (job.restarting or ends),
         )

@@ -19,7 +19,9 @@ from oarlock._model.job import JobStatus
 def attempt_to_launch(host: Host, job: JobRecord, shell_env: Mapping[str, str]) -> Job:
     attempt = host.attempt(job, shell_env)
     dependencies = [_Dependency(host, after) for after in job.after]
-    return replace(attempt, dependencies=dependencies) if dependencies else attempt
+    inspector = host.plugins.inspector
+    startup = inspector.python_startup(job.spec) if inspector else ""
+    return replace(attempt, dependencies=dependencies or (), python_startup=startup)
 
 
 def missing_input(host: Host, job: JobRecord) -> list[str]:

@@ -66,7 +66,13 @@ def advance(job: JobRecord, now: float) -> JobRecord:
     return job
 
 
-def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
+def is_stalled(job: JobRecord, seen: AttemptStatus, now: float) -> bool:
+    deadline = _stall_deadline(job, seen)
+    going_on = seen.phase in ("pending", "running") and not job.ending
+    return going_on and deadline is not None and now >= deadline
+
+
+def observe(job: JobRecord, seen: AttemptStatus, now: float, stall_cause: str = "") -> JobRecord:
     """What follows from the state of the open attempt."""
     job = replace(job, replicas=_merged(job, seen), problem="")
     if job.ending:
@@ -88,7 +94,7 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
             job = replace(job, started_at=started, first_started_at=job.first_started_at or started)
     job = _with_warnings(job, seen.warnings)
     if seen.phase == "succeeded":
-        return _end(job, Ending(JobStatus.SUCCEEDED), now)
+        return _end(_with_warnings(job, _if_warned(job, now)), Ending(JobStatus.SUCCEEDED), now)
     # A controller that returns late must not call a timely failure a timeout.
     failed_at = [r.finished_at for r in seen.replicas if r.status == "failed" and r.finished_at]
     ends = [replica.finished_at or now for replica in seen.replicas]
@@ -109,9 +115,10 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     else:
         running_at = now if job.running_at is None else job.running_at
         job = replace(job, status=JobStatus.RUNNING, running_at=running_at)
-    if (stall := _stall_deadline(job, seen)) is not None and now >= stall and not job.ending:
+    if is_stalled(job, seen, now):
         limit = format_duration(job.spec.stall_timeout or 0)
-        return fail(job, Failure(message=f"stalled: no replica printed anything for {limit}"), now)
+        parts = (f"stalled: no replica printed anything for {limit}", stall_cause)
+        return fail(job, Failure(message="; ".join(filter(None, parts))), now)
     return job
 
 
@@ -257,6 +264,14 @@ def _deadline(job: JobRecord) -> float | None:
     if job.spec.timeout is None or job.started_at is None:
         return None
     return job.started_at + job.spec.timeout - job.ran_for
+
+
+def _if_warned(job: JobRecord, now: float) -> list[str]:
+    """A script that saves and exits when it is warned looks just like one that has finished."""
+    deadline, name = _deadline(job), job.spec.warn_signal
+    if not (name and deadline and _ended_at(job, now) >= deadline - job.spec.warn_seconds):
+        return []
+    return [f"it ended after {name} warned of its timeout, so it may have stopped before its end"]
 
 
 def _stall_deadline(job: JobRecord, seen: AttemptStatus) -> float | None:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 
 from oarlock._contracts.gang import Gang, GangScheduler, NoGang
 from oarlock._contracts.guarded_policy import GuardedPolicy
+from oarlock._contracts.inspector import Inspector
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.observer import Observer
 from oarlock._contracts.plugin import Plugin
@@ -176,6 +178,12 @@ class Plugins:
         return self._once(
             self._handlers, (gang, kind), lambda: kind(runtime, gang, self.options_of(kind))
         )
+
+    @cached_property
+    def inspector(self) -> Inspector | None:
+        with self._in_config():
+            kinds = self.registry.inspectors.values()
+            return next((kind(self.options_of(kind)) for kind in kinds), None)
 
     def queue_plugin(self, runtime: RuntimeClient, name: str) -> QueueInterface:
         installed = {cls.name: cls for cls in self.registry.queues.list(runtime.name).values()}

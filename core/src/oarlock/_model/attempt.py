@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from oarlock._model.job import JobStatus, ReplicaState
-from oarlock._model.spec import JobSpec
+from oarlock._model.spec import STDIN, JobSpec
 from oarlock._model.sweep import Point
 
 
@@ -31,6 +31,9 @@ class Job:
 
     While the job's last attempt is being stopped and released, `verdict` is the status that the
     job will end in; unless its replicas succeed first, or its outputs cannot be kept.
+
+    `interrupted` says that the attempt is ending only for a preemption, suspension or resize.
+    `python_startup` is the `Inspector`'s. It is given only to `submit` and `render`.
 
     For a runtime that claims `dependencies`: it must hold the job until each dependency is `met`,
     and run at most `max_parallel` points of its sweep at once, if that is set.
@@ -57,6 +60,13 @@ class Job:
     dependencies: Sequence["Dependency"] = field(default=(), compare=False)
     max_parallel: int | None = None
     verdict: JobStatus | None = None
+    interrupted: bool = False
+    python_startup: str = field(default="", repr=False, compare=False)
+
+    @property
+    def stdin(self) -> str | None:
+        """Under `run -i`, what its first replica reads: a `pipe` or a `terminal`."""
+        return self.spec.annotations.get(STDIN)
 
     @property
     def output_folder(self) -> Path:

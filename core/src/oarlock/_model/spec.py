@@ -21,6 +21,7 @@ from oarlock._model.text import WrittenFloat, as_text
 MAX_REPLICAS = 2048
 # The annotation by which `run -i` asks for a "pipe" or a "terminal".
 STDIN = "oarlock/stdin"
+_WARN_SIGNALS = ("USR1", "USR2", "URG", "XCPU", "ALRM")
 PRIORITIES = {"very-low": -200, "low": -100, "normal": 0, "high": 100, "very-high": 200}
 
 
@@ -64,6 +65,27 @@ def _positive(seconds: float) -> float:
     if seconds <= 0:
         raise InputError("must be longer than 0; leave it out for no limit")
     return seconds
+
+
+def _signal_name(value: object) -> str:
+    name = as_text(value).strip().upper().removeprefix("SIG")
+    if name in ("TERM", "INT", "HUP", "QUIT", "KILL"):
+        raise InputError(f"{name} is an order to stop for shells and launchers; use USR1 or USR2")
+    if name not in _WARN_SIGNALS:
+        hint = suggest(name, _WARN_SIGNALS, "names")
+        raise InputError(f"{quote(value)} is not a signal to warn with; {hint}")
+    return name
+
+
+def _module_names(value: object) -> object:
+    words = [value] if isinstance(value, str) else value
+    if not (isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)):
+        return value
+    names = [name for word in words for name in word.replace(",", " ").split()]
+    for name in names:
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise InputError(f"{quote(name)} is not a module's name, as in `import torch`")
+    return [*dict.fromkeys(names)]
 
 
 def _exit_codes(value: object) -> object:
@@ -119,6 +141,9 @@ _Table = Annotated[dict[str, Any], BeforeValidator(lambda table: {} if table is 
 _Several = BeforeValidator(_one_or_more, json_schema_input_type=str | list[str])
 _Jobs = Annotated[tuple[_Title, ...], _Several, Field(max_length=1000)]
 _Inner = Annotated[Text, AfterValidator(_inner_path)]
+_Modules = Annotated[
+    tuple[str, ...], BeforeValidator(_module_names, json_schema_input_type=str | list[str])
+]
 _Command = Annotated[
     str | tuple[str, ...],
     BeforeValidator(_command, json_schema_input_type=str | list[Text]),
@@ -190,6 +215,15 @@ class JobSpec(Options):
     pending_timeout: _Limit | None = Field(default=None, description="Time spent waiting to run.")
     stall_timeout: _Limit | None = Field(default=None, description="Time without any output.")
     grace_period: Duration = Field(default=10.0, description="From TERM to KILL.")
+    warn_signal: Annotated[str, BeforeValidator(_signal_name)] | None = Field(
+        default=None, description="Sent before a timeout, preemption or suspension, such as USR1."
+    )
+    warn_before: _Limit | None = Field(
+        default=None, description="How long before the timeout it is sent. Default: 1m."
+    )
+    preload: _Modules = Field(
+        default=(), max_length=100, description="Modules to import once, and fork Pythons from."
+    )
     ttl: Duration | None = Field(default=None, description="How long to keep it once finished.")
     suspend: bool = Field(default=False, description="Submit it suspended.")
     image: Text | None = None
@@ -216,6 +250,11 @@ class JobSpec(Options):
     @property
     def elastic_role(self) -> str | None:
         return next((name for name, role in self.roles.items() if role.elastic), None)
+
+    @property
+    def warn_seconds(self) -> float:
+        """`warn_before`, or its default: a minute, but at most half of the timeout."""
+        return self.warn_before or min(60.0, (self.timeout or 120.0) / 2)
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:

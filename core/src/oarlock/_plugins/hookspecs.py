@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import click
 
     from oarlock._contracts.gang import GangScheduler
+    from oarlock._contracts.inspector import Inspector
     from oarlock._contracts.job import JobInterface
     from oarlock._contracts.observer import JobEvent, Observer
     from oarlock._contracts.policy import Policy
@@ -72,6 +73,12 @@ def oarlock_readers() -> Sequence[type[JobReader]]:
 @hookspec
 def oarlock_sweepers() -> Sequence[type[Sweeper]]:
     """Readers of a job's `sweep`. The first that is loaded is used."""
+    raise NotImplementedError
+
+
+@hookspec
+def oarlock_inspectors() -> Sequence[type[Inspector]]:
+    """Watchers of running attempts. The first that is loaded is used."""
     raise NotImplementedError
 
 

@@ -14,6 +14,7 @@ import pluggy
 from pydantic import BaseModel, ConfigDict
 
 from oarlock._contracts.gang import GangScheduler
+from oarlock._contracts.inspector import Inspector
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.observer import JobEvent, Observer
 from oarlock._contracts.policy import Policy
@@ -41,6 +42,7 @@ _REGISTERING: dict[str, tuple[str, type | None, str]] = {
     "oarlock_runtimes": ("runtime", RuntimeClient, "runtimes"),
     "oarlock_policies": ("policy", Policy, "policies"),
     "oarlock_readers": ("reader", JobReader, "readers"),
+    "oarlock_inspectors": ("inspector", Inspector, "inspectors"),
     "oarlock_sweepers": ("sweeper", Sweeper, "sweepers"),
     "oarlock_remotes": ("remote", Remote, "remotes"),
     "oarlock_verbs": ("verb", Verb, "verbs"),

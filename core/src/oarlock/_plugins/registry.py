@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from oarlock._contracts.gang import GangScheduler
+from oarlock._contracts.inspector import Inspector
 from oarlock._contracts.job import JobInterface
 from oarlock._contracts.observer import Observer
 from oarlock._contracts.plugin import ANY_RUNTIME, Plugin
@@ -102,6 +103,7 @@ class Registry:
         self.commands: NamedTable[click.Command] = NamedTable()
         self.verbs = NamedTable[type[Verb]]()
         self.observers = NamedTable[type[Observer]]()
+        self.inspectors = NamedTable[type[Inspector]]()
         self.plugins: list[PluginInfo] = []
 
     def classes(self) -> Iterator[type[Plugin]]:
@@ -110,6 +112,7 @@ class Registry:
             yield from table.values()
         for others in (self.readers, self.sweepers, self.remotes, self.verbs, self.observers):
             yield from others.values()
+        yield from self.inspectors.values()
 
     def missing(self, noun: str, name: str, installed: list[str], field: str) -> InputError:
         """The refusal for a plugin that is asked for and absent."""

@@ -15,7 +15,6 @@ from oarlock._contracts.runtime import RuntimeContext
 from oarlock._model.attempt import Job
 from oarlock._model.errors import OarlockError
 from oarlock._model.pod import Pod
-from oarlock._model.spec import STDIN
 from oarlock._supervisor import environment
 from oarlock._supervisor.replica import LocalReplica
 from oarlock._supervisor.standalone.processes import MARKER
@@ -30,6 +29,8 @@ def job_plan(context: RuntimeContext, job: Job, cwd: str) -> dict[str, Any]:
         "grace_period": job.spec.grace_period,
         "time_left": job.time_left,
         "log_max_size": context.log_max_size,
+        "warn_signal": job.spec.warn_signal,
+        "warn_before": job.spec.warn_seconds,
     }
 
 
@@ -42,6 +43,10 @@ def replica_plan(pod: Pod, folder: str) -> dict[str, Any]:
         "files": dict(pod.files),
         **({} if pod.grace_period is None else {"grace_period": pod.grace_period}),
     }
+
+
+def stdin_of(job: Job, pod: Pod) -> str | None:
+    return job.stdin if (pod.role, pod.index) == (next(iter(job.sizes)), 0) else None
 
 
 def launcher_plan(
@@ -90,12 +95,11 @@ def _launched(
         paths = [startup, {**job.shell_env, **env}.get("PYTHONPATH")]
         env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         env |= {STARTUP_DIR: startup, REPORT_FILE: f"{replica.folder}/report"}
-    first = (pod.role, pod.index) == (next(iter(job.sizes)), 0)
     return {
         **replica_plan(pod, replica.folder),
         "control": replica.control,
         "env": env,
-        "stdin": job.spec.annotations.get(STDIN) if first else None,
+        "stdin": stdin_of(job, pod),
     }
 
 

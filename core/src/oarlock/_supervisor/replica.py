@@ -51,12 +51,12 @@ class LocalReplica:
             return replace(state, status="running")
         return replace(state, reason=" ".join(self._read("waiting")))
 
-    def stop(self, *, force: bool) -> bool:
+    def stop(self, *, force: bool, warn: bool = False) -> bool:
         """Ask its supervisor to stop it. False if it has none and may have survivors."""
         if _gone(self._read("exit")):
             return True
         os.makedirs(self.folder, exist_ok=True)
-        request = b"K" if force else b"T"
+        request = b"K" if force else b"P" if warn else b"T"
         if files.send(self.control, request):
             return True
         # If it was launched, a missing claim has been deleted, and its processes may live on.

@@ -5,21 +5,30 @@ import io
 import os
 import select
 import shutil
+import sys
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from oarlock._contracts.pod_process import PodProcess
 from oarlock._contracts.runtime import RuntimeClient
 from oarlock._files.logs import LogFile
 from oarlock._model.attempt import Job
+from oarlock._model.errors import OarlockError, UnavailableError
 from oarlock._model.job import ReplicaState
 from oarlock._model.pod import Pod
 from oarlock._supervisor import environment, plans
 from oarlock._supervisor.launcher import Launcher
 from oarlock._supervisor.replica import LocalReplica
 from oarlock._supervisor.standalone.files import open_fifo
+
+_ENTER = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from standalone import entering; entering.main(sys.argv[2])"
+)
+_REMOTE_ATTACH_SECONDS = 60
 
 
 class ReplicaSupervisor:
@@ -35,8 +44,13 @@ class ReplicaSupervisor:
     machine. `archive` and `plan` are for machines that have no Oarlock.
     """
 
-    capabilities: ClassVar[Collection[str]] = ("files", "secret", "timeout", "grace_period")
-    """What a runtime that starts its replicas this way can claim."""
+    capabilities: ClassVar[Collection[str]] = (
+        *("files", "secret", "timeout", "grace_period", "usage", "warn_signal"),
+    )
+    """What a runtime that starts its replicas this way can claim.
+
+    It can claim `exec` and `attach` too, if it passes on those three methods.
+    """
 
     def __init__(self, runtime: RuntimeClient) -> None:
         self._runtime = runtime
@@ -94,7 +108,8 @@ class ReplicaSupervisor:
         Args:
             force: Send KILL now. Otherwise send TERM, and KILL after the pod's grace period.
         """
-        if lost := [replica for replica in self._replicas(job) if not replica.stop(force=force)]:
+        warn = job.interrupted and bool(job.spec.warn_signal)
+        if lost := [one for one in self._replicas(job) if not one.stop(force=force, warn=warn)]:
             from oarlock._supervisor.survivors import end_survivors
 
             end_survivors(lost)
@@ -112,8 +127,41 @@ class ReplicaSupervisor:
         """For `release`: remove the pods' files and the attempt's secret. Logs and reports stay."""
         for replica in self._replicas(job):
             Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
+            Path(replica.folder, "environ").unlink(missing_ok=True)
             shutil.rmtree(f"{replica.folder}/files", ignore_errors=True)
         job.replica_folder("secret").unlink(missing_ok=True)
+
+    def exec_in_pod(
+        self,
+        job: Job,
+        replica: str,
+        command: Sequence[str],
+        terminal: tuple[int, int] | None = None,
+    ) -> PodProcess:
+        """For `exec_in_pod`. What the command leaves running is ended with it."""
+        program = [sys.executable, "-IS", "-c", _ENTER, os.path.dirname(__file__)]
+        return self.connect([*program, str(job.replica_folder(replica))], command, terminal)
+
+    def attach_to_pod(self, job: Job, terminal: tuple[int, int] | None = None) -> PodProcess:
+        """For `attach_to_pod`."""
+        return self.exec_in_pod(job, "{}-{}".format(*job.members()[0]), (), terminal)
+
+    def run_in_pods(
+        self, job: Job, replicas: Sequence[str], script: str, timeout: float
+    ) -> Mapping[str, str | OarlockError]:
+        """For `run_in_pods`."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        from oarlock._supervisor.standalone.running import NotRunningError, RunningReplica
+
+        def run(replica: str) -> str | OarlockError:
+            try:
+                return RunningReplica(str(job.replica_folder(replica))).run_script(script, timeout)
+            except (NotRunningError, OSError) as error:
+                return UnavailableError(str(error))
+
+        with ThreadPoolExecutor(64) as pool:
+            return dict(zip(replicas, pool.map(run, replicas), strict=True))
 
     def listen(self, stop: threading.Event) -> None:
         """For `start_listener("task", stop)`: `notify` when a replica starts or ends.
@@ -140,7 +188,11 @@ class ReplicaSupervisor:
         is the command's, or 128 plus its signal. It is 127 if the program could not be run, and 126
         if its files or working directory were the obstacle; the log says why. It is 125 if the
         command was never tried, or if it was stopped or timed out and then exited with 0.
-        A folder's replica never runs twice. QUIT stops it at once.
+        A folder's replica never runs twice. QUIT stops it at once. The FIFO `control` in its folder
+        takes N, to send the job's warning signal, and P, for a stop that begins with that signal.
+
+        On the replica's machine, `python3 ARCHIVE --script FOLDER SECONDS` runs its standard input
+        as `run_in_pods` asks, or exits with 1 and the obstacle. For `--enter`, see `connect`.
         """
         import zipfile
 
@@ -152,6 +204,22 @@ class ReplicaSupervisor:
             for name, text in texts.items():
                 archive.writestr(zipfile.ZipInfo(name), text)  # undated, so always the same bytes
         return data.getvalue()
+
+    @staticmethod
+    def connect(
+        program: Sequence[str], command: Sequence[str], terminal: tuple[int, int] | None = None
+    ) -> PodProcess:
+        """For `exec_in_pod` on another machine; with an empty `command`, for `attach_to_pod`.
+
+        Args:
+            program: Runs `python3 ARCHIVE --enter FOLDER` where the replica is, as through ssh.
+
+        Raises:
+            UnavailableError: The program failed, or the replica is not running.
+        """
+        from oarlock._supervisor.entered import Entered
+
+        return Entered(program, command, terminal)
 
     def plan(self, job: Job, pod: Pod, *, folder: str, cwd: str) -> dict[str, Any]:
         """Offline: what `archive` needs to run the pod, in JSON's types. It holds no secret.
@@ -166,6 +234,8 @@ class ReplicaSupervisor:
             **plans.replica_plan(pod, folder),
             "default_env": dict(pod.default_env),
             "sitecustomize": pod.sitecustomize,
+            "stdin": plans.stdin_of(job, pod),
+            "attach_seconds": _REMOTE_ATTACH_SECONDS,
         }
 
     def _replicas(self, job: Job) -> list[LocalReplica]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -55,9 +56,9 @@ class RuntimeHarness(Conformance):
     ) -> Iterator[Sequence[Job]]:
         keys = {"roles": {"worker": {"command": SCRIPT, "replicas": 2}}, **job_keys}
         spec, env = parse_options(JobSpec, keys), runtime.capture_environment()
-        jobs = [
-            replace(attempt_of(spec, tmp_path, f"conformance-{n}"), shell_env=env) for n in "ab"
-        ]
+        # A lost replica's processes are found by its job's id, so parallel tests need their own.
+        ids = [f"conformance-{n}-{zlib.crc32(bytes(tmp_path)):x}" for n in "ab"]
+        jobs = [replace(attempt_of(spec, tmp_path, one), shell_env=env) for one in ids]
         with contextlib.ExitStack() as teardown:  # each step runs, whichever fails
             for job in (replace(job, launched=True) for job in jobs):
                 teardown.callback(self._clean_up, "release", runtime.release, job)

@@ -12,7 +12,7 @@ from oarlock._contracts.runtime import RuntimeClient
 from oarlock._model.attempt import Job
 from oarlock._model.errors import NotFoundError
 from oarlock._model.job import FrameworkVersion
-from oarlock.testing._output_checks import OutputChecks
+from oarlock.testing._inside_checks import InsideChecks
 from oarlock.testing._runtime_harness import PORTS, SCRIPT
 from oarlock.testing._suite import eventually, must_not_raise, require
 
@@ -20,7 +20,7 @@ _GREETING = "it's $(HOME) $$"
 _OUTPUT = f"{_GREETING}\nsecond\n"
 
 
-class RuntimeConformance(OutputChecks):
+class RuntimeConformance(InsideChecks):
     """Starts short shell scripts on the runtime. One that runs nothing overrides `perform`.
 
     A check of something optional is skipped if the runtime does without: events, placeholders,

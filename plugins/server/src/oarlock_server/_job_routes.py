@@ -24,7 +24,10 @@ from oarlock_server._service import Call, HotRoute, new_router, reply
 router = new_router("jobs")
 _BYTES = {"type": "string", "format": "binary"}
 # A client of the first release refuses a job that has these.
-_LATER_KEYS = ("snapshot_files", "outputs", "after", "after_any", "sweep")
+_LATER_KEYS = (
+    *("snapshot_files", "outputs", "after", "after_any", "sweep"),
+    *("warn_signal", "warn_before", "preload"),
+)
 _Key = Annotated[str | None, Header(min_length=1, max_length=200)]
 _Digest = Annotated[str, Path(pattern=wire.DIGEST, description="The archive's SHA-256.")]
 

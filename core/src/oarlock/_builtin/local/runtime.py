@@ -14,9 +14,10 @@ from oarlock._builtin.local import machine
 from oarlock._builtin.local.allocations import Allocation, Allocations, preview, sharing_warning
 from oarlock._builtin.local.gpus import ROCR, Gpus
 from oarlock._contracts.plugin import Check, ListenerType
+from oarlock._contracts.pod_process import PodProcess
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
 from oarlock._model.attempt import Job
-from oarlock._model.errors import InputError, UnavailableError, WrongRuntimeError
+from oarlock._model.errors import InputError, OarlockError, UnavailableError, WrongRuntimeError
 from oarlock._model.job import ReplicaState
 from oarlock._model.options import Options, Size, Text
 from oarlock._model.pod import Address, Pod
@@ -62,7 +63,7 @@ class LocalRuntime(RuntimeClient):
     options_model = LocalOptions
     job_options_model = LocalJobOptions
     options: LocalOptions
-    capabilities = (*ReplicaSupervisor.capabilities, "outputs")
+    capabilities = (*ReplicaSupervisor.capabilities, "outputs", "exec", "attach")
     grant = "local"
     # A server's local job runs in a snapshot, which `working_dir` never replaces.
     option_grants = dict.fromkeys(("ignores", "optional_resources", "working_dir"), "")
@@ -290,6 +291,23 @@ class LocalRuntime(RuntimeClient):
 
     def last_output_at(self, job: Job) -> float | None:
         return self._supervisor.last_output_at(job)
+
+    def exec_in_pod(
+        self,
+        job: Job,
+        replica: str,
+        command: Sequence[str],
+        terminal: tuple[int, int] | None = None,
+    ) -> PodProcess:
+        return self._supervisor.exec_in_pod(job, replica, command, terminal)
+
+    def attach_to_pod(self, job: Job, terminal: tuple[int, int] | None = None) -> PodProcess:
+        return self._supervisor.attach_to_pod(job, terminal)
+
+    def run_in_pods(
+        self, job: Job, replicas: Sequence[str], script: str, timeout: float
+    ) -> Mapping[str, str | OarlockError]:
+        return self._supervisor.run_in_pods(job, replicas, script, timeout)
 
     def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
         if listener_type == "task":

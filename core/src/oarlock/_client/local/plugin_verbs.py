@@ -19,7 +19,7 @@ def run_verb(connection: Connection, client: Any, name: str, arguments: Mapping[
     if not (verb := host.registry.verbs.get(name)):
         raise host.registry.missing("verb", name, [*host.registry.verbs], "")
     parsed = parse_options(verb.arguments_model, _as_json(arguments))
-    context = VerbContext(client=client, user=host.actor, folder=host.home.plugins)
+    context = VerbContext(client=client, user=host.actor, folder=host.home.plugins, _host=host)
     try:
         return _as_json(verb(host.plugins.options_of(verb)).run(context, parsed))
     except OarlockError:

@@ -1,6 +1,7 @@
 """Moves one job towards its stored intent: observe, decide, commit, act."""
 
 import errno
+import logging
 from collections.abc import Callable
 
 from oarlock._contracts.job import JobInterface
@@ -17,6 +18,7 @@ from oarlock._model.attempt import AttemptStatus, Failure
 from oarlock._model.errors import OarlockError, UnavailableError, describe
 from oarlock._model.job import JobStatus
 
+_log = logging.getLogger(__name__)
 _RETRY_SECONDS = 1.0
 _MAX_RETRY = 15.0
 # The machine is short of something, which is no fault of the job's.
@@ -112,7 +114,26 @@ class Reconciler:
         seen = handler.get_status(host.attempt(new))
         if obstacle and seen.phase == "pending":
             seen = replace(seen, reason=obstacle)
-        return commit(host, job, lifecycle.observe(new, seen, self._now())), seen
+        cause = ""
+        if lifecycle.is_stalled(new, seen, now := self._now()):
+            cause = self._inspect("explain_stall", new, handler, seen)
+            # That took a while, in which the job may have printed or ended.
+            seen = handler.get_status(host.attempt(new))
+            now = self._now()
+        elif seen.phase == "running" and new.status == JobStatus.RUNNING:
+            remark = self._inspect("remark", new, handler, seen)
+            seen = replace(seen, reason="; ".join(filter(None, [seen.reason, remark])))
+        return commit(host, job, lifecycle.observe(new, seen, now, cause)), seen
+
+    def _inspect(
+        self, method: str, job: JobRecord, handler: JobInterface, seen: AttemptStatus
+    ) -> str:
+        try:
+            ask = getattr(self._host.plugins.inspector, method, None)
+            return str(ask(handler.runtime, self._host.attempt(job), seen.replicas)) if ask else ""
+        except Exception:
+            _log.debug("%s: the inspector failed", job.id, exc_info=True)
+            return ""
 
     def _catching_up(self, job: JobRecord) -> bool:
         """Whether a request to stop must wait for attempts that ran while nobody looked.

@@ -17,7 +17,7 @@ from oarlock._model.sweep import Point
 _SHOWN = {"name": "job", "framework": "command", "priority": 0} | dict.fromkeys(
     ("runtime", "queue", "working_dir", "snapshot")
 )
-_LIMITS = {"timeout", "pending_timeout", "stall_timeout"}
+_LIMITS = {"timeout", "pending_timeout", "stall_timeout", "warn_before"}
 _DURATIONS = {*_LIMITS, "restart_backoff", "grace_period", "ttl"}
 # Each key's type in JSON.
 SPEC_KEYS: dict[str, Any] = {
@@ -27,7 +27,8 @@ SPEC_KEYS: dict[str, Any] = {
     **dict.fromkeys(("labels", "annotations", "roles", "options", "env"), dict),
     **dict.fromkeys(_DURATIONS, str),
     **dict.fromkeys(("sweep", "snapshot_files"), dict),
-    **dict.fromkeys(("fatal_exit_codes", "outputs", "after", "after_any"), list),
+    **dict.fromkeys(("fatal_exit_codes", "outputs", "after", "after_any", "preload"), list),
+    "warn_signal": str,
 }
 ROLE_KEYS: dict[str, Any] = {
     **dict.fromkeys(("replicas", "min_replicas", "max_replicas", "processes"), int),

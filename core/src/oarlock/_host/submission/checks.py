@@ -19,12 +19,13 @@ from oarlock._host.host import Host
 from oarlock._host.inputs import attempt_to_launch
 from oarlock._host.store.record import ID_LETTERS, Binding, JobRecord, replace
 from oarlock._host.store.sweeps import SweepRecord
+from oarlock._host.submission.inspection import check_inspection, inspection_warnings
 from oarlock._model.errors import InputError, OarlockError, WrongRuntimeError, describe
 from oarlock._model.job import JobStatus
 from oarlock._model.options import Options, parse_options
 from oarlock._model.quantity import format_size
 from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo
-from oarlock._model.spec import STDIN, JobSpec
+from oarlock._model.spec import JobSpec
 from oarlock._model.text import as_text
 
 _ALPHABET = "bcdfghjklmnpqrstvwxz23456789"
@@ -80,8 +81,7 @@ class Submission:
         queue = self._find_queue(spec)
         runtime = self.runtime = host.plugins.runtime(queue.runtime)
         self._check_options(spec)
-        if STDIN in spec.annotations and (self.remote or runtime.name != "local"):
-            raise InputError("works only on a local runtime, and not through a server", field="-i")
+        check_inspection(host, runtime, spec, remote=self.remote)
         for name in host.config.policies.keys() - host.registry.policies.keys():
             host.plugins.require_known_policy(name)
             warn(f"policy {name} is not applied: its plugin did not load; see `oarlock plugins`")
@@ -243,6 +243,8 @@ class Submission:
             spec = runtime.adapt(handler.prepare(self.job.spec), self.warn)
             self.job = replace(self.job, spec=spec, log_files=_has_log_files(handler))
             for warning in (*runtime.validate(spec), *handler.submission_warnings(spec)):
+                self.warn(warning)
+            for warning in inspection_warnings(self._host, spec):
                 self.warn(warning)
             if spec.outputs and "outputs" not in runtime.capabilities:
                 message = f"a {runtime.name} runtime cannot keep them; write to $OARLOCK_OUTPUT_DIR"

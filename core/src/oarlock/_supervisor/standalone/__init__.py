@@ -7,9 +7,12 @@ It is also shipped to machines whose Python is 3.6, which is why signatures quot
 Files in a replica's folder:
     lock     held while the supervisor lives
     claim    created once, by whoever starts or cancels the replica
-    control  a FIFO: T asks for a graceful stop, K for an immediate one
+    control  a FIFO: T asks for a graceful stop, K for an immediate one, P for a stop that
+             begins with the warning signal, and N for that signal alone
     waiting  the port that it waits for
     process  pid, start time and birth of the command
+    environ  the command's variables, for `exec`
+    usage    its CPU seconds and peak memory
     exit     wait status, cause, time, and whether the whole tree is gone
     log.N    output, from byte N
     files/   the pod's files

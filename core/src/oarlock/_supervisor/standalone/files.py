@@ -45,6 +45,16 @@ def write_files(folder: str, texts: "dict[str, str]") -> None:
             file.write(text.encode("utf-8", "surrogateescape"))
 
 
+def write_environment(folder: str, env: "dict[str, str]") -> None:
+    """As `env -0` prints it. The process's own copy may be overwritten, as by setproctitle."""
+    try:
+        fd = os.open(f"{folder}/environ", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        with open(fd, "wb") as file:
+            file.write(os.fsencode("".join(f"{name}={value}\0" for name, value in env.items())))
+    except OSError:
+        pass  # only `exec` needs it
+
+
 def send(fifo: str, message: bytes) -> bool:
     """Write to a FIFO without blocking. False if nobody is reading it."""
     try:

@@ -17,6 +17,12 @@ _NO_VERDICT = 125
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["--enter"]:
+        from . import entering
+
+        return entering.main(sys.argv[2])
+    if sys.argv[1:2] == ["--script"]:
+        return _run_script(sys.argv[2], float(sys.argv[3]))
     try:
         code = _run(*_read_plan())
     except Exception as error:  # a traceback's status of 1 would pass for the command's
@@ -24,6 +30,16 @@ def main() -> None:
         os.write(2, f"oarlock: cannot run the replica: {why}\n".encode("utf-8", "surrogateescape"))
         code = _NO_VERDICT
     sys.exit(code)
+
+
+def _run_script(folder: str, timeout: float) -> None:
+    from .running import NotRunningError, RunningReplica
+
+    try:
+        printed = RunningReplica(folder).run_script(os.fsdecode(sys.stdin.buffer.read()), timeout)
+    except NotRunningError as error:
+        sys.exit(str(error))
+    sys.stdout.buffer.write(printed.encode())
 
 
 def _read_plan() -> "tuple[dict[str, Any], dict[str, str]]":

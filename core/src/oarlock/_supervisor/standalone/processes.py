@@ -60,11 +60,9 @@ class Termination:
             if pid in self._signalled or time.monotonic() < self._spared.get(pid, 0):
                 continue
             # A shell runs its trap only once the command in its foreground has ended.
-            is_shell = os.path.basename(_link(f"{pid}/exe")) in _SHELLS
-            foreground = [
-                child for child in children(pid) if is_shell and not _in_background(child)
-            ]
-            self._shells |= {pid} if is_shell else set()
+            shell = is_shell(pid)
+            foreground = [child for child in children(pid) if shell and not _in_background(child)]
+            self._shells |= {pid} if shell else set()
             self._terminate(pid)
             self._visit(foreground, children)
 
@@ -88,11 +86,24 @@ def _link(name: str) -> str:
 
 def _in_background(pid: int) -> bool:
     """A script's `&` makes a command ignore QUIT."""
-    ignored = _read_proc(f"{pid}/status").partition(b"SigIgn:")[2].split()[:1]
-    return bool(ignored and int(ignored[0], 16) >> (signal.SIGQUIT - 1) & 1)
+    return in_signal_set(pid, b"SigIgn", signal.SIGQUIT)
 
 
-def _read_proc(name: str) -> bytes:
+def is_shell(pid: int) -> bool:
+    return os.path.basename(_link(f"{pid}/exe")) in _SHELLS
+
+
+def in_signal_set(pid: int, name: bytes, number: int) -> bool:
+    mask = read_proc(f"{pid}/status").partition(name + b":")[2].split()[:1]
+    return bool(mask and int(mask[0], 16) >> (number - 1) & 1)
+
+
+def stat(pid: int) -> "list[bytes]":
+    """The fields after its name: its state, its parent and so on. Empty if it has gone."""
+    return read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+
+
+def read_proc(name: str) -> bytes:
     try:
         with open(f"/proc/{name}", "rb", buffering=0) as file:
             return file.readall()
@@ -102,12 +113,12 @@ def _read_proc(name: str) -> bytes:
 
 def boot_id() -> str:
     """Empty except on Linux."""
-    return _read_proc("sys/kernel/random/boot_id").decode().strip()
+    return read_proc("sys/kernel/random/boot_id").decode().strip()
 
 
 def birth(pid: int) -> str:
     """On Linux, tells a process from all others with its pid, however the clock is set."""
-    fields = _read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+    fields = stat(pid)
     return f"{boot_id()}/{int(fields[19])}" if len(fields) > 19 else ""
 
 
@@ -119,8 +130,9 @@ def send_signal(pid: int, number: int) -> bool:
     return True
 
 
-def descendants() -> "list[int]":
-    own, children = os.getpid(), _children_lookup()
+def descendants(root: int = 0) -> "list[int]":
+    """Of that process, or of this one. Parents come before their children."""
+    own, children = root or os.getpid(), _children_lookup()
     tree: dict[int, None] = {}
     # Twice, because a parent that exits meanwhile hands its children to us.
     for _ in range(2):
@@ -132,9 +144,13 @@ def descendants() -> "list[int]":
 
 
 def _children_lookup() -> "Callable[[int], list[int]]":
-    own = os.getpid()
     # Scanning every process makes stopping a thousand replicas quadratic.
-    return _children if os.path.exists(f"/proc/{own}/task/{own}/children") else _scan()
+    return _children if lists_children() else _scan()
+
+
+def lists_children() -> bool:
+    own = os.getpid()
+    return os.path.exists(f"/proc/{own}/task/{own}/children")
 
 
 def _children(pid: int) -> "list[int]":
@@ -144,7 +160,7 @@ def _children(pid: int) -> "list[int]":
     except OSError:
         return found
     for thread in threads:
-        found += map(int, _read_proc(f"{pid}/task/{thread}/children").split())
+        found += map(int, read_proc(f"{pid}/task/{thread}/children").split())
     return found
 
 
@@ -152,7 +168,7 @@ def _scan() -> "Callable[[int], list[int]]":
     """As `_children`, for a kernel that does not list them."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        fields = _read_proc(f"{name}/stat").rpartition(b")")[2].split(None, 2)
+        fields = read_proc(f"{name}/stat").rpartition(b")")[2].split(None, 2)
         if fields:
             children.setdefault(int(fields[1]), []).append(int(name))
     return lambda pid: children.pop(pid, [])

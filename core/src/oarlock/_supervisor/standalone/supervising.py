@@ -7,9 +7,18 @@ import sys
 import time
 
 from . import processes
-from .files import insist_on_record, open_fifo, send, take_claim, try_record, write_files
+from .files import (
+    insist_on_record,
+    open_fifo,
+    send,
+    take_claim,
+    try_record,
+    write_environment,
+    write_files,
+)
 from .log import Log
 from .settings import apply_limits, apply_settings
+from .usage import Meter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,12 +26,16 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .console import Console
+    from .warning import WarningSignal
 else:
     import _signal as signal  # `signal` imports enum, which takes longer than all the rest
 
 # The controller normally ends a job at its timeout; this later limit is for when there is none.
 _DEADLINE_MARGIN = 2.0
 _ATTACH_SECONDS = 10.0
+_NEVER = float("inf")
+# Of the grace period, for which a replica has only the warning. TERM follows.
+_WARNED_SHARE = 0.75
 # A scheduler sends its warnings to every process of a job.
 _HARMLESS = {signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2}
 
@@ -52,6 +65,9 @@ class Supervisor:
         self._termination: processes.Termination | None = None
         self._kill_at: float | None = None
         self._deadline: float | None = None
+        self._meter: Meter | None = None
+        self._warning: WarningSignal | None = None
+        self._warn_at = self._terminate_at = _NEVER
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, *_HARMLESS):
@@ -70,17 +86,19 @@ class Supervisor:
                     try_record(*self._exit_record(gone=False))
                     self.notify()
                     self._stop("self")
-                if self._termination:
-                    self._termination.advance(command_ended=self._status is not None)
+                self._terminate_when_due()
                 self._wait(0.2 if self._kill_at else 3600.0)
         self._restore()
+        if self._meter:
+            self._meter.record(self._folder)
         if self._console:
             self._console.report_if_cut_short(attached=self._attached)
         insist_on_record(*self._exit_record(gone=True))
         return self._status, self._cause
 
     def close(self) -> None:
-        for path in (f"{self._folder}/control", self._replica.get("control", "")):
+        own = (f"{self._folder}/{name}" for name in ("control", "environ"))
+        for path in (*own, self._replica.get("control", "")):
             try:
                 os.unlink(path)
             except OSError:
@@ -105,7 +123,7 @@ class Supervisor:
         from .console import Console
 
         self._console = Console(self._folder, terminal=self._replica["stdin"] == "terminal")
-        until = time.monotonic() + _ATTACH_SECONDS
+        until = time.monotonic() + self._plan.get("attach_seconds", _ATTACH_SECONDS)
         while self._kill_at is None and not self._attached and time.monotonic() < until:
             self._wait(0.1)
 
@@ -129,6 +147,9 @@ class Supervisor:
             self._sources.append(console.keys)
         if self._plan["time_left"] is not None:
             self._deadline = time.monotonic() + self._plan["time_left"] + _DEADLINE_MARGIN
+            if self._plan.get("warn_signal"):
+                self._warn_at = self._deadline - _DEADLINE_MARGIN - self._plan["warn_before"]
+        self._meter = Meter(len(self._plan.get("replicas", "1")))
 
     def _become_command(self, output: int) -> None:
         command, step, code = self._replica["command"], "record its start", 126
@@ -142,13 +163,13 @@ class Supervisor:
             os.setsid()
             if self._console:
                 self._console.adopt()
-            pid = os.getpid()
+            pid, env = os.getpid(), {**self._plan["env"], **self._replica["env"]}
+            write_environment(self._folder, env)
             insist_on_record(f"{self._folder}/process", pid, time.time(), processes.birth(pid))
             self.notify()
             if self._replica.get("files"):
                 step = "write its files"
                 write_files(f"{self._folder}/files", self._replica["files"])
-            env = {**self._plan["env"], **self._replica["env"]}
             if self._plan["settings"]:
                 apply_settings(*self._plan["settings"])
             apply_limits(self._plan.get("limits", {}))
@@ -174,6 +195,12 @@ class Supervisor:
             if now >= self._deadline:
                 self._stop("deadline")
             timeout = min(timeout, max(0.0, self._deadline - now))
+        if now >= self._warn_at:
+            self._warn()
+        if self._meter and now >= self._meter.due:
+            self._meter.sample()
+        due = min(self._warn_at, self._meter.due if self._meter else _NEVER)
+        timeout = min(timeout, max(0.0, due - now))
         typing = [console.output] if console and console.typed else []
         ready, writable, _ = select.select(self._sources, typing, [], timeout)
         if self._output in ready:
@@ -196,6 +223,10 @@ class Supervisor:
         if self._console and (b"A" in requests or b"W" in requests):
             self._attached = True
             self._console.resize()
+        if b"N" in requests and self._pid:
+            self._warn()
+        if b"P" in requests:
+            self._stop("stopped", warn=True)
         if b"T" in requests or b"K" in requests:
             self._stop("stopped")
         if b"K" in requests:
@@ -237,15 +268,39 @@ class Supervisor:
 
     # Ending
 
-    def _stop(self, cause: str) -> None:
+    def _warn(self) -> bool:
+        """Again every second, for a process that is still starting. True once one has had it."""
+        if not self._plan.get("warn_signal"):
+            return False
+        from .warning import WarningSignal
+
+        first, self._warn_at = not self._warning, time.monotonic() + 1
+        self._warning = self._warning or WarningSignal(self._plan["warn_signal"])
+        warned = self._warning.send(self._pid)
+        if first and not warned:
+            note = f"oarlock: no process handles the warn_signal {self._warning.name}\n"
+            self._log.write(note.encode())
+        return warned
+
+    def _stop(self, cause: str, *, warn: bool = False) -> None:
         if self._kill_at is None:
             self._reap()  # an exit that came first is the replica's own
             if self._status is None:
                 self._cause = cause
-            self._kill_at = time.monotonic() + self._grace_period
-            if self._pid:
-                self._termination = processes.Termination(self._pid, self._grace_period)
-                self._termination.advance(command_ended=self._status is not None)
+            self._terminate_at = time.monotonic()
+            self._kill_at = self._terminate_at + self._grace_period
+            if warn and self._pid and self._status is None:
+                self._warning = None  # one of the timeout may be long past
+                self._terminate_at += self._warn() * self._grace_period * _WARNED_SHARE
+            self._terminate_when_due()
+
+    def _terminate_when_due(self) -> None:
+        ended = self._status is not None
+        if self._pid and self._kill_at and (ended or time.monotonic() >= self._terminate_at):
+            if not self._termination:
+                left, self._warn_at = self._kill_at - time.monotonic(), _NEVER
+                self._termination = processes.Termination(self._pid, left)
+            self._termination.advance(command_ended=ended)
 
     def _reap(self) -> bool:
         """Collect the dead. True while any of the tree remains."""

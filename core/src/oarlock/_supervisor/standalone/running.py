@@ -1,0 +1,58 @@
+"""A running replica, as another process on its machine finds it."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+from . import processes
+
+
+class NotRunningError(Exception):
+    pass
+
+
+class RunningReplica:
+    def __init__(self, folder: str) -> None:
+        try:
+            with open(f"{folder}/process") as record, open(f"{folder}/environ", "rb") as variables:
+                pid, _, *birth = record.read().split()
+                entries = os.fsdecode(variables.read()).split("\0")
+        except (OSError, ValueError):
+            raise NotRunningError("it is not running") from None
+        self.folder, self.pid, self._birth = folder, int(pid), "".join(birth)
+        self.env = {name: value for name, _, value in (e.partition("=") for e in entries) if name}
+        self.env.pop("OARLOCK_REPORT_FILE", None)  # a guest must not speak for the replica
+        if not self.runs():
+            raise NotRunningError("it is not running")
+
+    def runs(self) -> bool:
+        return processes.birth(self.pid) == self._birth and processes.send_signal(self.pid, 0)
+
+    def run_script(self, script: str, timeout: float) -> str:
+        """What the shell script prints. `$OARLOCK_PIDS` has the replica's processes."""
+        supervisor = processes.stat(self.pid)[1:2]
+        pids = processes.descendants(int(supervisor[0])) if supervisor else []
+        if sys.platform == "linux" and not self.runs():
+            raise NotRunningError("it is not running")
+        env = {**self.env, "OARLOCK_PIDS": " ".join(map(str, pids))}
+        env["PATH"] = f"{env.get('PATH') or os.defpath}:{os.defpath}"
+        with tempfile.TemporaryFile() as output:  # a pipe would be held by a tool that hangs
+            shell = subprocess.Popen(
+                ["/bin/sh", "-c", script],
+                env=env,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            try:
+                shell.wait(timeout)
+            except subprocess.TimeoutExpired:
+                processes.send_signal(-shell.pid, signal.SIGKILL)
+                shell.wait()
+                raise NotRunningError(f"no answer came within {timeout:g} seconds") from None
+            output.seek(0)
+            return output.read().decode("utf-8", "replace")

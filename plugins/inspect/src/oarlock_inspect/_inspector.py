@@ -1,0 +1,79 @@
+"""The inspector. Every command that loads plugins imports this, so methods import their helpers."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from oarlock import (
+    Client,
+    Duration,
+    Inspector,
+    Job,
+    JobSpec,
+    Options,
+    PodProcess,
+    ReplicaState,
+    RuntimeClient,
+)
+
+if TYPE_CHECKING:
+    from oarlock_inspect._remarks import Remarks
+
+
+class InspectOptions(Options):
+    min_silence: Duration = Field(
+        default=120.0, description="A shorter silence is never called unusual."
+    )
+    idle_gpus_after: Duration = Field(
+        default=600.0, description="How long GPUs may be idle before the job is marked; 0 is never."
+    )
+
+
+class ProcessInspector(Inspector):
+    name = "inspect"
+    options_model = InspectOptions
+    options: InspectOptions
+
+    def check(self, spec: JobSpec) -> Sequence[str]:
+        if not spec.preload:
+            return ()
+        from oarlock_inspect import _preload
+
+        return _preload.check(spec)
+
+    def python_startup(self, spec: JobSpec) -> str:
+        from oarlock_inspect import _startup
+
+        if not spec.preload:
+            return _startup.source(spec)
+        from oarlock_inspect import _preload
+
+        return _preload.source(spec) + _startup.source(spec)
+
+    @classmethod
+    def attach(cls, client: Client, job: str, terminal: tuple[int, int] | None) -> PodProcess:
+        from oarlock_inspect._session_client import SessionProcess
+
+        return SessionProcess(client, job, kind="input", terminal=terminal)
+
+    def remark(self, runtime: RuntimeClient, job: Job, replicas: Sequence[ReplicaState]) -> str:
+        return self._remarks.about(runtime, job, replicas)
+
+    def explain_stall(
+        self, runtime: RuntimeClient, job: Job, replicas: Sequence[ReplicaState]
+    ) -> str:
+        if "exec" not in runtime.capabilities:
+            return ""
+        from oarlock_inspect import _reports
+
+        report = _reports.take(runtime, job, replicas)
+        _reports.keep(job, report)
+        return str(report["verdict"])
+
+    @cached_property
+    def _remarks(self) -> "Remarks":
+        from oarlock_inspect._remarks import Remarks
+
+        return Remarks(self.options.min_silence, self.options.idle_gpus_after)
