@@ -18,17 +18,19 @@ from oarlock import (
     JobStatus,
     OarlockError,
     Pod,
+    PodProcess,
     QuotaSummary,
     ReplicaSupervisor,
     RuntimeContext,
     UnavailableError,
 )
-from oarlock_slurm import _files, _nodes, _plan, _record, _script
+from oarlock_slurm import _files, _inside, _nodes, _plan, _record, _script
 from oarlock_slurm._dependencies import Dependencies
 from oarlock_slurm._login_node import LoginNode
 from oarlock_slurm._options import SlurmOptions, check_joinable, flags_of
 from oarlock_slurm._queue import FINAL, Queue
 from oarlock_slurm._record import Record
+from oarlock_slurm._remote.scripts import NOT_RUNNING
 from oarlock_slurm._slots import Slots
 from oarlock_slurm._ssh import Ssh
 from oarlock_slurm._watcher import Watcher
@@ -68,6 +70,14 @@ class Cluster:
         if self._ssh and time.monotonic() > self._logged_in_at + _PATIENCE_SECONDS:
             self._ssh.connect(may_prompt=True)
             self._logged_in_at = time.monotonic()
+
+    def _log_in_if_in_foreground(self) -> None:
+        """The controller must not repeat a refused login, nor a command do so for each point."""
+        in_foreground = threading.current_thread() is threading.main_thread()
+        if in_foreground and time.monotonic() > self._prompt_at:
+            self._prompt_at = time.monotonic() + _MEMORY_SECONDS
+            self.log_in()
+            self._prompt_at = 0.0
 
     # Names and places
 
@@ -170,6 +180,7 @@ class Cluster:
         now = time.time()
         overdue = now > (record.stopped_at or now) + job.spec.grace_period + _PATIENCE_SECONDS
         request = {"attempt": job.attempt, "final": not job.restarting, "force": force}
+        request["interrupted"] = job.interrupted
         if not job.restarting:
             # Noted first, so that the cancellation is never taken for someone else's.
             with _record.changing(job) as record:
@@ -212,15 +223,33 @@ class Cluster:
         return [*record.kept["warnings"]] if record.kept else ()
 
     def read_files(self, job: Job, path: str) -> Iterator[bytes]:
-        # The controller must not repeat a refused login, nor a command do so for each point.
-        in_foreground = threading.current_thread() is threading.main_thread()
-        if in_foreground and time.monotonic() > self._prompt_at:
-            self._prompt_at = time.monotonic() + _MEMORY_SECONDS
-            self.log_in()
-            self._prompt_at = 0.0
+        self._log_in_if_in_foreground()
         record = _record.load(job)
         allocation = self._folder(job, record) if record and not record.released else None
         return _files.read(self._login, job, path, self.output(job), allocation)
+
+    # Inside replicas
+
+    def enter(
+        self, job: Job, replica: str, command: Sequence[str], terminal: tuple[int, int] | None
+    ) -> PodProcess:
+        return _inside.enter(self._login, job, self._live_folder(job), replica, command, terminal)
+
+    def run_script(
+        self, job: Job, replicas: Sequence[str], script: str, timeout: float
+    ) -> dict[str, str | OarlockError]:
+        try:
+            folder = self._live_folder(job)
+            return _inside.run_script(self._login, job, folder, replicas, script, timeout)
+        except OarlockError as error:
+            return dict.fromkeys(replicas, error)
+
+    def _live_folder(self, job: Job) -> str:
+        record = _record.load(job)
+        if record is None or record.over or record.ended:
+            raise UnavailableError(NOT_RUNNING)
+        self._log_in_if_in_foreground()
+        return self._folder(job, record)
 
     # The cluster
 

@@ -24,6 +24,10 @@ def keep(login: LoginNode, job: Job, record: Record, folder: str) -> dict[str, A
         problem = kept["problem"]
         if started and not any(one["status"] == "failed" for one in replicas):
             warnings += [f"outputs: the job did not write {name}" for name in kept["missing"]]
+    if record.state.get("cause") == "succeeded" and "timeout" in record.state.get("warned", ()):
+        # In the host's words. It goes by the time, on which it and the agent may differ a little.
+        warned = f"it ended after {job.spec.warn_signal} warned of its timeout"
+        warnings.append(f"{warned}, so it may have stopped before its end")
     if job.snapshot and job.verdict and (started or job.attempt > 1):
         own = posixpath.dirname(folder)
         if names := login.call("written", job=own, kept=job.spec.outputs):

@@ -48,7 +48,7 @@ class LoginNode:
             if not (self._session and self._session.open):
                 self._session = self._start()
             session = self._session
-        if method != "read":
+        if method not in ("read", "run_script"):
             _log.debug("asking the login node: %s", method)
         return _result(session.ask(method, arguments))
 
@@ -68,11 +68,15 @@ class LoginNode:
                 yield transfer.read(reply["size"])
             _result(reply)
 
-    def _command(self) -> tuple[list[str], str]:
+    def python(self, *arguments: str) -> list[str]:
+        """The command that runs the login node's Python, on a channel of its own."""
         if not self._ssh:
-            return [sys.executable, "-IS", "-c", _FIRST], "this machine"
+            return [sys.executable, "-IS", *arguments]
         self._ssh.connect()
-        return self._ssh.command(shlex.join([self._python, "-IS", "-c", _FIRST])), self._ssh.host
+        return self._ssh.command(shlex.join([self._python, "-IS", *arguments]))
+
+    def _command(self) -> tuple[list[str], str]:
+        return self.python("-c", _FIRST), self._ssh.host if self._ssh else "this machine"
 
     def _start(self) -> "_Session":
         if time.monotonic() < self._retry_at:  # or each job would wait for its own timeout

@@ -16,7 +16,9 @@ from oarlock_slurm._options import SlurmOptions, flags_of, own_dependency
 
 _MAIN = b"""\
 import sys
-if sys.argv[1:]:
+if sys.argv[1:2] in (["--step"], ["--join"]):
+    from remote.entering import main
+elif sys.argv[1:]:
     from remote.task import main
 else:
     from remote.agent import main
@@ -72,6 +74,8 @@ def _plan(
 ) -> dict[str, Any]:
     spec, rules, layout = job.spec, job.restart_plan, _script.Layout.of(job)
     cwd = f"{folder.rpartition('/')[0]}/code" if job.snapshot else spec.working_dir or ""
+    # Each text once, as every task reads the whole plan.
+    sitecustomizes = [*dict.fromkeys(pod.sitecustomize for pod in pods)]
 
     def replica(pod: Pod) -> dict[str, Any]:
         role = spec.roles[pod.role]
@@ -88,7 +92,10 @@ def _plan(
             "gpus": pod.resources.gpu,
             "ports": [*pod.ports.values()],
             "wait_for": pod.wait_for,
-            "supervisor": supervisor.plan(replace(job, time_left=None), bare, folder=own, cwd=cwd),
+            "supervisor": {
+                **supervisor.plan(replace(job, time_left=None), bare, folder=own, cwd=cwd),
+                "sitecustomize": sitecustomizes.index(pod.sitecustomize),
+            },
         }
 
     copied = ("max_restarts", "max_disruptions", "restart_backoff", "fatal_exit_codes")
@@ -108,6 +115,9 @@ def _plan(
         "container": None,
         "attempt": job.attempt,
         "time_left": job.time_left,
+        "warn_signal": spec.warn_signal,
+        "warn_before": spec.warn_seconds,
+        "sitecustomizes": sitecustomizes,
         "retries": dict(job.retries),
         "budgets": dict(rules.budgets) if rules else {},
         "tolerated": rules.tolerated if rules else [],

@@ -5,6 +5,7 @@ Every command that loads plugins imports this module, so each method imports its
 
 import hashlib
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,7 +21,9 @@ from oarlock import (
     JobSpec,
     LogFile,
     Manifest,
+    OarlockError,
     Pod,
+    PodProcess,
     QuotaSummary,
     ReplicaState,
     ReplicaSupervisor,
@@ -46,7 +49,10 @@ class SlurmRuntime(RuntimeClient):
     job_options_model = JobOptions
     options: SlurmOptions
     ships_code = True
-    capabilities = (*ReplicaSupervisor.capabilities, "restarts", "outputs", "dependencies")
+    capabilities = (
+        *ReplicaSupervisor.capabilities,
+        *("restarts", "outputs", "dependencies", "exec", "attach"),
+    )
     option_grants: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("partition", "constraint", "gpu_type", "setup"), ""),
         # These can spend another project's budget, or ask Slurm for anything.
@@ -190,6 +196,9 @@ class SlurmRuntime(RuntimeClient):
         return bool(record and record.goes_on and not record.released)
 
     def last_output_at(self, job: Job) -> float | None:
+        """When output last reached the home. What has not been read does not count as silence."""
+        if self._cluster.watcher.is_behind(job):
+            return time.time()
         folders = (job.replica_folder(f"{role}-{index}") for role, index in job.members())
         return max(filter(None, (LogFile(one).last_written() for one in folders)), default=None)
 
@@ -204,3 +213,22 @@ class SlurmRuntime(RuntimeClient):
 
     def release(self, job: Job) -> None:
         self._cluster.release(job)
+
+    # Inside replicas
+
+    def exec_in_pod(
+        self,
+        job: Job,
+        replica: str,
+        command: Sequence[str],
+        terminal: tuple[int, int] | None = None,
+    ) -> PodProcess:
+        return self._cluster.enter(job, replica, command, terminal)
+
+    def attach_to_pod(self, job: Job, terminal: tuple[int, int] | None = None) -> PodProcess:
+        return self._cluster.enter(job, "{}-{}".format(*job.members()[0]), (), terminal)
+
+    def run_in_pods(
+        self, job: Job, replicas: Sequence[str], script: str, timeout: float
+    ) -> Mapping[str, str | OarlockError]:
+        return self._cluster.run_script(job, replicas, script, timeout)

@@ -1,6 +1,7 @@
 """Copies attempts' states and logs from the cluster into the home, and notices when they end."""
 
 import base64
+import contextlib
 import logging
 import os
 import re
@@ -21,9 +22,11 @@ _MIN_PAUSE, _MAX_PAUSE = 0.05, 1.0
 # How long a network file system may hide the record of an agent that has exited by itself.
 _LAG_SECONDS = 90
 _ANSWER_SECONDS = 3.0
+# Longer than a read can take, so older logs mean that the laptop slept or the link was down.
+_STALE_SECONDS = 60
 # Of the attempts in Slurm's queue, a round reads this many of the oldest, and as many of the rest.
 _WAITING_PER_ROUND = 16
-_FILE = re.compile(r"[\w-]+/(log\.\d+|report)")
+_FILE = re.compile(r"[\w-]+/(log\.\d+|report|usage)")
 
 
 @dataclass
@@ -38,6 +41,8 @@ class _Watched:
     alive_at: float = 0.0
     waiting: bool = False
     read_at: float = 0.0
+    # When the last read began that was answered. By the same clock as `alive_at`.
+    copied_at: float = 0.0
 
 
 class Watcher:
@@ -80,6 +85,14 @@ class Watcher:
             if (_record.load(job) or record).ended:
                 return
 
+    def is_behind(self, job: Job) -> bool:
+        """Whether a live attempt may have printed what the home lacks. It contacts nothing."""
+        one = self._watched.get(job.id)
+        if one and one.job.attempt == job.attempt and time.time() < one.copied_at + _STALE_SECONDS:
+            return False
+        record = _record.load(job)
+        return bool(record and record.claimed and not (record.over or record.ended))
+
     def watch(self, job: Job) -> _Watched:
         with self._lock:
             if job.id not in self._watched or self._watched[job.id].job.attempt != job.attempt:
@@ -88,6 +101,9 @@ class Watcher:
                 sizes = {k: path.stat().st_size for k, path in paths.items() if _FILE.fullmatch(k)}
                 self._watched[job.id] = _Watched(job, sizes)
                 self.expect_news()
+                if job.stdin:
+                    one = self._watched[job.id]
+                    threading.Thread(target=self._follow_typing, args=(one,), daemon=True).start()
             if not self._started:
                 self._started = True
                 for loop in (self._follow_files, self._follow_slurm):
@@ -125,6 +141,16 @@ class Watcher:
                 self._closed.wait(max(_MIN_PAUSE, min(4 * (now - began), _MAX_PAUSE)))
                 self._wake.wait(min((now - self._active_at) / 20, _MAX_PAUSE) if watched else None)
 
+    def _follow_typing(self, one: _Watched) -> None:
+        """Under `run -i` the echo of each key comes through the log, however long the pause was."""
+        pause = _MIN_PAUSE
+        while not self._closed.wait(pause) and self._watched.get(one.job.id) is one:
+            pause = _MAX_PAUSE
+            with contextlib.suppress(OarlockError, OSError):  # `_follow_files` reports that
+                if not one.waiting:
+                    self._read([one])
+                    pause = _MIN_PAUSE
+
     def _due(self) -> list[_Watched]:
         """A sweep may have a thousand points in the queue, and each costs the file system."""
         watched = [*self._watched.values()]
@@ -134,7 +160,7 @@ class Watcher:
         return [one for one in watched if one.job.id not in spared]
 
     def _read(self, watched: Sequence[_Watched]) -> list[dict[str, Any]]:
-        asked = []
+        asked, began = [], time.time()
         for one in watched:
             record = _record.load(one.job)
             if record and not record.ended:
@@ -162,6 +188,7 @@ class Watcher:
             with _record.changing(one.job) as record:
                 if not record.ended:
                     self._copy(one, found)
+                    one.copied_at = began
                     self._update(one, record, found, row, answer["now"])
             if record != before:
                 self._active_at = time.monotonic()

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from . import code, inputs, outputs, records, verdicts
+from . import code, inputs, outputs, records, scripts, slurm, verdicts
 from .rules import Rules
 from .slurm import RefusedError
 from .step import Step
@@ -32,6 +32,9 @@ class Attempt:
         self._not_before = time.monotonic() + pause
         self._sent = self._killed = False
         self._serial = 0
+        # Of what the replicas were warned, and those that left with 0 when warned of the limit.
+        self._warned: set[str] = set()
+        self._left: set[str] = set()
         self.cause: str | None = None
         self.replicas: dict[str, Any] = {n: {"status": "pending"} for n in self._plan["replicas"]}
 
@@ -43,7 +46,7 @@ class Attempt:
             if not self.cause:
                 self._advance()
         verdict_stands = self.cause == "succeeded" and not self._step.interrupted
-        self._step.send(stop=self.number, timeout=self.cause == "timeout")
+        self._step.send(stop=self.number, timeout=self.cause == "timeout", warn_first=self._warns())
         stuck_at = time.monotonic() + self._plan["grace_period"] + _STUCK_SECONDS
         while self._sent and self._going() and not self._step.ended:
             if time.monotonic() > stuck_at:
@@ -59,6 +62,12 @@ class Attempt:
                 replica["status"] = "terminated"
         return verdict_stands or not self._step.interrupted
 
+    def _warns(self) -> bool:
+        """Whether the stop begins with the warning signal, since the job will go on later."""
+        request = self._agent.request()
+        for_now = self.cause == "limit" or (self.cause == "stopped" and request.get("interrupted"))
+        return bool(for_now and self._plan["warn_signal"] and not request.get("force"))
+
     def _going(self) -> "list[str]":
         return [name for name, one in self.replicas.items() if one["status"] not in _ENDED]
 
@@ -68,8 +77,27 @@ class Attempt:
             wait = min(wait, max(0.0, self._not_before - time.monotonic()))
             if not wait:
                 self._start()
+        if self._sent and self._plan["warn_signal"]:
+            wait = min(wait, self._warn_when_due())
         if self._hear(wait) and not self._step.interrupted and not self._ending():
             self.publish()
+
+    def _warn_when_due(self) -> float:
+        """Returns the seconds until the next warning."""
+        plan, limit, never = self._plan, self._agent.limit, float("inf")
+        due, to_timeout = {}, never
+        if plan["time_left"] is not None:
+            to_timeout = plan["time_left"] - self._agent.ran_for - self.ran()
+            due["timeout"] = to_timeout - plan["warn_before"]
+        to_limit = limit - (time.monotonic() - self._agent.began) if limit else never
+        # Usually the limit is just the timeout, counted from a moment earlier.
+        if limit and (plan["continues"] or to_limit + _LIMIT_MARGIN < to_timeout):
+            due["limit"] = to_limit - min(plan["warn_before"], limit / 2)
+        now = {end for end, seconds in due.items() if seconds <= 0} - self._warned
+        if now:
+            self._warned |= now
+            self._step.send(warn=self.number)
+        return float(min((seconds for seconds in due.values() if seconds > 0), default=never))
 
     def _start(self) -> None:
         restarts = self._agent.rules.retries.get("max_restarts", 0)
@@ -85,7 +113,11 @@ class Attempt:
     def _hear(self, timeout: float) -> bool:
         found = self._step.receive(timeout)
         for news in found:
-            self.replicas[news.pop("replica")].update(news)
+            name = news.pop("replica")
+            self.replicas[name].update(news)
+            if "limit" in self._warned and news.get("status") == "succeeded":
+                self._left.add(name)
+        self._agent.serve_scripts(self)
         return bool(found)
 
     def _ending(self) -> "str | None":
@@ -99,7 +131,9 @@ class Attempt:
         until = time.monotonic() + _SETTLE_SECONDS
         while time.monotonic() < until and not self._step.ended:
             self._hear(max(0.0, until - time.monotonic()))
-        return self._ending()
+        # A script that has saved and left has not finished, whatever its peers make of that.
+        ending, goes_on = self._ending(), "limit" in self._warned and self._plan["continues"]
+        return "limit" if ending and (self._left or (goes_on and ending == "failed")) else ending
 
     def _reason_to_stop(self) -> "str | None":
         request, plan = self._agent.request(), self._plan
@@ -124,7 +158,9 @@ class Attempt:
 
     def state(self, **more: object) -> "dict[str, Any]":
         self._serial += 1
-        return {"serial": self._serial, "time": time.time(), "replicas": self.replicas, **more}
+        left = {name: {**self.replicas[name], "status": "terminated"} for name in self._left}
+        more.update(replicas={**self.replicas, **left}, warned=sorted(self._warned))
+        return {"serial": self._serial, "time": time.time(), **more}
 
     def publish(self, **more: object) -> None:
         folder = f"{self._plan['folder']}/attempt-{self.number}"
@@ -139,8 +175,15 @@ class Agent:
         self.began = began
         self._started_at: float | None = plan["started_at"]
         self.ran_for = 0.0
+        self.limit: float | None = plan["limit"] or (
+            _given_limit() if plan["warn_signal"] else None
+        )
         self.rules = Rules(plan)
+        with contextlib.suppress(OSError):  # for `entering`
+            records.write(f"{plan['folder']}/python", sys.executable)
         self.step = Step(plan)
+        self._scripts = scripts.Collector(plan["folder"], self.step)
+        self._present: list[str] = []
         self._request: dict[str, Any] = {}
         self._looked_at = 0.0
 
@@ -149,9 +192,16 @@ class Agent:
         if time.monotonic() - self._looked_at > _POLL_SECONDS / 2:
             self._looked_at = time.monotonic()
             with contextlib.suppress(OSError):
-                if "stop" in records.names(self.plan["folder"]):
+                self._present = records.names(self.plan["folder"])
+                if "stop" in self._present:
                     self._request = records.read(f"{self.plan['folder']}/stop") or self._request
         return self._request
+
+    def serve_scripts(self, attempt: Attempt) -> None:
+        self.request()  # which lists the folder
+        with contextlib.suppress(OSError):
+            self._scripts.accept(self._present, attempt.number, attempt.replicas)
+        self._scripts.collect()
 
     def run(self) -> int:
         attempt = Attempt(self, self.plan["attempt"], 0)
@@ -210,6 +260,14 @@ class Agent:
                 if not tries_left:
                     raise
                 time.sleep(5)
+
+
+def _given_limit() -> "float | None":
+    """The site's default, for an allocation that asked for no time limit."""
+    with contextlib.suppress(slurm.NoAnswerError, RefusedError):
+        job = f"--jobs={os.environ['SLURM_JOB_ID']}"
+        return slurm.seconds(slurm.run("squeue", "--noheader", "--all", job, "--format=%l"))
+    return None
 
 
 def _prepare(plan: "dict[str, Any]") -> "dict[str, str] | None":

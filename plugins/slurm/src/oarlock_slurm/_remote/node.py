@@ -36,6 +36,12 @@ def environment(gpus: int, task_gpus: int) -> "dict[str, str]":
     return env
 
 
+def gpu_count() -> int:
+    """Of the job's step, on this node."""
+    lists = (os.environ.get(name, "").split(",") for name in _GPU_VARIABLES)
+    return max(len([device for device in devices if device]) for devices in lists)
+
+
 def is_taken(port: int) -> bool:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -82,24 +88,42 @@ def adopt_orphans() -> None:
     _prctl(_SET_CHILD_SUBREAPER, 1)
 
 
-def quit_with_parent() -> None:
-    _prctl(_SET_PDEATHSIG, signal.SIGQUIT)
+def quit_with_parent(number: int = signal.SIGQUIT) -> None:
+    _prctl(_SET_PDEATHSIG, number)
+
+
+def join_namespaces(pid: int) -> None:
+    """See the files that the process sees. A container that needs no root lets its owner in."""
+    import ctypes
+
+    setns = ctypes.CDLL(None, use_errno=True).setns
+    paths = [f"ns/{kind}" for kind in ("user", "mnt")]
+    other = [
+        one for one in paths if not os.path.samefile(f"/proc/{pid}/{one}", f"/proc/self/{one}")
+    ]
+    if other:
+        root, *namespaces = (os.open(f"/proc/{pid}/{one}", os.O_RDONLY) for one in ("root", *other))
+        for namespace in namespaces:
+            if setns(namespace, 0):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        os.fchdir(root)
+        os.chroot(".")
 
 
 def kill_descendants(spare: Any) -> None:
     """All but the children in `spare` and theirs. Each round makes orphans, which become ours."""
     while True:
-        children = [pid for pid in _children() if pid not in spare]
-        if not children:
+        left = [pid for pid in children(os.getpid()) if pid not in spare]
+        if not left:
             return
-        for pid in children:
+        for pid in left:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, os.WNOHANG)
         time.sleep(0.01)
 
 
-def _children() -> "list[int]":
+def children(parent: int) -> "list[int]":
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     fields = {pid: "".join(_lines(f"/proc/{pid}/stat")).rpartition(")")[2].split() for pid in pids}
-    return [pid for pid in pids if fields[pid][1:2] == [str(os.getpid())]]
+    return [pid for pid in pids if fields[pid][1:2] == [str(parent)]]

@@ -60,9 +60,10 @@ def _attempt(
 
 
 def kept_files(folder: str) -> "list[str]":
-    """Those of a replica's folder that go home: its log's parts, and its report."""
+    """Those of a replica's folder that go home: its log's parts, its report and its usage."""
     with contextlib.suppress(NotADirectoryError):
-        return [n for n in records.names(folder) if n.startswith("log.") or n == "report"]
+        names = records.names(folder)
+        return [name for name in names if name.startswith("log.") or name in ("report", "usage")]
     return []
 
 

@@ -14,19 +14,30 @@ from .reading import kept_files
 from .step import shared_folders
 
 # In a function, so that sourced scripts do not get the command as their arguments.
+# The job's start-up code is for its own Pythons, and not for conda's or pip's.
 _SETUP = """\
 oarlock_setup() { eval "$OARLOCK_SETUP"; }
 case $OARLOCK_SETUP in *module*|*"ml "*)
   command -v module >/dev/null || for f in /etc/profile.d/*.sh; do . "$f"; done >/dev/null 2>&1
 esac
+if [ "${OARLOCK_STARTUP_DIR-}" ]; then
+  PYTHONPATH=${PYTHONPATH#"$OARLOCK_STARTUP_DIR"}; PYTHONPATH=${PYTHONPATH#:}
+  [ "$PYTHONPATH" ] || unset PYTHONPATH
+fi
 set -e
 oarlock_setup
-set +e
-: >"$OARLOCK_SETUP_DONE"
-unset OARLOCK_SETUP OARLOCK_SETUP_DONE
+set +ea
+oarlock_folder=$OARLOCK_SETUP_FOLDER
+unset OARLOCK_SETUP OARLOCK_SETUP_FOLDER
 [ -z "${OARLOCK_STARTUP_DIR-}" ] || case :${PYTHONPATH-}: in *:"$OARLOCK_STARTUP_DIR":*) ;;
   *) export PYTHONPATH="$OARLOCK_STARTUP_DIR${PYTHONPATH:+:$PYTHONPATH}"
 esac
+(
+  umask 077; to=$oarlock_folder/environ
+  command -p cat /proc/self/environ >"$to.new" && command -p mv -f "$to.new" "$to" ||
+    command -p rm -f "$to"
+) 2>/dev/null
+: >"$oarlock_folder/set-up"
 command -v "$1" >/dev/null || { echo "oarlock: cannot run $1: not found after setup"; exit 127; }
 exec "$@"
 """
@@ -43,9 +54,17 @@ class Replica:
         self._told_of = ""
         self._stopped_as: dict[str, Any] = {}
         self._memory_kills = node.memory_kills()
+        self._warning_due = False
         self.waiting = True
         for port in filter(node.is_taken, self._own["ports"]):
             self._end(status="terminated", taken=port)
+
+    @property
+    def pause(self) -> "float | None":
+        """How soon `advance` has more to do, even if nothing happens."""
+        if self.pid and self._own["supervisor"]["stdin"]:
+            return 0.05
+        return 0.1 if self.waiting or (self.pid and self._warning_due) else None
 
     def advance(self) -> "list[dict[str, Any]]":
         """Start it if its peers are ready. Returns what has happened since the last call."""
@@ -62,6 +81,9 @@ class Replica:
                 self._start()
             except (OSError, ValueError) as error:
                 self._end(status="failed", reason=f"could not start: {error}"[:400])
+        self._pass_on_warning()
+        if self.pid and self._own["supervisor"]["stdin"]:
+            self._sizes()  # that makes NFS send the echo of what was typed
         news, self._news = self._news, []
         return news
 
@@ -69,15 +91,25 @@ class Replica:
         plan, own = self._plan, self._own["supervisor"]
         env = node.environment(self._own["gpus"], plan["task_gpus"])
         cwd = working_dir(plan)
-        command = [*self._container(cwd), *own["command"]]
+        apptainer = self._container(cwd)
+        command = [*apptainer, *own["command"]]
         if plan["setup"]:
             # Some builds of bash read ~/.bashrc whenever they see ssh's variables.
             shell = ["bash", "--norc"] if shutil.which("bash") else ["/bin/sh"]
             command = [*shell, "-c", _SETUP, "setup", *command]
-            env.update(OARLOCK_SETUP=plan["setup"], OARLOCK_SETUP_DONE=f"{self._folder}/set-up")
+            env.update(OARLOCK_SETUP=plan["setup"], OARLOCK_SETUP_FOLDER=self._folder)
         os.makedirs(self._folder, exist_ok=True)
         files = [f"{self._folder}/plan.json", f"{self._folder}/values.json"]
-        records.write(files[0], {**own, "command": command, "cwd": cwd})
+        place = {
+            "node": os.getenv("SLURMD_NODENAME", os.uname()[1]),
+            "gpus": node.gpu_count() if plan["task_gpus"] else 0,
+            "setup": bool(plan["setup"]),
+            "apptainer": apptainer,
+            "contained": bool(apptainer) or plan["container"] == "pyxis",
+        }
+        filled = {"command": command, "cwd": cwd, "place": place}
+        filled["sitecustomize"] = plan["sitecustomizes"][own["sitecustomize"]]
+        records.write(files[0], {**own, **filled})
         records.write(files[1], self._values)
         self.pid = os.fork()
         if not self.pid:
@@ -102,14 +134,31 @@ class Replica:
         gpus = ["--rocm" if os.path.exists("/dev/kfd") else "--nv"] if self._own["gpus"] else []
         return [tool, "exec", *gpus, *binds, "--pwd", cwd, image]
 
-    def stop(self, *, force: bool = False, timeout: bool = False) -> None:
+    def warn(self) -> None:
+        self._warning_due = bool(self._plan["warn_signal"])
+        self._pass_on_warning()
+
+    def _pass_on_warning(self) -> None:
+        """Its supervisor would drop one that came before the command had started."""
+        if self._warning_due and self.pid and os.path.exists(f"{self._folder}/process"):
+            self._warning_due = not self._request(b"N")
+
+    def _request(self, request: bytes) -> bool:
+        """False if its supervisor is not listening."""
+        with contextlib.suppress(OSError):
+            control = os.open(f"{self._folder}/control", os.O_WRONLY | os.O_NONBLOCK)
+            with open(control, "wb", buffering=0) as fifo:
+                return bool(fifo.write(request))
+        return False
+
+    def stop(self, *, force: bool = False, timeout: bool = False, warn_first: bool = False) -> None:
         first = not self._stopped_as
         if first:
             timed_out = {"status": "failed", "reason": "at the job's timeout"}
             self._stopped_as = timed_out if timeout else {"status": "terminated"}
         if self.waiting:
             self._end(**self._stopped_as)
-        elif self.pid and (first or force):
+        elif self.pid and (force or (first and not (warn_first and self._request(b"P")))):
             os.kill(self.pid, signal.SIGQUIT if force else signal.SIGTERM)
 
     def exited(self, status: int) -> None:
@@ -126,11 +175,16 @@ class Replica:
             self._end(status="failed" if code else "succeeded", code=code)
 
     def _end(self, **how: object) -> None:
-        self.waiting, sizes = False, {}
-        with contextlib.suppress(OSError):
-            os.unlink(f"{self._folder}/values.json")  # it has the secret
+        self.waiting = False
+        for name in ("values.json", "environ", "environ.new"):  # they hold secrets
+            with contextlib.suppress(OSError):
+                os.unlink(f"{self._folder}/{name}")
+        blank = {"code": None, "reason": "", "disrupted": False}
+        self._news.append({**blank, "finished": time.time(), "files": self._sizes(), **how})
+
+    def _sizes(self) -> "dict[str, int]":
+        sizes = {}
         with contextlib.suppress(OSError):
             for name in kept_files(self._folder):
                 sizes[name] = os.stat(f"{self._folder}/{name}").st_size
-        blank = {"code": None, "reason": "", "disrupted": False}
-        self._news.append({**blank, "finished": time.time(), "files": sizes, **how})
+        return sizes

@@ -8,7 +8,7 @@ import threading
 import traceback
 from typing import Any
 
-from . import code, files, limits, outputs, reading, records, slurm, submitting
+from . import code, entering, files, limits, outputs, reading, records, scripts, slurm, submitting
 
 
 def _inspect(root: str) -> "dict[str, Any]":
@@ -48,6 +48,8 @@ _METHODS: "dict[str, Any]" = {
     "stop": submitting.stop,
     "release": submitting.release,
     "read": reading.read,
+    "run_script": scripts.ask,
+    "way_in": entering.way_in,
     "submit_limit": limits.submit_limit,
     "keep": outputs.keep_later,
     "written": lambda job, kept: code.written(job, kept)[:4],

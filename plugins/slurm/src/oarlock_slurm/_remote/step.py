@@ -17,12 +17,16 @@ from . import records
 
 
 class Step:
-    """`interrupted` is when Slurm signalled the job, or the step ended by itself."""
+    """`interrupted` is when Slurm signalled the job, or the step ended by itself.
+
+    `pieces` are of what scripts have printed.
+    """
 
     def __init__(self, plan: "dict[str, Any]") -> None:
         self.tasks: dict[int, Any] = {}
         self.interrupted: float | None = None
         self.ended = False
+        self.pieces: list[dict[str, Any]] = []
         self._pending = bytearray()
         signal.signal(signal.SIGTERM, lambda *_: self._interrupt())
         for number in (signal.SIGUSR1, signal.SIGUSR2):  # from sbatch's --signal
@@ -52,6 +56,7 @@ class Step:
         if found is None or any("interrupted" in news for news in found):
             self._interrupt()
         self.tasks.update({news["task"]: news for news in found or () if "task" in news})
+        self.pieces += [news for news in found or () if "script" in news]
         return [news for news in found or () if "replica" in news]
 
     def abandon(self, why: str) -> None:

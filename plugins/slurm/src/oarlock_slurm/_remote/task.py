@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from . import node, records
+from . import node, records, scripts
 from .replica import Replica
 
 
@@ -29,11 +29,12 @@ class Task:
         host = socket.gethostname()
         _tell({"task": self._number, "host": host, "node": os.getenv("SLURMD_NODENAME", host)})
         while True:
-            waiting = any(replica.waiting for replica in self._replicas)
-            ready = select.select([0, self._signals], [], [], 0.1 if waiting else None)[0]
+            pause = min(filter(None, (replica.pause for replica in self._replicas)), default=None)
+            ready = select.select([0, self._signals], [], [], pause)[0]
             if self._signals in ready and signal.SIGTERM in os.read(self._signals, 512):
                 _tell({"interrupted": True})
                 for replica in self._replicas:
+                    replica.warn()  # Slurm's TERM has reached its processes too
                     replica.stop()
             orders = records.read_messages(0, self._pending) if 0 in ready else []
             if orders is None or any("exit" in order for order in orders):
@@ -49,7 +50,13 @@ class Task:
             self._replicas = [Replica(self._plan, name, order["values"]) for name in names]
             return
         for replica in self._replicas:
-            replica.stop(force="kill" in order, timeout=order.get("timeout", False))
+            if "script" in order:
+                scripts.start(self._plan["folder"], order["script"], replica.name)
+            elif "warn" in order:
+                replica.warn()
+            else:
+                how = {key: order.get(key, False) for key in ("timeout", "warn_first")}
+                replica.stop(force="kill" in order, **how)
 
     def _report(self) -> None:
         with contextlib.suppress(ChildProcessError):
