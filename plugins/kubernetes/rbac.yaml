@@ -14,9 +14,14 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # To copy files to and from pods. Without this rule, outputs need an output_claim.
+  # To copy files to and from pods, and for `exec`, `stack` and `top`.
+  # Without this rule, outputs need an output_claim.
   - apiGroups: [""]
     resources: [pods/exec]
+    verbs: [create, get]
+  # Only for `run -i` on a terminal.
+  - apiGroups: [""]
+    resources: [pods/attach]
     verbs: [create, get]
   - apiGroups: [""]
     resources: [configmaps]

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -12,7 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oarlock import InputError, Job, JobSpec, Pod
-from oarlock_kubernetes import _kubeconfig, _merging, dns_label
+from oarlock_kubernetes import _kubeconfig, _merging, _states, dns_label
+from oarlock_kubernetes._followers import LogCopier
+from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import Manifests
 from oarlock_kubernetes._names import label_key
 from oarlock_kubernetes._options import KubernetesOptions
@@ -139,6 +142,35 @@ def test_the_users_own_shm_and_the_images_own_command_are_left_alone(render):
     assert "command" not in pod["spec"]["containers"][0]
 
 
+def test_what_needs_the_supervisor_is_left_out_or_refused_without_it(render):
+    assert "sitecustomize" in json.dumps(render())
+    for options, command in (({}, None), ({"init_image": "i"}, ["x"])):
+        assert "sitecustomize" not in json.dumps(render(options, role={"command": command}))
+        with pytest.raises(InputError, match="warn_signal: cannot be used, as w runs with no"):
+            render(options, role={"command": command}, warn_signal="USR1")
+
+
+def test_usage_shares_the_termination_log_with_reports():
+    def pod(message):
+        ended = {"exitCode": 1, "reason": "Other", "message": message}
+        state = {"name": "main", "state": {"terminated": ended}}
+        return {"metadata": {}, "status": {"containerStatuses": [state]}}
+
+    measured, blank = pod("oarlock-usage: 1500000   2048  \nsaid\n"), pod("oarlock-usage:    \n")
+    assert (_states.usage(measured), _states.report(measured)) == ((1.5, 2048), "said\n")
+    assert _states.replica_state(measured, "w", 0).reason == "said\n"
+    assert (_states.usage(blank), _states.report(blank)) == (None, "")
+
+
+def test_a_log_that_nobody_follows_is_neither_fetched_nor_called_silent(tmp_path):
+    log = LogCopy(tmp_path, "pod", 1 << 20)
+    log.mark("started")
+    before = time.time()
+    assert LogCopier().last_output_at(pytest.fail, [log], None) >= before
+    with log.writing():  # as another process's follower does
+        assert LogCopier().last_output_at(pytest.fail, [log], None) is None
+
+
 def test_options_add_up_and_one_claim_is_one_volume(render):
     pod = render(
         {"node_selector": {"a": "job", "b": "job"}, "volumes": [{"path": "/d", "claim": "c"}]},
@@ -251,7 +283,16 @@ def test_loading_the_plugin_imports_only_what_describes_it():
     script = "import sys, oarlock_kubernetes as k; k.oarlock_runtimes(); print(*sys.modules)"
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     loaded = set(re.findall(r"oarlock_kubernetes\._(\w+)", said))
-    assert loaded == {"grants", "lazy", "names", "options", "patch_grants", "patches", "runtime"}
+    assert loaded == {
+        "cluster",
+        "grants",
+        "lazy",
+        "names",
+        "options",
+        "patch_grants",
+        "patches",
+        "runtime",
+    }
 
 
 def test_local_commands_never_import_the_client(oarlock):

@@ -67,9 +67,9 @@ def denied(
     ]
 
 
-def exec_denied(api: Api) -> list[str]:
+def exec_denied(api: Api, subresource: str = "exec") -> list[str]:
     """A WebSocket opens with a GET, and newer clusters require `create` for it too."""
-    return denied(api, POD, ("get", "create"), "exec")
+    return denied(api, POD, ("get", "create"), subresource)
 
 
 def diagnose(api: Api) -> Iterator[Check]:
@@ -82,6 +82,9 @@ def diagnose(api: Api) -> Iterator[Check]:
         needed = "outputs cannot come home, inputs cannot be sent, and `cp` cannot read pods"
         fix = "apply the plugin's rbac.yaml"
         yield Check("files", True, f"may not {', '.join(lacking)}, so {needed}; {fix}")
+    if lacking := [*lacking, *exec_denied(api, "attach")]:
+        needed = "`run -i` on a terminal needs pods/attach, and the other ways into a job pods/exec"
+        yield Check("inspecting", True, f"may not {', '.join(lacking)}; {needed}")
     if lacking := denied(api, SECRET, ("create", "get", "delete")):
         needed = "only frameworks whose replicas share a secret need that"
         yield Check("secrets", True, f"may not {', '.join(lacking)}; {needed}")

@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode
@@ -16,7 +16,8 @@ from oarlock_kubernetes._names import POD
 if TYPE_CHECKING:
     from websocket import WebSocket
 
-NOT_PERMITTED = "these credentials may not use pods/exec; apply the plugin's rbac.yaml"
+_NOT_PERMITTED = "these credentials may not use pods/{}; apply the plugin's rbac.yaml"
+NOT_PERMITTED = _NOT_PERMITTED.format("exec")
 # A policy or a webhook chooses its own status, which is 422 or 400 by default.
 _ADMISSION = re.compile(r"(AdmissionPolicy|admission webhook) .* denied (the )?request")
 _PROTOCOL = "v4.channel.k8s.io"
@@ -64,8 +65,10 @@ class Container:
         """
         import websocket
 
+        query = {"command": command, "stdout": "true", "stderr": "true"}
+        query |= {} if stdin is None else {"stdin": "true"}
         try:
-            with _closing(self._connect(command, stdin=stdin is not None)) as link:
+            with _closing(self.connect("exec", query, [_PROTOCOL])) as link:
                 # If it has ended early, its own words say more than the broken pipe.
                 with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                     for chunk in stdin or ():
@@ -84,22 +87,23 @@ class Container:
             elif channel == _STDERR:
                 stderr = (stderr + data)[-_MAX_STDERR:]
             elif channel == _STATUS and data:
-                return _check(json.loads(data), stderr.decode(errors="replace"))
+                return check_status(json.loads(data), stderr.decode(errors="replace"))
         raise ConnectionError("it was closed before the command had ended")
 
-    def _connect(self, command: Sequence[str], *, stdin: bool) -> "WebSocket":
+    def connect(
+        self, subresource: str, query: Mapping[str, object], protocols: Sequence[str]
+    ) -> "WebSocket":
         import websocket
 
-        query = {"container": self.name, "command": command, "stdout": "true", "stderr": "true"}
-        query |= {"stdin": "true"} if stdin else {}
-        path = f"{self.api.path(POD, self.pod)}/exec?{urlencode(query, doseq=True)}"
+        query = {"container": self.name, **query}
+        path = f"{self.api.path(POD, self.pod)}/{subresource}?{urlencode(query, doseq=True)}"
         for pause in (0.1, 0.5, None):
             url, options = self.api.websocket(path)
             try:
                 link = websocket.create_connection(
                     url,
                     min(self.silence, self.api.timeout),
-                    subprotocols=[_PROTOCOL],
+                    subprotocols=[*protocols],
                     suppress_origin=True,
                     redirect_limit=0,
                     **options,
@@ -107,9 +111,11 @@ class Container:
             except websocket.WebSocketBadStatusException as error:
                 status, said = error.status_code, _message(error.resp_body)
                 if _ADMISSION.search(said):
-                    raise ApiError(403, f"the cluster forbids pods/exec ({said})") from None
+                    raise ApiError(
+                        403, f"the cluster forbids pods/{subresource} ({said})"
+                    ) from None
                 if status == 403:
-                    raise ApiError(403, f"{NOT_PERMITTED} ({said})") from None
+                    raise ApiError(403, f"{_NOT_PERMITTED.format(subresource)} ({said})") from None
                 if pause is None or status not in (401, 429):
                     raise UnavailableError(f"cannot reach pod {self.pod}: {said}") from None
                 if status == 401:
@@ -130,7 +136,7 @@ def _closing(link: "WebSocket") -> Iterator["WebSocket"]:
         link.shutdown()  # type: ignore[no-untyped-call, unused-ignore]
 
 
-def _check(status: dict[str, object], stderr: str) -> None:
+def check_status(status: dict[str, object], stderr: str) -> None:
     if status.get("status") == "Success":
         return
     details = status.get("details")

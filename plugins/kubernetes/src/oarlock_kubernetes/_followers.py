@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -81,6 +82,27 @@ class LogCopier:
         with copy.writing() as nobody_copies:
             return nobody_copies or not trust_follower
 
+    def last_output_at(
+        self, api: Callable[[], Api], copies: Sequence[LogCopy], stall_timeout: float | None
+    ) -> float | None:
+        """With no `stall_timeout` nothing is asked, so a pod with no follower may be printing."""
+
+        def written(copy: LogCopy) -> float:
+            return LogFile(copy.folder).last_written() or 0.0
+
+        newest = max(map(written, copies))
+        for copy in copies:
+            if not stall_timeout:
+                if copy.folder not in self._followers and self.is_stale(copy, trust_follower=True):
+                    return time.time()
+            # A dead connection is silent too, so ask the cluster before the job is called stalled.
+            elif time.time() + 1 >= newest + stall_timeout and self.is_stale(
+                copy, trust_follower=False
+            ):
+                self.refresh(api(), copy)
+                newest = max(newest, written(copy))
+        return newest or None
+
     def refresh(self, api: Api, copy: LogCopy) -> None:
         try:
             self._copy_now(api, copy, patience=0.0)
@@ -95,7 +117,8 @@ class LogCopier:
         for wait in (patience, 1.0, 5.0):
             with copy.writing(wait) as ours:
                 if ours:
-                    copy.copy(api, follow=None)
+                    if not copy.complete:  # as the writer before this may have made it
+                        copy.copy(api, follow=None)
                     return
             follower = self._followers.get(copy.folder)
             if follower is None and not patience:

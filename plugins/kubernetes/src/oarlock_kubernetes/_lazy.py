@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import oarlock_kubernetes._api as api
     import oarlock_kubernetes._checks as checks
+    import oarlock_kubernetes._entering as entering
     import oarlock_kubernetes._exec as exec
     import oarlock_kubernetes._followers as followers
     import oarlock_kubernetes._informer as informer
+    import oarlock_kubernetes._inside_scripts as inside_scripts
     import oarlock_kubernetes._kubeconfig as kubeconfig
     import oarlock_kubernetes._launch as launch
     import oarlock_kubernetes._logs as logs
@@ -31,9 +33,11 @@ if TYPE_CHECKING:
 __all__ = [
     "api",
     "checks",
+    "entering",
     "exec",
     "followers",
     "informer",
+    "inside_scripts",
     "kubeconfig",
     "launch",
     "logs",

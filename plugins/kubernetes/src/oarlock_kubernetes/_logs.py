@@ -95,9 +95,13 @@ class LogCopy:
             unrecorded = max(0, unrecorded - len(data))
             if not repeated:
                 counts = Counter({when: n for when, n in counts.items() if when >= second - 1})
-                partial = self.folder / "position.partial"
-                partial.write_text(f"{second} {counts.total()} {written - unrecorded}")
-                partial.rename(self.folder / "position")
+                self._save_position(second, counts.total(), written - unrecorded)
+
+    def append(self, data: bytes) -> None:
+        """What has just come another way. A later copy starts from this second."""
+        log = LogFile(self.folder, self._limit)
+        log.append(data)
+        self._save_position(int(time.time()) + 1, 0, log.size)
 
     def is_removed(self, api: Api) -> bool:
         """Whether a log that cannot be read is gone for good.
@@ -108,6 +112,11 @@ class LogCopy:
         if pod is None or "deletionTimestamp" in pod["metadata"]:
             return True
         return bool(pod.get("status", {}).get("reason") == "Evicted")
+
+    def _save_position(self, second: int, repeated: int, size: int) -> None:
+        partial = self.folder / "position.partial"
+        partial.write_text(f"{second} {repeated} {size}")
+        partial.rename(self.folder / "position")
 
     def _position(self) -> list[int]:
         try:

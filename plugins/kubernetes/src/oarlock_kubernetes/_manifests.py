@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from oarlock import Job, Manifest, Pod, Resources
+from oarlock_kubernetes import _inside_pods, _scripts
 from oarlock_kubernetes import _names as names
-from oarlock_kubernetes import _scripts
 from oarlock_kubernetes._files import PodFiles
 from oarlock_kubernetes._options import (
     KubernetesOptions,
@@ -134,9 +134,16 @@ class Manifests:
 
     def pod(self, pod: Pod, chunks: int) -> Manifest:
         job, manifest = self._job, self._patched(pod, chunks)
+        supervised = _is_supervised(manifest["spec"])
         if job.output_dir or self._plan.sends:
             layers, claim = self._layers[pod.role], bool(self._claim)
-            OutputPod(job, pod, layers, self._plan, claim=claim).amend(manifest)
+            OutputPod(job, pod, layers, self._plan, claim=claim).amend(
+                manifest, supervised=supervised
+            )
+        patience = self._options.start_timeout
+        _inside_pods.amend(
+            job, pod, manifest["spec"], supervised=supervised, attach_seconds=patience
+        )
         return manifest
 
     def _patched(self, pod: Pod, chunks: int) -> Manifest:
@@ -173,7 +180,7 @@ class Manifests:
             manifest = merge(manifest, self._host_files)
         if pod.files:
             manifest = merge(manifest, files.patch())
-        if pod.sitecustomize and pod.command:  # an image's own command has no supervisor
+        if pod.sitecustomize and _is_supervised(spec):  # nothing else would put it on the path
             manifest = merge(manifest, _sitecustomize(pod))
         for layer in layers:
             manifest = merge(manifest, layer.pod_patch) if layer.pod_patch else manifest
@@ -377,6 +384,10 @@ def _sitecustomize(pod: Pod) -> Manifest:
 
 def _main_of(spec: Manifest) -> Any:
     return next(container for container in spec["containers"] if container["name"] == names.MAIN)
+
+
+def _is_supervised(spec: Manifest) -> bool:
+    return bool(_main_of(spec).get("command", [])[2:3] == [literal(_scripts.SUPERVISOR)])
 
 
 def _settle_containers(spec: Manifest, pod: Pod) -> None:

@@ -38,6 +38,7 @@ MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
 CODE_DIR = "/oarlock/code"
 INPUT_DIR = "/oarlock/input"
 OUTPUT_DIR = "/oarlock/output"
+RUN_DIR = "/oarlock/run"
 STATE_DIR = "/oarlock/state"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")

@@ -11,7 +11,7 @@ from oarlock_kubernetes._api import Api, Line
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
 from oarlock_kubernetes._logs import LogCopy
-from oarlock_kubernetes._records import attempt_folder, save_notes
+from oarlock_kubernetes._records import attempt_folder, save_notes, save_usage
 
 
 class ContainerApi(Api):
@@ -56,6 +56,7 @@ class OperatedPods:
             if states.has_started(pod) and states.has_exited(pod):
                 if not log.complete:
                     save_notes(log.folder, states.output_notes(pod))
+                    save_usage(log.folder, states.usage(pod))
                 self._logs.finish(self._api, log)
             elif states.has_started(pod):
                 self._logs.follow(self._api, log, watching[1] if watching else None)

@@ -69,15 +69,14 @@ class OutputPod:
         self._init_image = next((one.init_image for one in layers[::-1] if one.init_image), None)
         self._collects = bool(job.output_dir and plan.can_exec and not claim)
 
-    def amend(self, manifest: Manifest) -> None:
+    def amend(self, manifest: Manifest, *, supervised: bool) -> None:
         job, spec, plan = self._job, manifest["spec"], self._plan
         for key in spec.keys() & {"containers", "initContainers"}:  # a patch may be shared
             spec[key] = [dict(container) for container in spec[key]]
         main = _named(spec["containers"], names.MAIN)
-        supervised = main.get("command", [])[2:3] == [literal(_scripts.SUPERVISOR)]
         self._check(supervised=supervised)
         spec.setdefault("terminationGracePeriodSeconds", 30)  # if a patch has removed it
-        _mount(spec, main, "oarlock-state", names.STATE_DIR)
+        add_scratch(spec, main, "oarlock-state", names.STATE_DIR)
         if supervised:
             main["command"] = [*main["command"]]
             main["command"][2] = literal(self._supervisor(spec, main))
@@ -116,7 +115,7 @@ class OutputPod:
         job = self._job
         keeps = "claim" if self._claim else "" if self._shared else "copy"
         if keeps == "copy" and job.spec.outputs:
-            _mount(spec, main, "oarlock-kept", _KEPT_DIR)
+            add_scratch(spec, main, "oarlock-kept", _KEPT_DIR)
         again = job.attempt > 1 or job.output_of
         settings = self._settings(
             keeps=keeps,
@@ -202,7 +201,7 @@ def _named(containers: Sequence[Manifest], name: str) -> Any:
     return next(container for container in containers if container["name"] == name)
 
 
-def _mount(spec: Manifest, container: Manifest, name: str, path: str) -> None:
+def add_scratch(spec: Manifest, container: Manifest, name: str, path: str) -> None:
     spec["volumes"] = [*spec.get("volumes", ()), {"name": name, "emptyDir": {}}]
     mount = {"name": name, "mountPath": path}
     container["volumeMounts"] = [*container.get("volumeMounts", ()), mount]

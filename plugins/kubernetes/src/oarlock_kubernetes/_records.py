@@ -100,3 +100,10 @@ def notes(job: Job, replica: str) -> dict[str, list[str]]:
 def save_notes(folder: Path, lines: list[str]) -> None:
     if lines:
         write(folder / "output-notes", lines)
+
+
+def save_usage(folder: Path, usage: tuple[float, int] | None) -> None:
+    if usage:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "usage.partial").write_text("{:.3f} {}\n".format(*usage))
+        (folder / "usage.partial").rename(folder / "usage")

@@ -7,21 +7,25 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 
-from oarlock import Job, Manifest, ReplicaState, RuntimeContext
+from oarlock import Job, Manifest, OarlockError, ReplicaState, RuntimeContext
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes import _states as states
 from oarlock_kubernetes._api import METADATA_ONLY, Api, ApiError
+from oarlock_kubernetes._exec import Container
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
+from oarlock_kubernetes._inside_pods import stdin_of
+from oarlock_kubernetes._inside_scripts import PLAIN_STOP
 from oarlock_kubernetes._launch import in_parallel
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, user_metadata
-from oarlock_kubernetes._records import attempt_folder, never_ran, save_notes, write
+from oarlock_kubernetes._records import attempt_folder, never_ran, save_notes, save_usage, write
 from oarlock_kubernetes._transfers import Transfers
 
 _SANDBOX_SECONDS = 5.0
 _EVENT_SECONDS = 30.0
 _REPORT_LAG_SECONDS = 5.0
+_TELL_SECONDS = 5.0
 _SANDBOX_FAILURES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
@@ -61,6 +65,7 @@ class Replicas:
         self._stuck: dict[str, dict[str, float]] = {}
         self._events: dict[str, tuple[float, str, str]] = {}
         self._stopping: dict[str, float] = {}
+        self._told: dict[str, set[str]] = {}
 
     def observe(self, job: Job) -> list[ReplicaState]:
         pods, watching = self._pods(job), self._watching()
@@ -81,7 +86,9 @@ class Replicas:
                     ended.append(state)
                 elif states.has_started(pod):
                     copy = log_copy(self._context, job, name)
-                    self._logs.follow(self._api, copy, watching[1] if watching else None)
+                    # A terminal's log is written by the `run -i` that is attached to it.
+                    until = watching[1] if watching and stdin_of(job, name) != "terminal" else None
+                    self._logs.follow(self._api, copy, until)
                 elif job.launched and (not live or states.is_ending(pod)):
                     _note_never_ran(job, name)
 
@@ -90,6 +97,7 @@ class Replicas:
             self._logs.finish(self._api, copy)
             pod = pods[names.pod_name(job, state.role, state.index)]
             save_notes(copy.folder, states.output_notes(pod))
+            save_usage(copy.folder, states.usage(pod))
             if report := states.report(pod):
                 (copy.folder / "report").write_text(report, "utf-8")
             partial = copy.folder / "state.partial"
@@ -130,6 +138,8 @@ class Replicas:
             # Reports lag, so one that its node is starting may already have printed something.
             spared = states.has_started(pod) or (states.is_starting(pod) and patient)
             stopped = states.is_ending(pod)
+            if job.spec.warn_signal and spared and not (job.interrupted or stopped):
+                self._skip_warning(job, pod)
             if self._outputs_come_first(job, replicas.get(metadata["name"]), pod, spared, force):
                 return
             if "deletionTimestamp" in metadata or (stopped and spared):
@@ -154,6 +164,18 @@ class Replicas:
         self.observe(job)  # first, so that every log has its follower
         in_parallel(stop, [pod for pod in self._pods(job).values() if not states.is_gone(pod)])
 
+    def _skip_warning(self, job: Job, pod: Manifest) -> None:
+        """The supervisor takes any other TERM for an eviction. A needless warning stops no stop."""
+        name, told = pod["metadata"]["name"], self._told.setdefault(names.attempt_name(job), set())
+        if name in told or states.has_exited(pod) or states.is_initializing(pod):
+            return
+        if states.has_started(pod):  # until then its container may not be there to tell
+            told.add(name)
+            if not states.has_readable_log(pod):
+                return
+        with contextlib.suppress(OarlockError):
+            Container(self._api, name, names.MAIN, _TELL_SECONDS).sh(PLAIN_STOP)
+
     def _outputs_come_first(
         self, job: Job, replica: str | None, pod: Manifest, spared: bool, force: bool
     ) -> bool:
@@ -172,7 +194,8 @@ class Replicas:
             if (copy.folder / "started").exists():
                 self._logs.finish(self._api, copy)
         self._transfers.forget(job)
-        for table in (self._absent, self._final, self._stuck, self._events, self._stopping):
+        tables = (self._absent, self._final, self._stuck, self._events, self._stopping, self._told)
+        for table in tables:
             table.pop(names.attempt_name(job), None)
 
     def _request(self, method: str, pod: Manifest, body: Manifest) -> None:

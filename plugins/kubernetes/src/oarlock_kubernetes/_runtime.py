@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import copy
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,25 +20,23 @@ from oarlock import (
     Job,
     JobSpec,
     JobType,
-    ListenerType,
     LogFile,
     LogPage,
     LogRequest,
     Manifest,
-    NotFoundError,
     OarlockError,
     Pod,
+    PodProcess,
     QuotaSummary,
     ReplicaState,
     Resources,
-    RuntimeClient,
     RuntimeContext,
     Submitter,
-    UnavailableError,
 )
 from oarlock_kubernetes import _grants
 from oarlock_kubernetes import _lazy as lazy
 from oarlock_kubernetes import _names as names
+from oarlock_kubernetes._cluster import ClusterClient
 from oarlock_kubernetes._options import (
     JobOptions,
     KubernetesOptions,
@@ -54,13 +50,11 @@ _FIRST_PORT = 23456
 _PERMISSION_SECONDS = 30.0
 
 
-class KubernetesRuntime(RuntimeClient):
+class KubernetesRuntime(ClusterClient):
     """An attempt is bare pods and a headless Service, owned by one ConfigMap.
 
-    Beyond the contract, it offers gang and queue plugins `watched`, `watch_cluster`, `labels`,
-    `metadata`, `priority_class`, `pod_spec`, `admitted_spec`, `requests`, `quantities` and
-    `denied`.
-    For a job plugin that hands off to an operator, it has `pod_templates`, `user_metadata` and
+    Beyond the contract, it has all that `ClusterClient` offers gang and queue plugins. For a job
+    plugin that hands off to an operator, it has `pod_templates`, `user_metadata` and
     `operated_pods`.
     """
 
@@ -68,10 +62,12 @@ class KubernetesRuntime(RuntimeClient):
     options_model = KubernetesOptions
     job_options_model = JobOptions
     role_options_model = PodOptions
-    options: KubernetesOptions
     gang_schedulers = ("placement", "none")
     ships_code = True
-    capabilities = ("files", "secret", "timeout", "grace_period", "outputs", "isolation")
+    capabilities = (
+        *("files", "secret", "timeout", "grace_period", "outputs", "isolation"),
+        *("exec", "attach", "usage", "warn_signal"),
+    )
     grant = ""
     grants = _grants.GRANTS
     option_grants = _grants.OPTIONS
@@ -79,30 +75,14 @@ class KubernetesRuntime(RuntimeClient):
     def __init__(self, context: RuntimeContext, options: BaseModel | None = None) -> None:
         super().__init__(context, options)
         self._lock = threading.Lock()
-        self._logs = lazy.followers.LogCopier()
         self._exec_until = 0.0
-        self._owners: dict[str, Manifest] = {}
         self._log_apis: dict[str, lazy.operated.ContainerApi] = {}
-        self._watches = lazy.watches.Watches(self._informer, self.notify)
-        self._watches.add(names.POD, "task", self.labels())
-        self._watches.add(names.CONFIG_MAP, "job", self.labels() | {names.PART_LABEL: "owner"})
 
     @classmethod
     def check_grants(cls, table: Mapping[str, Any], submitter: Submitter) -> None:
         if submitter.runtime_type != "local":  # they are ignored there, and one file runs on both
             super().check_grants(table, submitter)
             _grants.check_values(table, submitter)
-
-    @cached_property
-    def _target(self) -> lazy.kubeconfig.Target:
-        return lazy.kubeconfig.resolve(self.options, self.context.config_dir)
-
-    @cached_property
-    def _api(self) -> lazy.api.Api:
-        try:
-            return lazy.api.Api(self._target, self.options.request_timeout)
-        except InputError as error:  # a job that is already stored must wait for the file
-            raise UnavailableError(str(error)) from None
 
     @cached_property
     def _launcher(self) -> lazy.launch.Launcher:
@@ -131,6 +111,10 @@ class KubernetesRuntime(RuntimeClient):
     @cached_property
     def _readers(self) -> lazy.readers.Readers:
         return lazy.readers.Readers(self._api, self.labels(), self.options.start_timeout)
+
+    @cached_property
+    def _entrance(self) -> lazy.entering.Entrance:
+        return lazy.entering.Entrance(self._api, self.options, self.context)
 
     # Identity
 
@@ -182,136 +166,6 @@ class KubernetesRuntime(RuntimeClient):
         pods, _ = self._api.list(names.POD, placed, everywhere=True)
         return lazy.nodes.node_quota(nodes, pods, self.options.gpu_resource)
 
-    # Objects
-
-    def get(self, kind: FrameworkVersion, name: str) -> Manifest | None:
-        found = self._api.request("GET", self._api.path(kind, name), missing_ok=True)
-        return None if found is None else dict(found)
-
-    def list(
-        self, kind: FrameworkVersion, labels: Mapping[str, str] | None = None
-    ) -> builtins.list[Manifest]:
-        return self._api.list(kind, {"labelSelector": names.selector(labels or {})})[0]
-
-    def create(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
-        return self._api.create(kind, _stamped(kind, manifest))
-
-    def update(self, kind: FrameworkVersion, manifest: Manifest) -> Manifest:
-        manifest, name = _stamped(kind, manifest), manifest["metadata"]["name"]
-        if "resourceVersion" not in manifest["metadata"]:  # custom resources insist on one
-            version = self._change("GET", kind, name, None)["metadata"]["resourceVersion"]
-            manifest["metadata"] = {**manifest["metadata"], "resourceVersion": version}
-        return self._change("PUT", kind, name, manifest)
-
-    def patch(self, kind: FrameworkVersion, name: str, changes: Manifest) -> Manifest:
-        return self._change("PATCH", kind, name, changes)
-
-    def delete(self, kind: FrameworkVersion, name: str) -> None:
-        body = {"propagationPolicy": "Background"}
-        self._api.request("DELETE", self._api.path(kind, name), body, missing_ok=True)
-
-    def _change(self, method: str, kind: FrameworkVersion, name: str, body: object) -> Manifest:
-        try:
-            changed = self._api.request(method, self._api.path(kind, name), body, missing_ok=True)
-        except lazy.api.ApiError as error:
-            raise UnavailableError(str(error)) if error.status == 409 else error from None
-        if changed is None:
-            raise NotFoundError(f"no {kind.framework} is named {name!r}")
-        return dict(changed)
-
-    def owner_reference(self, job: Job) -> Mapping[str, Any] | None:
-        return self._owners.get(names.attempt_name(job))
-
-    # For gang and queue plugins
-
-    def labels(self, job: Job | None = None) -> dict[str, str]:
-        """What marks an object as this home's, and as that attempt's."""
-        home = self.context.home_id
-        return lazy.manifests.attempt_labels(home, job) if job else {names.HOME_LABEL: home}
-
-    def metadata(self, job: Job) -> Manifest:
-        """Labels, namespace and owner for an object that goes with the attempt."""
-        owner = self.owner_reference(job)
-        found = {"namespace": self._known_namespace(), "ownerReferences": owner and [dict(owner)]}
-        return {"labels": self.labels(job), **{key: value for key, value in found.items() if value}}
-
-    def _known_namespace(self) -> str | None:
-        with contextlib.suppress(InputError):  # a dry run needs no kubeconfig
-            return self._target.namespace
-        return self.options.namespace
-
-    def priority_class(self, job: Job) -> str | None:
-        return lazy.manifests.priority_class(self.options, job)
-
-    def pod_spec(self, job: Job, pod: Pod) -> Manifest:
-        """Offline: the spec that the scheduler will see, patches and sidecars included."""
-        return dict(self._manifests(job, None).pod(pod, 0)["spec"])
-
-    def admitted_spec(self, job: Job, pod: Pod) -> Manifest:
-        """As `pod_spec`, with what the cluster's admission adds. It is a dry run.
-
-        `UnavailableError` while the quota is full. Creation reports any other refusal.
-        """
-        manifest = self._manifests(job, None).pod(pod, 0)
-        try:
-            path, query = self._api.path(names.POD), {"dryRun": "All"}
-            return dict(self._api.request("POST", path, manifest, query)["spec"])
-        except lazy.api.ApiError as error:
-            if why := lazy.launch.quota_refusal(error):
-                raise UnavailableError(why) from None
-            return dict(manifest["spec"])
-
-    def requests(self, job: Job, pods: Sequence[Pod]) -> Resources:
-        """What the scheduler will count for these pods."""
-        gpu = self.options.gpu_resource
-        samples = {pod.role: pod for pod in pods}
-        each = {
-            role: lazy.nodes.pod_request(self.pod_spec(job, pod), gpu)
-            for role, pod in samples.items()
-        }
-        return sum((each[pod.role] for pod in pods), Resources())
-
-    def quantities(self, resources: Resources) -> dict[str, str]:
-        """As a manifest gives them."""
-        return lazy.manifests.quantities(self.options, resources)
-
-    def denied(
-        self, kind: FrameworkVersion, verbs: Sequence[str], *, everywhere: bool = False
-    ) -> Sequence[str]:
-        """The verbs that are not permitted. `InputError` if the cluster has no such kind."""
-        return lazy.checks.denied(self._api, kind, verbs, everywhere=everywhere)
-
-    def watched(
-        self, listener_type: ListenerType, kind: FrameworkVersion, name: str, job_id: str = ""
-    ) -> Manifest | None:
-        """As `get`, but from a watch of the kind, which also notifies such listeners from now on.
-
-        A `job` object must carry `labels(job)` and be named after the job, or given `job_id`.
-        """
-        self._watches.add(kind, listener_type, {} if listener_type == "queue" else self.labels())
-        watching = self._watches.running(kind)
-        found = watching[0].objects(job_id or name).get(name) if watching else None
-        return copy.deepcopy(found) or self.get(kind, name)
-
-    def watch_cluster(
-        self,
-        kind: FrameworkVersion,
-        fields: str,
-        digest: Callable[[Manifest], Manifest],
-        changed: Callable[[str], None],
-        stop: threading.Event,
-    ) -> Callable[[str], Manifest | None]:
-        """Watch what matches `fields` in all namespaces, and give `changed` each uid that changes.
-
-        Returns a lookup from uid to `digest`. It raises `UnavailableError` while out of date.
-        """
-        timeout = self.options.watch_timeout
-        informer = lazy.informer.Informer(
-            self._api, kind, {"fieldSelector": fields}, timeout, changed, digest=digest
-        )
-        informer.start(stop)
-        return lambda uid: next(iter(informer.objects(uid).values()), None)
-
     # For job plugins that hand off to an operator
 
     def pod_templates(
@@ -353,30 +207,17 @@ class KubernetesRuntime(RuntimeClient):
             pod_name,
         )
 
-    # Listeners
-
-    def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
-        self._watches.start(listener_type, stop)
-
-    def _informer(
-        self, kind: FrameworkVersion, labels: Mapping[str, str], changed: Callable[[str], None]
-    ) -> lazy.informer.Informer:
-        query, timeout = {"labelSelector": names.selector(labels)}, self.options.watch_timeout
-        return lazy.informer.Informer(
-            self._api, kind, query, timeout, changed, self._logs.reconnect
-        )
-
-    def _expect(self, pod: Manifest) -> None:
-        if watching := self._watches.running(names.POD):
-            watching[0].expect(pod)
-
     # Replicas
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
         lazy.checks.check_job(self.options, spec)
         if not self._is_handed_off(spec):
             return ()
+        if "oarlock/stdin" in spec.annotations:
+            raise InputError("cannot give input to the operator's pods", field="-i")
         warnings = []
+        if spec.warn_signal:
+            warnings.append("the operator's pods get the warn_signal before every stop")
         if spec.after or spec.after_any:
             warnings.append("the operator's pods do not get OARLOCK_INPUT_DIR")
         if not self._claim(spec):
@@ -390,12 +231,6 @@ class KubernetesRuntime(RuntimeClient):
 
     def snapshot_limit(self) -> int:
         return self.options.snapshot_limit
-
-    def _manifests(
-        self, job: Job, namespace: str | None, plan: lazy.output_pods.Plan | None = None
-    ) -> lazy.manifests.Manifests:
-        home, owner = self.context.home_id, self.owner_reference(job)
-        return lazy.manifests.Manifests(self.options, home, namespace, job, owner, plan)
 
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
@@ -426,6 +261,8 @@ class KubernetesRuntime(RuntimeClient):
         return [*objects, *(manifests.pod(pod, int(job.snapshot is not None)) for pod in pods)]
 
     def create_pods(self, job: Job, pods: Sequence[Pod]) -> None:
+        if job.stdin:
+            self._entrance.check_attach(job)
         plan = self._planner.settle(job, self._claim(job.spec))
         self._launcher.launch(job, self._manifests(job, None, plan), pods)
 
@@ -465,18 +302,28 @@ class KubernetesRuntime(RuntimeClient):
             lazy.replicas.log_copy(self.context, job, f"{role}-{index}")
             for role, index in job.members()
         ]
+        return self._logs.last_output_at(lambda: self._api, logs, job.spec.stall_timeout)
 
-        def written(log: lazy.logs.LogCopy) -> float:
-            return LogFile(log.folder).last_written() or 0.0
+    # Inside a running replica
 
-        # A dead connection is silent too, so ask the cluster before the job is called stalled.
-        newest = max(map(written, logs))
-        for log in logs:
-            due = time.time() + 1 >= newest + (job.spec.stall_timeout or 0)
-            if due and self._logs.is_stale(log, trust_follower=False):
-                self._logs.refresh(self._api, log)
-                newest = max(newest, written(log))
-        return newest or None
+    def exec_in_pod(
+        self,
+        job: Job,
+        replica: str,
+        command: Sequence[str],
+        terminal: tuple[int, int] | None = None,
+    ) -> PodProcess:
+        return self._entrance.exec(job, replica, command, terminal)
+
+    def attach_to_pod(self, job: Job, terminal: tuple[int, int] | None = None) -> PodProcess:
+        return self._entrance.attach(job, terminal)
+
+    def run_in_pods(
+        self, job: Job, replicas: Sequence[str], script: str, timeout: float
+    ) -> Mapping[str, str | OarlockError]:
+        return super().run_in_pods(
+            job, replicas, lazy.inside_scripts.OWN_PROCESSES + script, timeout
+        )
 
     # Outputs and inputs
 
@@ -532,7 +379,3 @@ class KubernetesRuntime(RuntimeClient):
             where = self.output_location(job)
             raise OarlockError(f"cannot read {where}, as {lazy.exec.NOT_PERMITTED}")
         return self._readers.reading(job, claim, self._manifests(job, None).helper())
-
-
-def _stamped(kind: FrameworkVersion, manifest: Manifest) -> Manifest:
-    return {**manifest, "apiVersion": kind.api_version, "kind": kind.framework}

@@ -54,6 +54,7 @@ children() {
   found=
   for stat in /proc/[0-9]*/stat; do
     { read -r line <"$stat"; } 2>/dev/null || continue
+    has "$oarlock_helpers" ${line%% *} && continue
     case ${line##*) } in [!Z]" $1 "*) found="$found ${line%% *}" ;; esac
   done
 }
@@ -78,6 +79,7 @@ visit() {
 }
 stop() {
   trap : TERM
+  oarlock_warn_first
   children $$; detached=$found; sent= piped= shells= round=0 roots=$child
   while [ "$roots" ]; do
     spared=$piped piped=
@@ -102,13 +104,16 @@ case $1 in *=*) ;; *)
   env --default-signal=INT true 2>/dev/null && set -- env --default-signal=INT,QUIT "$@" ;;
 esac
 oarlock_before
-"$@" 9>&- & child=$!
+exec 6</dev/null; oarlock_input
+oarlock_monitor
+"$@" <&6 6<&- 9>&- & child=$!
 marked=; [ "$2" = --default-signal=INT,QUIT ] && marked=1
-trap 'stop 2>/dev/null' TERM
+trap 'stop 5>&2 2>/dev/null' TERM
 wait $child 2>/dev/null; code=$?
 wait $child 2>/dev/null; last=$?
 [ $last = 127 ] || code=$last
 trap : TERM
+oarlock_end
 oarlock_after
 exit $code
 """
@@ -116,7 +121,10 @@ _NO_HOOKS = "oarlock_before() { :; }; oarlock_after() { :; }; oarlock_overdue() 
 
 
 def supervisor(hooks: str) -> str:
-    """`hooks` defines what runs around the command, and whether a stopped one is overdue."""
+    """`hooks` defines what runs around the command, and whether a stopped one is overdue.
+
+    Those of `_inside_scripts` must go before it all.
+    """
     return hooks + _SUPERVISOR
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from oarlock import Manifest, ReplicaState
+from oarlock_kubernetes._inside_scripts import USAGE_PREFIX
 from oarlock_kubernetes._names import (
     INIT,
     MAIN,
@@ -23,6 +24,7 @@ from oarlock_kubernetes._scripts import PEERS_TIMEOUT_CODE, TIMEOUT_CODE
 STARTING = "starting its containers"
 _TIMED_OUT = "at the job's timeout"
 _NOTE = re.compile(rf"\n{NOTE_PREFIX}(.*)\n?")
+_USAGE = re.compile(rf"\A{USAGE_PREFIX}(\d*) *(\d*) *\n?")
 # Waiting reasons that do not pass by themselves.
 _STUCK = {
     "ErrImagePull": "cannot pull its image {image} (ImagePullBackOff)",
@@ -63,7 +65,13 @@ def has_exited(pod: Manifest) -> bool:
 
 def report(pod: Manifest) -> str:
     """What its command left in the termination log."""
-    return _NOTE.sub("", _last_message(pod))
+    return _without_notes(_last_message(pod))
+
+
+def usage(pod: Manifest) -> tuple[float, int] | None:
+    """Its CPU seconds and peak memory, as its supervisor last wrote them there."""
+    found = _USAGE.match(_last_message(pod))
+    return (int(found[1]) / 1e6, int(found[2])) if found and found[1] and found[2] else None
 
 
 def output_notes(pod: Manifest) -> list[str]:
@@ -200,7 +208,13 @@ def _ran(terminated: Manifest | None) -> bool:
 def _exit_reason(exited: Manifest) -> str:
     if exited.get("reason") == "OOMKilled":
         return "out of memory (OOMKilled); ask for more"
-    return "" if exited.get("reason") == "Error" else _NOTE.sub("", exited.get("message", ""))[:300]
+    return (
+        "" if exited.get("reason") == "Error" else _without_notes(exited.get("message", ""))[:300]
+    )
+
+
+def _without_notes(message: str) -> str:
+    return _NOTE.sub("", _USAGE.sub("", message))
 
 
 def _disruption(pod: Manifest, finished_at: float | None) -> str | None:
