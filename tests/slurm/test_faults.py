@@ -191,6 +191,13 @@ def test_containers_through_stand_ins(oarlock, lab, on_the_path, tool):
     assert oarlock.log(after.id) == f"{own}/output\n"
     mount = {"apptainer": f"--bind\n{own}/output\n", "pyxis": f",{own}/output:{own}/output\n"}
     assert mount[tool] in (lab.shared / "called").read_text()
+    # With no namespaces to join, as under an Apptainer that is setuid, it starts a container.
+    running = lab.submit("echo up; sleep 600", image="ghcr.io/a/b:1")
+    eventually(lambda: oarlock.log(running))
+    oarlock.until(running, "running")
+    assert oarlock("exec", running, "--", "echo", "a guest").stdout == "a guest\n"
+    started = "docker://ghcr.io/a/b:1\necho\na guest\n" in (lab.shared / "called").read_text()
+    assert started == (tool == "apptainer")
 
 
 class TestChaos:

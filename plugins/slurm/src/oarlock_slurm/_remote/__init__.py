@@ -7,7 +7,7 @@ for each share of the allocation. They meet in the allocation's folder:
     asked, submitted  sbatch was called; and its answer
     claim             the id of the one Slurm job that may run the plan, or "cancelled"
     code.tar.gz       the snapshot, if the agent is to unpack it
-    python            the path of the agent's Python
+    agent.json        what a further step must know: the agent's Python, and how to ask for GPUs
     stop              the host's request
     ask-ID, answer-ID a script for the replicas, and what they printed (see `scripts`)
     slurm.out         what Slurm and the agent print

@@ -180,7 +180,9 @@ class Agent:
         )
         self.rules = Rules(plan)
         with contextlib.suppress(OSError):  # for `entering`
-            records.write(f"{plan['folder']}/python", sys.executable)
+            by_gpus = any(name.startswith("SLURM_GPUS") for name in os.environ)
+            about = {"python": sys.executable, "gpu_flag": "--gpus=" if by_gpus else "--gres=gpu:"}
+            records.write(f"{plan['folder']}/agent.json", about)
         self.step = Step(plan)
         self._scripts = scripts.Collector(plan["folder"], self.step)
         self._present: list[str] = []

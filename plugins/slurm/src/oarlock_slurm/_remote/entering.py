@@ -41,8 +41,10 @@ def way_in(folder: str, number: int, replica: str, for_input: bool) -> "dict[str
     srun += ["--overlap", "--nodes=1", "--ntasks=1", "--job-name=oarlock-exec", "--quiet"]
     srun += ["--mpi=none", "--export=ALL", "--chdir=/", "--whole", "--mem=0", "--cpu-bind=none"]
     # All that the job has there, so that they have the numbers that the replica knows them by.
-    srun += [f"--gres=gpu:{place['gpus']}"] if place["gpus"] else []
-    python, agent = [records.read(f"{folder}/python"), "-IS"], f"{folder}/agent.zip"
+    # Slurm may refuse them unless they are asked for as the job's were.
+    about = records.read(f"{folder}/agent.json")
+    srun += [f"{about['gpu_flag']}{place['gpus']}"] if place["gpus"] else []
+    python, agent = [about["python"], "-IS"], f"{folder}/agent.zip"
     enter = [*python, f"{folder}/supervisor.zip", "--enter", own]
     return {
         "arguments": [agent, "--step", *srun, *enter],

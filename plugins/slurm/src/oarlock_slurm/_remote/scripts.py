@@ -30,9 +30,9 @@ _MAX_BYTES = 16 << 20
 
 
 def check_agent(folder: str) -> None:
-    """An older agent starts attempts without having written the file `python`."""
+    """An older agent starts attempts without having written `agent.json`."""
     present = records.names(folder)
-    if "python" not in present and any(name.startswith("attempt-") for name in present):
+    if "agent.json" not in present and any(name.startswith("attempt-") for name in present):
         raise RefusedError(
             "an older Oarlock submitted its allocation, which has no way in; a new one will"
         )
