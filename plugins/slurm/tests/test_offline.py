@@ -193,3 +193,23 @@ def test_a_node_failure_is_named_even_if_slurm_forgets_the_job_as_it_clears_it_u
     while rows:
         record = watcher.look(job)
     assert _verdicts.failure(job, record).message == "w-0 was lost: node n1 failed (Slurm job 7)"
+
+
+def test_output_that_could_not_be_read_is_not_silence(tmp_path, monkeypatch):
+    spec = JobSpec.model_validate({"roles": {"w": {"command": "true"}}})
+    job = Job(id="a", spec=spec, attempt=1, sizes={"w": 1}, folder=tmp_path)
+    found = {"submitted": None, "claim": "7", "output": "", "state": None, "exists": True}
+    found |= {"more": False, "lagging": False, "ended": False, "pieces": [], "files": []}
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    login = SimpleNamespace(call=lambda *_, **__: {"now": now[0], "attempts": [found]})
+    queue = SimpleNamespace(hurry=lambda _: None, problem="", row=lambda *_, **__: None)
+    with _record.changing(job) as record:
+        record.slurm_id, record.claimed = "7", True
+    watcher = Watcher(login, queue, lambda *_: "", lambda _: None)
+    watcher.close()  # so that only this test looks
+    for _ in range(2):
+        assert watcher.is_behind(job)
+        watcher.look(job)
+        assert not watcher.is_behind(job)
+        now[0] += 3600  # the laptop sleeps
