@@ -1,5 +1,6 @@
 """Moves one job towards its stored intent: observe, decide, commit, act."""
 
+import contextlib
 import errno
 import logging
 from collections.abc import Callable
@@ -97,6 +98,11 @@ class Reconciler:
             remove_job(host, job, keep_output=job.deleting == "keep-output")
             return None, None
         advanced = job if self._catching_up(job) else lifecycle.advance(job, self._now())
+        paused = job.status == JobStatus.RESTARTING and not job.open
+        if job.spec.preload and paused and advanced is not job and not advanced.open:
+            # What was kept for the next attempt is not needed after all.
+            with contextlib.suppress(OarlockError):
+                host.plugins.handler(job).runtime.release(host.attempt(job))
         if advanced is not job or not job.open:
             return commit(host, job, self._with_shortfall(job, advanced)), None
         handler = host.plugins.handler(job)
