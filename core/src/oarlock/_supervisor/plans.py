@@ -31,7 +31,13 @@ def job_plan(context: RuntimeContext, job: Job, cwd: str) -> dict[str, Any]:
         "log_max_size": context.log_max_size,
         "warn_signal": job.spec.warn_signal,
         "warn_before": job.spec.warn_seconds,
+        **({"shared_marker": shared_marker(job)} if job.spec.preload else {}),
     }
+
+
+def shared_marker(job: Job) -> str:
+    """Finds the processes that its replicas share, which outlive an attempt."""
+    return f"{job.id}/shared"
 
 
 def replica_plan(pod: Pod, folder: str) -> dict[str, Any]:

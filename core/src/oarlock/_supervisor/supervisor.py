@@ -124,7 +124,14 @@ class ReplicaSupervisor:
         return keep(job, failed=any(_went_wrong(job, state) for state in states))
 
     def release(self, job: Job) -> None:
-        """For `release`: remove the pods' files and the attempt's secret. Logs and reports stay."""
+        """For `release`: remove the pods' files and the attempt's secret. Logs and reports stay.
+
+        Unless the job is `restarting`, it ends the process that the replicas shared for `preload`.
+        """
+        if job.spec.preload and not job.restarting:
+            from oarlock._supervisor.survivors import end_marked
+
+            end_marked([plans.shared_marker(job)])
         for replica in self._replicas(job):
             Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
             Path(replica.folder, "environ").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Ends the processes of replicas whose supervisor was lost.
+"""Ends the processes of replicas whose supervisor was lost, and those that replicas shared.
 
 A controller of the first release may import this beside its own modules, and pass its own replicas.
 """
@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 import psutil
@@ -23,21 +24,37 @@ _START_TOLERANCE = 2.0
 
 def end_survivors(replicas: Sequence[LocalReplica]) -> None:
     """Kill what is left of them. Each is recorded as gone only when a search finds nothing."""
+    markers = {replica.marker for replica in replicas}
+    sessions = {start[0] for replica in replicas if (start := replica.started()) and _runs(*start)}
+    if end_marked(markers, sessions):
+        for replica in replicas:
+            replica.record_gone()
+
+
+def end_marked(markers: Collection[str], sessions: Collection[int] = ()) -> bool:
+    """Kill them and their descendants. True once a search finds nothing."""
     for _ in range(3):
-        survivors = _find(replicas)
+        survivors = _find(markers, sessions)
         if not survivors:
-            for replica in replicas:
-                replica.record_gone()
-            return
+            return True
         for process in survivors:
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(survivors, timeout=0.1)
+        # Not psutil's wait, as a zombie is gone enough, and some inits are slow to collect them.
+        deadline = time.monotonic() + 0.1
+        while any(map(_lives, survivors)) and time.monotonic() < deadline:
+            time.sleep(0.002)
+    return False
 
 
-def _find(replicas: Sequence[LocalReplica]) -> list[psutil.Process]:
-    markers = {replica.marker for replica in replicas}
-    sessions = {start[0] for replica in replicas if (start := replica.started()) and _runs(*start)}
+def _lives(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _find(markers: Collection[str], sessions: Collection[int]) -> list[psutil.Process]:
     found = set()
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():

@@ -12,6 +12,7 @@ Files in a replica's folder:
     waiting  the port that it waits for
     process  pid, start time and birth of the command
     environ  the command's variables, for `exec`
+    adopted  pid and birth of each outsider whose descendants are the replica's (see `sharing`)
     usage    its CPU seconds and peak memory
     exit     wait status, cause, time, and whether the whole tree is gone
     log.N    output, from byte N

@@ -94,7 +94,6 @@ def _run(plan: "dict[str, Any]", values: "dict[str, str]") -> int:
     for key in ("folder", "cwd", "command", "env", "default_env"):
         plan[key] = _each_text(plan[key], _for_the_system)
     folder, env = plan["folder"], plan["env"]
-    subreaper_switch()(1)
     held = lock_and_claim(folder, None)
     if not held:
         raise ValueError(f"the one in {folder} has been started before")
@@ -107,6 +106,7 @@ def _run(plan: "dict[str, Any]", values: "dict[str, str]") -> int:
         env.update(OARLOCK_STARTUP_DIR=startup, OARLOCK_REPORT_FILE=f"{folder}/report")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     supervisor = Supervisor({**plan, "env": inherited, "settings": [], "events": ""}, plan, held)
+    subreaper_switch()(1)
     try:
         status, cause = supervisor.run()
     finally:

@@ -26,6 +26,8 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # supervisors are never waited for
     for size in iter(lambda: int.from_bytes(sys.stdin.buffer.read(8), "big"), 0):
         plan = marshal.loads(sys.stdin.buffer.read(size))
+        if plan.get("shared_marker"):
+            from . import sharing  # noqa: F401  # once, and not in every supervisor
         try:
             for replica in plan["replicas"]:
                 held = lock_and_claim(replica["folder"], replica.get("control"))
@@ -75,8 +77,8 @@ def _become_supervisor(
         null = os.open(os.devnull, os.O_RDWR)
         for fd in (0, 1, 2):
             os.dup2(null, fd)
-        set_subreaper(1)
         supervisor = Supervisor(plan, replica, held)
+        set_subreaper(1)
         try:
             supervisor.run()
         finally:

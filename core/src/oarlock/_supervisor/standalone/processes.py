@@ -17,6 +17,8 @@ _DRAIN_SECONDS = 1.0
 _TRAP_SECONDS = 3.0
 _SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "ash", "busybox")
 
+adopted: "list[int]" = []  # in a supervisor: outsiders whose descendants are the replica's
+
 
 class Termination:
     """Gives each process TERM once, and only when the one that started it has ended.
@@ -41,7 +43,8 @@ class Termination:
             self._terminate(-self._command if command_ended else self._command)
             return
         children = _children_lookup()
-        roots = children(os.getpid())
+        # An adopted tree is stopped through its stand-in here, so only what is left needs TERM.
+        roots = children(os.getpid()) or [pid for root in adopted for pid in children(root)]
         self._visit([pid for pid in roots if pid not in self._detached] or roots, children)
         if time.monotonic() >= self._background_at:
             for shell in [*self._shells]:
@@ -130,13 +133,13 @@ def send_signal(pid: int, number: int) -> bool:
     return True
 
 
-def descendants(root: int = 0) -> "list[int]":
-    """Of that process, or of this one. Parents come before their children."""
-    own, children = root or os.getpid(), _children_lookup()
+def descendants(*roots: int) -> "list[int]":
+    """Of those processes, or else the replica's. Parents come before their children."""
+    roots, children = roots or (os.getpid(), *adopted), _children_lookup()
     tree: dict[int, None] = {}
     # Twice, because a parent that exits meanwhile hands its children to us.
     for _ in range(2):
-        found = children(own)
+        found = [pid for root in roots for pid in children(root)]
         for pid in found:
             found += children(pid)
         tree.update(dict.fromkeys(found))

@@ -30,10 +30,18 @@ class RunningReplica:
     def runs(self) -> bool:
         return processes.birth(self.pid) == self._birth and processes.send_signal(self.pid, 0)
 
+    def _adopted(self) -> "list[int]":
+        try:
+            with open(f"{self.folder}/adopted") as record:
+                entries = [entry.partition(":") for entry in record.read().split()]
+        except OSError:
+            return []
+        return [int(pid) for pid, _, birth in entries if processes.birth(int(pid)) == birth]
+
     def run_script(self, script: str, timeout: float) -> str:
         """What the shell script prints. `$OARLOCK_PIDS` has the replica's processes."""
         supervisor = processes.stat(self.pid)[1:2]
-        pids = processes.descendants(int(supervisor[0])) if supervisor else []
+        pids = processes.descendants(int(supervisor[0]), *self._adopted()) if supervisor else []
         if sys.platform == "linux" and not self.runs():
             raise NotRunningError("it is not running")
         env = {**self.env, "OARLOCK_PIDS": " ".join(map(str, pids))}

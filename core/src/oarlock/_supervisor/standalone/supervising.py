@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .console import Console
+    from .sharing import Sharing
     from .warning import WarningSignal
 else:
     import _signal as signal  # `signal` imports enum, which takes longer than all the rest
@@ -41,7 +42,10 @@ _HARMLESS = {signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2}
 
 
 class Supervisor:
-    """`held` are the replica's lock, and its control FIFOs. An older plan lacks some keys."""
+    """`held` are the replica's lock, and its control FIFOs. An older plan lacks some keys.
+
+    Make it before this process becomes a subreaper.
+    """
 
     def __init__(
         self, plan: "dict[str, Any]", replica: "dict[str, Any]", held: "list[int]"
@@ -49,6 +53,12 @@ class Supervisor:
         self._plan = plan
         self._replica = replica
         self._folder: str = replica["folder"]
+        self._sharing: Sharing | None = None
+        if plan.get("shared_marker") and sys.platform == "linux":
+            from . import sharing
+
+            self._sharing = sharing.Sharing(plan["shared_marker"], self._folder)
+            replica["env"][sharing.VARIABLE] = self._sharing.address
         self._lock, *self._controls = held
         self._grace_period: float = replica.get("grace_period", plan["grace_period"])
         self._log = Log(self._folder, plan["log_max_size"])
@@ -89,8 +99,11 @@ class Supervisor:
                 self._terminate_when_due()
                 self._wait(0.2 if self._kill_at else 3600.0)
         self._restore()
+        if self._sharing:
+            self._sharing.close()
         if self._meter:
-            self._meter.record(self._folder)
+            adopted = (self._sharing.seconds, self._sharing.peak) if self._sharing else (0, 0)
+            self._meter.record(self._folder, *adopted)
         if self._console:
             self._console.report_if_cut_short(attached=self._attached)
         insist_on_record(*self._exit_record(gone=True))
@@ -202,7 +215,10 @@ class Supervisor:
         due = min(self._warn_at, self._meter.due if self._meter else _NEVER)
         timeout = min(timeout, max(0.0, due - now))
         typing = [console.output] if console and console.typed else []
-        ready, writable, _ = select.select(self._sources, typing, [], timeout)
+        shared = self._sharing.sources() if self._sharing else []
+        ready, writable, _ = select.select(self._sources + shared, typing, [], timeout)
+        if self._sharing:
+            self._sharing.serve(ready)
         if self._output in ready:
             self._copy_output()
         if console and writable:
@@ -310,7 +326,8 @@ class Supervisor:
             except ChildProcessError:
                 # Only on Linux do orphans become our children.
                 elsewhere = sys.platform != "linux" and bool(self._pid)
-                return elsewhere and processes.send_signal(-self._pid, 0)
+                in_group = elsewhere and processes.send_signal(-self._pid, 0)
+                return in_group or bool(processes.adopted)
             if not pid:
                 return True
             if pid == self._pid and self._status is None:

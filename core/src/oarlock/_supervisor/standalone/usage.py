@@ -35,12 +35,12 @@ class Meter:
         cost = (time.process_time() - began) * self._replicas
         self._sampled_at, self.due = now, now + max(_MIN_SECONDS, cost / _CPU_SHARE)
 
-    def record(self, folder: str) -> None:
+    def record(self, folder: str, adopted_seconds: float, adopted_peak: int) -> None:
         """Once the whole tree has been waited for."""
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         largest = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        seconds = used.ru_utime + used.ru_stime
-        try_record(f"{folder}/usage", f"{seconds:.3f}", max(self._peak, largest))
+        seconds = used.ru_utime + used.ru_stime + adopted_seconds
+        try_record(f"{folder}/usage", f"{seconds:.3f}", max(self._peak, largest, adopted_peak))
 
 
 def _memory(pid: int) -> int:
