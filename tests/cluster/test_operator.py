@@ -117,12 +117,15 @@ def test_pods_run_the_shipped_code_and_their_logs_outlast_them(oarlock, lab, ope
     assert lab.wait(job).status == "succeeded"
     assert lab.get("pods") == []
     assert oarlock.log(job) == "rank 0 of 2\nrank 1 of 2\n"
+    assert [used.replicas for used in oarlock.client.status(job).usage] == [2]
 
 
 def test_stop_and_delete(oarlock, lab, operator):
     job = lab.submit("echo trainer $PADDLE_TRAINER_ID; sleep 600", framework="paddle")
     operator.start_pods(operator.resource(job))
     eventually(lambda: oarlock.log(job))
+    eventually(lambda: oarlock.client.status(job).replicas[0].status == "running")
+    assert oarlock("exec", job, "--", "printenv", "OARLOCK_INDEX").stdout == "0\n"
     assert oarlock.client.stop(job).status == "terminated"
     assert (operator.resources(), lab.get("pods"), oarlock.log(job)) == ([], [], "trainer 0\n")
     oarlock.client.delete(job)

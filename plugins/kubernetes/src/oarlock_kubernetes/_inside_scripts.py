@@ -42,8 +42,9 @@ oarlock_sample() {{
   oarlock_usage "${{value:-$((key / 1000))}}" $((held > ${{peak:-0}} ? held : peak)) \\
     1<>"$oarlock_log"
 }}
-oarlock_monitor() {{
+oarlock_begin() {{
   [ ! -w "$oarlock_log" ] || oarlock_usage >>"$oarlock_log"
+  oarlock_input
   (
     trap '' HUP TERM USR1 USR2
     printf {_MONITOR} >/proc/self/comm; read -r oarlock_helpers _ </proc/self/stat
@@ -119,6 +120,7 @@ oarlock_warn_first() {{
 """
 
 _NOBODY = "oarlock: run -i has not connected, so the command gets no input"
+_CUT_SHORT = r"""printf '\ninput cut short\n' >>"$oarlock_log" """
 
 # The command reads a FIFO, which a helper holds open until the host's `FEED` has it too. The input
 # is cut short if nothing holds it any more, and the host never said that it was whole.
@@ -136,7 +138,7 @@ oarlock_input() {{
 }}
 oarlock_check_input() {{
   for writer in {RUN_DIR}/writer.*; do [ -e "/proc/${{writer##*.}}/fd/7" ] && return; done
-  [ -e {RUN_DIR}/whole ] || printf '\\ninput cut short\\n' >>"$oarlock_log"
+  [ -e {RUN_DIR}/whole ] || {_CUT_SHORT}
 }}
 """
 
@@ -145,12 +147,12 @@ oarlock_check_input() {{
 TERMINAL = f"""\
 oarlock_input() {{
   trap 'exit 143' TERM; trap : ALRM; trap '' INT QUIT
-  (exec 9>&-; sleep $oarlock_attach & trap "kill $!; exit" TERM; wait; kill -s ALRM $$) &
+  (while [ $((oarlock_attach -= 1)) -ge 0 ]; do sleep 1; done; kill -s ALRM $$) 9>&- &
   if read -r oarlock_rows oarlock_columns; then
     stty rows "$oarlock_rows" cols "$oarlock_columns" 2>/dev/null; exec 6<&0
-  else echo '{_NOBODY}'
+  else echo '{_NOBODY}'; {_CUT_SHORT}
   fi
-  trap '' ALRM; kill $! 2>/dev/null; wait $! 2>/dev/null; trap - ALRM
+  trap '' ALRM; kill -s KILL $! 2>/dev/null; wait $! 2>/dev/null; trap - ALRM
 }}
 if ! env --default-signal=INT true 2>/dev/null && command -v python3 >/dev/null; then
   set -- python3 -ISc 'import os, signal, sys

@@ -104,8 +104,8 @@ case $1 in *=*) ;; *)
   env --default-signal=INT true 2>/dev/null && set -- env --default-signal=INT,QUIT "$@" ;;
 esac
 oarlock_before
-exec 6</dev/null; oarlock_input
-oarlock_monitor
+exec 6</dev/null
+oarlock_begin
 "$@" <&6 6<&- 9>&- & child=$!
 marked=; [ "$2" = --default-signal=INT,QUIT ] && marked=1
 trap 'stop 5>&2 2>/dev/null' TERM
