@@ -9,6 +9,7 @@ namespace, import only the standard library, and must run on Python 3.6.
 """
 
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Sequence
@@ -85,7 +86,7 @@ def _programs(role: RoleSpec) -> list[str]:
     """The scripts and modules that it names, and -c if it gives Python code."""
     words = _words(role)
     scripts = [word.rpartition("/")[2] for word in words if word.endswith(".py")]
-    modules = [word for flag, word in zip(words, words[1:], strict=False) if flag == "-m"]
+    modules = [word for flag, word in itertools.pairwise(words) if flag == "-m"]
     code = re.search(r"python\S* (-\w+ )*-\w*c ", " ".join(words))
     return [*scripts, *modules, *(["-c"] if code else [])]
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from oarlock_inspect._preload.messages import say, tell
 
+_O_PATH = getattr(os, "O_PATH", 0)
 _FIX = "do that in a function, or take the module out of preload"
 
 
@@ -152,10 +153,8 @@ def _open_files() -> "dict[int, str]":
 
 
 def _uses_gpus() -> bool:
-    """Not by /dev/nvidiactl, which NVML opens too, and that is safe to fork."""
-    if _ask("torch.cuda", "is_initialized"):
-        return True
-    if {"/dev/nvidia-uvm", "/dev/kfd"}.intersection(_open_files().values()):
+    """/dev/kfd is AMD's. NVIDIA's devices say little: NVML opens them, and is safe to fork."""
+    if _ask("torch.cuda", "is_initialized") or "/dev/kfd" in _open_files().values():
         return True
     # This fails until cuInit has been called.
     context = ctypes.byref(ctypes.c_void_p())
@@ -192,7 +191,7 @@ def _files_being_read() -> "dict[int, int]":
         fd: os.lseek(fd, 0, os.SEEK_CUR)
         for fd in _open_files()
         if stat.S_ISREG(os.fstat(fd).st_mode)
-        and fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_WRONLY | os.O_PATH) == 0
+        and fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_WRONLY | _O_PATH) == 0
         and fd > 2
     }
 

@@ -26,7 +26,7 @@ from oarlock_inspect._preload.messages import (
     name_process,
     tell,
 )
-from oarlock_inspect._preload.rank import run_program, run_startup, take_over
+from oarlock_inspect._preload.rank import freeze, prepare_exit, run_program, run_startup, take_over
 from oarlock_inspect._preload.reaper import (
     EVERY_SIGNAL,
     SET_CHILD_SUBREAPER,
@@ -162,7 +162,7 @@ def _serve(
 def main() -> None:
     frame: Any = sys._getframe()
     while frame:  # so that `oarlock stack` knows these frames for ours
-        _imp._fix_co_filename(frame.f_code, "<oarlock>")
+        _imp._fix_co_filename(frame.f_code, "<oarlock>")  # type: ignore[attr-defined]
         frame = frame.f_back
     name_process(b"oarlock-preload")
     settings = marshal.loads(bytes.fromhex(os.environ.pop(PARENT_VARIABLE)))
@@ -172,10 +172,13 @@ def main() -> None:
     cpus = os.sched_getaffinity(0)
     stub, listener = _take_descriptors(settings["fds"])
     # Collecting would only slow the imports, and leave holes that every rank then writes to.
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    prepare_exit()
     imports = _import(settings, stub)
-    getattr(gc, "freeze", int)()
-    gc.enable()
+    freeze()
+    if not gc.get_threshold()[0]:
+        gc.set_threshold(*thresholds)
     handlers = Handlers()
     request, fds = _serve(listener, settings, imports, spare)
 
