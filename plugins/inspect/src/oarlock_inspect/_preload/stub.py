@@ -102,7 +102,7 @@ class Stub:
             except ConnectionError:
                 pass
             # Nothing runs until we answer, so a parent that ends meanwhile costs only a try.
-            if receive(connection, 1):
+            if _waiting_for_preload(connection, 1):
                 self._follow(connection)
             connection.close()
         raise OSError("no process with the modules answered")
@@ -193,7 +193,7 @@ class Stub:
         before = signal.getsignal(signal.SIGTERM)
         if before == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, stopped)
-        for data in iter(lambda: receive(parent), b""):
+        for data in iter(lambda: _waiting_for_preload(parent, 4096), b""):
             heard += data
             if heard.endswith(b"\n") and heard.split(b"\n")[-2][:1] in b"+?!":
                 break
@@ -230,6 +230,14 @@ class Stub:
         if os.WIFSIGNALED(int(status)):
             _die_of(os.WTERMSIG(int(status)))
         os._exit(os.WEXITSTATUS(int(status)))
+
+
+def _waiting_for_preload(connection: _socket.socket, size: int) -> bytes:
+    """As `receive`, under a name that makes sense in a stall's verdict."""
+    try:
+        return connection.recv(size)
+    except ConnectionError:
+        return b""
 
 
 def _inherited(fd: int) -> bool:
