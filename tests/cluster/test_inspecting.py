@@ -58,6 +58,17 @@ else:
 time.sleep(600)
 """
 
+FORKED = """\
+import os, signal, sys, time
+early = "torch" in sys.modules
+import torch, torch.distributed as dist
+signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"warned\\n") and os._exit(0))
+dist.init_process_group("gloo")
+total = torch.tensor([dist.get_rank() + 1])
+dist.all_reduce(total)
+os.write(1, f"preloaded {early}, total {total.item()}\\n".encode()); time.sleep(600)
+"""
+
 
 def on_a_terminal(*args):
     child = pexpect.spawn(
@@ -193,3 +204,15 @@ def test_suspensions_and_evictions_warn_and_a_stop_does_not(oarlock, lab):
     oarlock("stop", job)
     logs = [oarlock.log(job, attempt=attempt).splitlines()[1:] for attempt in (1, 2, 3)]
     assert logs == [["saved by the parent"], ["saved by the parent"], ["terminated"]]
+
+
+def test_preloaded_ranks_meet_are_seen_and_are_warned(oarlock, lab):
+    oarlock.write("train.py", FORKED)
+    flags = ["-f", "pytorch", "--processes", 2, "--preload", "torch", "--warn-signal", "USR1"]
+    job = oarlock.submit("--runtime", "prod", *flags, "--", "python", "train.py")
+    eventually(lambda: oarlock.log(job).count("total") == 2, 120)
+    assert oarlock.log(job).count("preloaded True, total 3") == 2
+    assert oarlock.json("stack", job)["verdict"].startswith("all 2 are at train.py:8")
+    oarlock("suspend", job)
+    oarlock.until(job, "suspended")
+    assert oarlock.log(job, attempt=1).count("warned") == 2
