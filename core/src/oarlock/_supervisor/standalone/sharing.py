@@ -134,6 +134,14 @@ def _serve_starts(requests: _socket.socket, supervisor: int, marker: str) -> Non
         os.close(started)
 
 
+def _limits_of(pid: int) -> "dict[str, list[int]]":
+    """A Python that was built on an old system lacks `prlimit`. The rows go by their numbers."""
+    rows = [row[26:].split()[:2] for row in processes.read_proc(f"{pid}/limits").splitlines()[1:]]
+    pairs = [[int(n) if n.isdigit() else resource.RLIM_INFINITY for n in row] for row in rows]
+    numbers = {name: getattr(resource, f"RLIMIT_{name}") for name in own_limits()}
+    return {name: pairs[number] for name, number in numbers.items() if number < len(pairs)}
+
+
 def _become_shared(fd: int, caller: int, done: int, marker: str) -> None:
     try:
         os.setsid()
@@ -150,8 +158,7 @@ def _become_shared(fd: int, caller: int, done: int, marker: str) -> None:
         if sys.platform == "linux":
             niceness = os.getpriority(os.PRIO_PROCESS, caller)
             apply_settings(umask, niceness, *os.sched_getaffinity(caller))
-            numbers = {name: getattr(resource, f"RLIMIT_{name}") for name in own_limits()}
-            apply_limits({name: [*resource.prlimit(caller, n)] for name, n in numbers.items()})
+            apply_limits(_limits_of(caller))
         os.chdir(cwd)
         os.execve(command[0], command, {processes.MARKER.encode(): marker.encode(), **env})
     except OSError as error:
