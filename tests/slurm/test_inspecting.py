@@ -6,6 +6,7 @@ import re
 import sys
 
 import pexpect
+import psutil
 import pytest
 
 from scratch import BIN, eventually
@@ -63,6 +64,14 @@ def on_a_terminal(*args):
 def ready(oarlock, job, count=1):
     eventually(lambda: oarlock.log(job).count("up") == count)
     return oarlock.until(job, "running")
+
+
+def processes_of(job):
+    found = []
+    for process in processes():
+        with contextlib.suppress(psutil.Error):
+            found += [process] * any(job in value for value in process.environ().values())
+    return found
 
 
 def steps():
@@ -263,3 +272,29 @@ def test_status_has_the_usage_of_attempts_that_nobody_saw(oarlock, lab):
     ]
     assert re.search(r"(?i)peak", oarlock("status", job).stdout)
     assert oarlock.log(job) == "up\n"
+
+
+def test_preload_imports_once_on_a_node_and_for_all_attempts(oarlock, lab):
+    oarlock.write("heavy.py", "import os\nimporter = os.getpid()")
+    script = """
+        import os, sys, time, heavy
+        print(heavy.importer, os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
+        done = os.environ["OARLOCK_OUTPUT_DIR"]
+        open(f"{done}/{os.getpid()}", "w").close()
+        while len(os.listdir(done)) % 2:
+            time.sleep(0.05)
+        sys.exit(os.environ["OARLOCK_ATTEMPT"] == "1")"""
+    oarlock.write("train.py", script)
+    job = lab.finish(
+        "python train.py",
+        role={"replicas": 2, "resources": {"gpu": 1}},
+        slurm={"sbatch": ["--nodes=1"], "setup": "python -c 'import os'"},
+        working_dir=str(oarlock.folder),
+        preload=["heavy"],
+        max_restarts=1,
+    )
+    assert (job.status, job.attempt) == ("succeeded", 2), oarlock.log(job.id)
+    logs = (oarlock.log(job.id, attempt=a, replica=f"worker-{n}") for a in (1, 2) for n in (0, 1))
+    importers, pids, gpus = zip(*(log.split() for log in logs), strict=True)
+    assert (len({*importers}), len({*importers, *pids}), gpus) == (1, 5, ("0", "1") * 2)
+    eventually(lambda: not processes_of(job.id), 15)  # sooner than an idle parent leaves

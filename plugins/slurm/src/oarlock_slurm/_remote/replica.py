@@ -27,8 +27,8 @@ fi
 set -e
 oarlock_setup
 set +ea
-oarlock_folder=$OARLOCK_SETUP_FOLDER
-unset OARLOCK_SETUP OARLOCK_SETUP_FOLDER
+oarlock_folder=${OARLOCK_SETUP_DONE%/*}
+unset OARLOCK_SETUP OARLOCK_SETUP_DONE
 [ -z "${OARLOCK_STARTUP_DIR-}" ] || case :${PYTHONPATH-}: in *:"$OARLOCK_STARTUP_DIR":*) ;;
   *) export PYTHONPATH="$OARLOCK_STARTUP_DIR${PYTHONPATH:+:$PYTHONPATH}"
 esac
@@ -97,7 +97,7 @@ class Replica:
             # Some builds of bash read ~/.bashrc whenever they see ssh's variables.
             shell = ["bash", "--norc"] if shutil.which("bash") else ["/bin/sh"]
             command = [*shell, "-c", _SETUP, "setup", *command]
-            env.update(OARLOCK_SETUP=plan["setup"], OARLOCK_SETUP_FOLDER=self._folder)
+            env.update(OARLOCK_SETUP=plan["setup"], OARLOCK_SETUP_DONE=f"{self._folder}/set-up")
         os.makedirs(self._folder, exist_ok=True)
         files = [f"{self._folder}/plan.json", f"{self._folder}/values.json"]
         place = {
