@@ -417,6 +417,29 @@ def test_torch(project, how):
     assert all("1 met" in report for report in reports)
 
 
+@pytest.mark.frameworks
+def test_a_rank_with_torch_keeps_its_exit_code_and_other_libraries_destructors(project):
+    source = project.write(
+        "last.c", 'int puts(const char *); __attribute__((destructor)) void f() { puts("last"); }'
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "last.so", source], check=True)
+    project.write(
+        "ends.py",
+        """
+        import ctypes, sys
+        libc = ctypes.CDLL(None)
+        libc.fopen.restype = ctypes.c_void_p
+        libc.fputs(b"buffered\\n", ctypes.c_void_p(libc.fopen(b"written", b"a")))
+        for library in sys.argv[1:]:
+            ctypes.CDLL(library)
+        sys.exit(7)
+        """,
+    )
+    command = "python ends.py; echo $?; python ends.py ./last.so; echo $?"
+    assert project("run", "--preload", "torch", "--", "sh", "-c", command).stdout == "7\nlast\n7\n"
+    assert (project.folder / "written").read_text() == "buffered\n" * 2
+
+
 LIGHTNING = """
 import json, sys
 preloaded = "lightning" in sys.modules

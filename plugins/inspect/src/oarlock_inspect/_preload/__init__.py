@@ -58,10 +58,10 @@ def source(spec: JobSpec) -> str:
         "programs": sorted({name for role in spec.roles.values() for name in _programs(role)}),
         "idle_seconds": pause + spec.grace_period + _IDLE_MARGIN,
     }
-    parent = _OWN_PATH + _bundle("messages", "imports", "rank", "reaper", "parent") + "\nmain()\n"
+    parent = _OWN_PATH + _bundle("messages", "ending", "imports", "rank", "reaper", "parent")
     stub = _bundle("messages", "stub") + "\nstand_in(chosen)\n"
     choice = _bundle("choice") + "\nchosen = choose()\n"
-    return _START.format(settings=settings, choice=choice, stub=stub, parent=parent)
+    return _START.format(settings=settings, choice=choice, stub=stub, parent=parent + "\nmain()\n")
 
 
 def _words(role: RoleSpec) -> list[str]:

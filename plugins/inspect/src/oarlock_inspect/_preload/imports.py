@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any
 
+from oarlock_inspect._preload.ending import mapped_libraries, spare_torch_teardown
 from oarlock_inspect._preload.messages import say, tell
 
 _O_PATH = getattr(os, "O_PATH", 0)
@@ -63,6 +64,8 @@ class Imports:
                     return f"?cannot preload {name}: {sys.executable} has no module {absent}"
                 self._print(error)
                 return f"!cannot preload {name}: {type(error).__name__}: {error}".replace("\n", " ")
+            if name == modules[0] == "torch":
+                spare_torch_teardown()
         random.seed = seed
         self._random_state = random.getstate()
         self._times = {path: _changed_at(path) for path in _editable_paths()}
@@ -136,9 +139,7 @@ def _ask(module: str, function: str) -> Any:
 
 def _libraries(prefix: str) -> "list[ctypes.CDLL]":
     """Those that are loaded already."""
-    with open("/proc/self/maps", "rb") as maps:
-        paths = {os.fsdecode(line.split(None, 5)[-1].strip()) for line in maps}
-    found = [path for path in paths if os.path.basename(path).startswith(prefix)]
+    found = [path for path in mapped_libraries() if os.path.basename(path).startswith(prefix)]
     return [ctypes.CDLL(path) for path in found if os.path.exists(path)]
 
 

@@ -17,6 +17,7 @@ import sys
 import time
 from typing import Any
 
+from oarlock_inspect._preload.ending import freeze, prepare_exit
 from oarlock_inspect._preload.imports import Imports
 from oarlock_inspect._preload.messages import (
     PARENT_VARIABLE,
@@ -26,7 +27,7 @@ from oarlock_inspect._preload.messages import (
     name_process,
     tell,
 )
-from oarlock_inspect._preload.rank import freeze, prepare_exit, run_program, run_startup, take_over
+from oarlock_inspect._preload.rank import run_program, run_startup, take_over
 from oarlock_inspect._preload.reaper import (
     EVERY_SIGNAL,
     SET_CHILD_SUBREAPER,

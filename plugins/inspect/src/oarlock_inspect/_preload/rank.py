@@ -1,6 +1,5 @@
 """Turns a fork into the Python that the stub would have been, and runs its program."""
 
-import atexit
 import ctypes
 import fcntl
 import gc
@@ -10,8 +9,6 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from oarlock_inspect._preload.messages import name_process
-
-_preloaded: "dict[str, Any]" = {}
 
 
 def take_over(request: "dict[str, Any]", fds: "list[int]", cpus: "set[int]") -> None:
@@ -93,33 +90,6 @@ def run_startup(path: str) -> None:
             for name, (original, wrapper) in wrappers.items():
                 if names.get(name) is original:
                     names[name] = wrapper
-
-
-def prepare_exit() -> None:
-    """Before the imports. Unclosed files must still be written, though frozen objects stay."""
-    atexit.register(_tie_modules)
-
-
-def freeze() -> None:
-    """Or each rank's collector would write to every page that it shares."""
-    if not hasattr(gc, "freeze"):
-        return
-    main = sys.modules["__main__"]
-    _preloaded.update(sys.modules)
-    del _preloaded["__main__"]
-    # Python empties the modules that outlast its last collection, so these must.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_preloaded))
-    gc.freeze()
-    for one in filter(gc.is_tracked, (main, vars(main))):  # this thaws them
-        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(one))
-        ctypes.pythonapi.PyObject_GC_Track(ctypes.py_object(one))
-
-
-def _tie_modules() -> None:
-    """If a frozen object holds a module's globals, the module then lasts too, and is emptied."""
-    for name, module in [*sys.modules.items()] if _preloaded else ():
-        if name not in _preloaded and type(module) is type(sys):
-            vars(module)["__oarlock_module__"] = module
 
 
 def run_program(kind: str, target: str) -> None:
