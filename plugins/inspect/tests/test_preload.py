@@ -1,6 +1,7 @@
 """`preload` on the local runtime. Where it can, a test compares with the same job without it."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -346,7 +347,16 @@ def test_no_rank_outlives_its_job_whichever_process_is_killed(project, victim):
     assert not any(map(alive, pids))
 
 
-def test_a_stall_names_the_rank_in_a_breakpoint_and_attach_continues_it(project):
+def test_the_parent_ends_with_a_job_whose_folder_was_deleted(project):
+    job, pids = start_waiting(project)
+    shutil.rmtree(project.home / "jobs" / job, ignore_errors=True)
+    project("stop", job)
+    project.until(job, "terminated")
+    assert (project.folder / "stopped-0").exists()
+    assert not any(map(alive, [*pids, int(imports(project)[0][0])]))
+
+
+def test_stack_names_the_rank_in_a_breakpoint_and_attach_continues_it(project):
     project.write(
         "train.py",
         """

@@ -161,7 +161,7 @@ def _become_shared(fd: int, caller: int, done: int, marker: str) -> None:
             apply_limits(_limits_of(caller))
         os.chdir(cwd)
         os.execve(command[0], command, {processes.MARKER.encode(): marker.encode(), **env})
-    except OSError as error:
+    except Exception as error:
         os.write(2, os.fsencode(f"oarlock: cannot start the job's shared process: {error}\n"))
     finally:
         os._exit(127)

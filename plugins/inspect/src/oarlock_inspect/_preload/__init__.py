@@ -40,7 +40,7 @@ if _sys.platform == "linux" and _sys.version_info >= (3, 6) and "_oarlock_forked
 
 
 def check(spec: JobSpec) -> Sequence[str]:
-    if sys.platform != "linux" and not (spec.image or any(r.image for r in spec.roles.values())):
+    if sys.platform != "linux" and spec.runtime == "local":
         raise InputError("works only on Linux, where forking is safe", field="preload")
     problems = {name: _problem(role) for name, role in spec.roles.items()}
     found = [f"the command of {name} {problem}" for name, problem in problems.items() if problem]

@@ -34,16 +34,18 @@ STARTUP_FILE: str
 
 # A rank's own variables, which the parent does not get. Ranks share one if all the rest are equal.
 _OWN_NAMES = (
+    *(b"RANK", b"LOCAL_RANK", b"NODE_RANK", b"GROUP_RANK", b"ROLE_RANK", b"CROSS_RANK"),
+    *(b"WORLD_SIZE", b"LOCAL_WORLD_SIZE", b"GROUP_WORLD_SIZE", b"ROLE_WORLD_SIZE"),
+    *(b"MASTER_ADDR", b"MASTER_PORT", b"PADDLE_RANK_IN_NODE"),
     *(b"_", b"SHLVL", b"OLDPWD", b"TF_CONFIG", b"POD_IP", b"TRAINING_ROLE", b"ROLE_NAME"),
     *(b"LOCAL_SIZE", b"CROSS_SIZE", b"COLLECTIVE_MASTER_IP", b"JAX_PROCESS_ID", b"RAY_ADDRESS"),
     *(b"JAX_NUM_PROCESSES", b"JAX_LOCAL_DEVICE_IDS", b"PADDLE_PORT", b"PADDLE_ROLE"),
 )
 _OWN_PREFIXES = (
-    *(b"OARLOCK_", b"MASTER_", b"PET_", b"TORCHELASTIC_", b"OMPI_", b"PMI_", b"PMIX_", b"DMLC_"),
+    *(b"OARLOCK_", b"PET_", b"TORCHELASTIC_", b"OMPI_", b"PMI_", b"PMIX_", b"DMLC_"),
     *(b"PADDLE_TRAINER", b"PADDLE_CURRENT", b"PADDLE_MASTER", b"PADDLE_GLOBAL", b"PADDLE_LOCAL"),
     *(b"PADDLE_PSERVER", b"PADDLE_GLOO", b"PADDLE_WORLD", b"FLAGS_selected_", b"JAX_COORDINATOR"),
 )
-_OWN_SUFFIXES = (b"_RANK", b"_WORLD_SIZE", b"_RANK_IN_NODE")
 _JOBS_OWN = (b"OARLOCK_HOME", b"OARLOCK_JOB_ID", b"OARLOCK_OUTPUT_DIR", b"OARLOCK_INPUT_DIR")
 _GPUS = (b"CUDA_VISIBLE_DEVICES", b"HIP_VISIBLE_DEVICES", b"ROCR_VISIBLE_DEVICES")
 _BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -158,8 +160,11 @@ class Stub:
             "fds": self._fds,
             "shared": bool(self._supervisor),
         }
+        # By this it is found if the replica's supervisor is lost. A shared one gets the job's.
+        marker = b"" if self._supervisor else b"OARLOCK_REPLICA_ID"
         env = {
             **self._common,
+            **{name: value for name, value in self._own.items() if name == marker},
             PARENT_VARIABLE.encode(): marshal.dumps(settings).hex().encode(),
             b"OARLOCK_PRELOAD_SOURCE": PARENT_SOURCE.encode(),  # noqa: F821
         }
@@ -256,7 +261,6 @@ def _variables() -> "tuple[dict[bytes, bytes], dict[bytes, bytes]]":
         is_own = (
             name in _OWN_NAMES
             or (name.startswith(_OWN_PREFIXES) and name not in _JOBS_OWN)
-            or (b"_" + name).endswith(_OWN_SUFFIXES)
             or (name in (*_GPUS, b"GPU_DEVICE_ORDINAL") and value)
         )
         if name:
