@@ -25,7 +25,7 @@ PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins
 CONTRACTS = (
     *("JobInterface", "ReplicatedJob", "RuntimeClient", "GangScheduler", "QueueInterface"),
     *("Policy", "JobReader", "Observer", "Verb", "Remote", "RemoteClient", "Backend"),
-    *("ReplicaSupervisor", "PluginStore", "Sweeper"),
+    *("ReplicaSupervisor", "PluginStore", "Sweeper", "Inspector", "PodProcess"),
 )
 
 
@@ -128,11 +128,15 @@ def test_every_event_type_is_listed_and_given_to_observers_under_test():
     for path in (ROOT / "core/src/oarlock").rglob("*.py"):
         if re.search(r"(?<![\w.])Event\(|\.add_for\(", source := path.read_text()):
             module = ast.parse(source)
-            nodes = [call.args[2] for call in calls("add_for", module)]
+            # A verb's own are found below, where they are given.
+            nodes = [c.args[2] for c in calls("add_for", module) if path.name != "verb.py"]
             nodes += [
                 k.value for c in calls("Event", module) for k in c.keywords if k.arg == "type"
             ]
             types.update(*(texts_of(node, module) for node in nodes))
+    for path in (ROOT / "plugins").glob("*/src/**/*.py"):
+        module = ast.parse(path.read_text())
+        types.update(*(texts_of(c.args[1], module) for c in calls("record_event", module)))
     assert listed_under("Event types") == types
     of_jobs = {kind for kind in types if not kind.startswith(("queue-", "waiting"))}
     assert set(_observer_suite._TYPES) == of_jobs

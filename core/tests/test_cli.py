@@ -201,6 +201,6 @@ def test_bash_completes_commands_and_jobs(oarlock):
     script = """eval "$(oarlock completion bash)"
         complete_() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); COMPREPLY=()
                       _oarlock_completion oarlock; echo "${COMPREPLY[@]}"; }
-        complete_ oarlock sta; complete_ oarlock logs mn"""
+        complete_ oarlock stat; complete_ oarlock logs mn"""
     command, jobs = subprocess.check_output(["bash", "-c", script], text=True).splitlines()
     assert (command, jobs.split()[1]) == ("status", "mnist")

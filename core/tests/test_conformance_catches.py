@@ -226,7 +226,7 @@ class TestRuntimes(Checks, RuntimeConformance):
         def tear_down(method, errors, calls):
             def spy(name):
                 def call(job, **options):
-                    calls.append((name, job.id))
+                    calls.append((name, job.id.rpartition("-")[0]))
                     if name == method and (error := next(errors, None)):
                         raise error
 
@@ -242,15 +242,15 @@ class TestRuntimes(Checks, RuntimeConformance):
     @pytest.mark.parametrize("method", ["stop_pods", "release"])
     def test_a_teardown_error_is_reported_and_the_rest_is_done(self, tear_down, method):
         calls = []
-        with fails(f"{method} failed after the test, so conformance-b .*a real bug"):
+        with fails(f"{method} failed after the test, so suite-b-.*a real bug"):
             tear_down(method, iter([ValueError("a real bug")]), calls)
-        assert calls == [(m, f"conformance-{n}") for n in "ba" for m in ("stop_pods", "release")]
+        assert calls == [(m, f"suite-{n}") for n in "ba" for m in ("stop_pods", "release")]
 
     @pytest.mark.parametrize("method", ["stop_pods", "release"])
     def test_teardown_waits_out_an_outage_but_not_for_ever(self, tear_down, method):
         calls = []
         tear_down(method, iter([UnavailableError("down")] * 2), calls)
-        assert calls.count((method, "conformance-b")) == 3
+        assert calls.count((method, "suite-b")) == 3
         self.patience = 0
         with fails(f"{method} failed after the test.*down"):
             tear_down(method, itertools.repeat(UnavailableError("down")), calls)

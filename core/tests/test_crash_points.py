@@ -81,6 +81,10 @@ def runtime_restarts(run):
     run.cluster.runtime.capabilities = (*run.cluster.runtime.capabilities, "restarts")
 
 
+def runtime_warns(run):
+    run.cluster.runtime.capabilities = (*run.cluster.runtime.capabilities, "warn_signal")
+
+
 def runtime_loses_outputs(run):
     def keep_outputs(runtime, job):
         raise OarlockError("too large")
@@ -125,6 +129,10 @@ SCENARIOS = {
     "secondary failure": (
         [submit(), happen("print", "w-1", "Connection reset\n"), CRASH, wait(3)],
         "failed 1",
+    ),
+    "ends when warned": (
+        [runtime_warns, submit(timeout=100, warn_signal="USR1"), wait(60), DONE],
+        "succeeded 1",
     ),
     "evicted": ([submit(), happen("evict", "w-0"), DONE], "succeeded 2"),
     "service": ([submit(roles=SERVED), happen("exit", "w-0")], "succeeded 1"),

@@ -165,7 +165,7 @@ def test_an_attempts_replicas_share_a_secret_that_is_shown_and_kept_nowhere(oarl
         secrets.append(secret)
         if attempt == 2:
             assert secret not in oarlock("status", job, "--json").stdout
-            assert [holders(secret) for secret in secrets] == [set(), {"secret", "key"}]
+            assert [holders(secret) for secret in secrets] == [set(), {"secret", "key", "environ"}]
         oarlock.write(f"end-{attempt}", "")
     assert ended(oarlock, job)["status"] == "succeeded"
     eventually(lambda: not oarlock.processes())

@@ -78,7 +78,8 @@ def test_a_job_that_a_replica_submits_has_none_of_its_identity(oarlock):
     oarlock("wait", "plain", "nested")
     plain, nested = (json.loads(oarlock.log(name)) for name in ("plain", "nested"))
     assert nested.keys() - plain.keys() <= {"OLDPWD", "SHLVL", "_"}
-    assert {name: nested[name] for name in shell} == shell
+    assert {name: nested[name] for name in shell} == {name: plain[name] for name in shell}
+    assert nested["PYTHONPATH"] == f"{nested['OARLOCK_STARTUP_DIR']}:/own"
     assert nested["OARLOCK_ROLE"] == "child"
 
 

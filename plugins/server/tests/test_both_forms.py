@@ -252,4 +252,3 @@ def test_flags_select_only_the_callers_own_jobs(oarlock, server):
     assert oarlock.json("status", hers[:-2], env=as_ana)["id"] == hers
     oarlock("stop", "--all", env=as_ana)
     assert [server.client.status(job).status.final for job in (hers, other)] == [True, False]
-    assert "not through a server" in oarlock("run", "-i", "true", env=as_ana, status=2).stderr

@@ -80,9 +80,7 @@ def _job_or_sweep(client: Client, word: str | None) -> JobInfo | SweepInfo:
         with contextlib.suppress(NotFoundError):
             return client.sweep(word or "")
         raise error from None
-    if word is None:  # a list has no usage
-        return client.sweep(job.point.sweep) if job.point else client.status(job.id)
-    return job
+    return client.sweep(job.point.sweep) if job.point and word is None else job
 
 
 def _commands(info: JobInfo | SweepInfo) -> dict[str, str]:

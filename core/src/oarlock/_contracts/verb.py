@@ -37,7 +37,7 @@ class VerbContext:
         return runtime, self._host.attempt(record)
 
     def record_event(self, job: str, kind: str, message: str) -> None:
-        """Add to a job's history, in the name of `user`."""
+        """Add an event of that type to a job's history, in the name of `user`."""
         store = self._host.store
         with store.transaction():
             store.events.add_for(store.find(job), self._host.clock(), kind, message, self.user)

@@ -8,6 +8,7 @@ from oarlock._host.admission.shortfall import Shortfalls
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
 from oarlock._host.store.sweeps import SweepRecord
+from oarlock._host.usage import read_usage
 from oarlock._model.info import AttemptInfo, JobInfo
 from oarlock._model.job import JobStatus, ReplicaState
 from oarlock._model.sweep import SweepInfo, overall_status
@@ -73,6 +74,7 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         warnings=job.warnings,
         point=job.point,
         after=tuple(dependency.id for dependency in job.after),
+        usage=read_usage(os.path.join(host.home.jobs, job.id)) if job.attempt else (),
     )
 
 

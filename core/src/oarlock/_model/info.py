@@ -10,7 +10,7 @@ from oarlock._model.sweep import Point
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """What a role used in an attempt, over the `replicas` that have ended and were measured.
+    """What a role used in an attempt, over the `replicas` that were measured.
 
     `cpu_time` is their sum, in seconds. `peak_memory` is that of the largest, in bytes.
     """
@@ -31,7 +31,7 @@ class JobInfo:
     `commands` has each role's, as the job gave it. `snapshot_dir` is the copy of the working
     directory in which it runs, if that is on the host. `warnings` do not change the verdict.
     `point` is its place in a sweep. `after` has the ids of the jobs and sweeps that it depends on.
-    `usage` is filled in only by `Client.status`.
+    `usage` is that of each attempt that is over, on a runtime that measures it.
     """
 
     id: str
@@ -64,7 +64,7 @@ class JobInfo:
     warnings: tuple[str, ...] = ()
     point: Point | None = None
     after: tuple[str, ...] = ()
-    usage: tuple[Usage, ...] = field(default=(), compare=False)
+    usage: tuple[Usage, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,10 +20,7 @@ _PROVIDED = {
         *("command extender", "policy extender", "policy gpu-binpack", "policy gpu-cap"),
         "policy protect-gpu-nodes",
     ),
-    "inspect": (
-        *("command exec", "command top", "command stack", "command attach"),
-        *("plugin inspect", "verb exec-open"),
-    ),
+    "inspect": ("command exec", "command top", "command stack", "command attach", "plugin inspect"),
     "kubernetes": ("runtime type kubernetes", "plugin kubernetes"),
     "manifests": ("command convert", "reader manifests"),
     "notify": ("plugin notify",),

@@ -17,7 +17,10 @@ from oarlock._model.options import parse_options
 from oarlock.testing._suite import Conformance, must_not_raise, require
 
 _REQUESTS = ("suspend", "resume", "scale", "update", "stop", "kill", "abandon", "delete")
-_TYPES = (*map(str, JobStatus), "warning", "problem", *(f"{r}-requested" for r in _REQUESTS))
+_TYPES = (
+    *(*map(str, JobStatus), "warning", "problem", "exec", "stack"),
+    *(f"{request}-requested" for request in _REQUESTS),
+)
 
 
 class ObserverConformance(Conformance):

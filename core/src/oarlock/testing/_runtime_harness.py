@@ -57,7 +57,7 @@ class RuntimeHarness(Conformance):
         keys = {"roles": {"worker": {"command": SCRIPT, "replicas": 2}}, **job_keys}
         spec, env = parse_options(JobSpec, keys), runtime.capture_environment()
         # A lost replica's processes are found by its job's id, so parallel tests need their own.
-        ids = [f"conformance-{n}-{zlib.crc32(bytes(tmp_path)):x}" for n in "ab"]
+        ids = [f"suite-{n}-{zlib.crc32(bytes(tmp_path)) >> 8:x}" for n in "ab"]
         jobs = [replace(attempt_of(spec, tmp_path, one), shell_env=env) for one in ids]
         with contextlib.ExitStack() as teardown:  # each step runs, whichever fails
             for job in (replace(job, launched=True) for job in jobs):

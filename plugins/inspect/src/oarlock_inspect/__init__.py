@@ -9,6 +9,8 @@ from oarlock_inspect._verbs import VERBS
 if TYPE_CHECKING:
     import click
 
+__all__: list[str] = []
+
 OARLOCK_API = 1
 
 

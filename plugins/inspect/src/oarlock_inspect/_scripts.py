@@ -1,6 +1,6 @@
 """The shell that looks at a replica. It needs only /proc, and tools that BusyBox has too."""
 
-from oarlock_inspect._startup import ALL_THREADS, ONE_THREAD
+from oarlock_inspect._startup import IN_NATIVE_CODE, IN_PYTHON
 
 _COMMON = """\
 export LC_ALL=C
@@ -17,7 +17,7 @@ field() {
 """
 
 # A process is signalled only if it handles the signals, and has the file that is named after it.
-# Other threads' stacks are read only while none runs, as faulthandler takes no lock.
+# It gets the second only if it has received the first, and has not answered; see `_startup`.
 STACKS = f"""{_COMMON}\
 ready= mark="@look $$ $(date +%s)"
 handles() {{ field /proc/$1/status SigCgt:; case $value in ??[c-f]*) ;; *) return 1 ;; esac; }}
@@ -42,15 +42,23 @@ for p in $pids; do
 done 2>/dev/null
 [ "$deep" ] && [ "$ready" ] || exit 0
 for file in $ready; do echo "$mark" >>/proc/$file; done 2>/dev/null
-for seconds in 0.7 0.7 0.3; do
+lacks() {{ field /proc/$1/status $2; case $value in ??[0-3]*) ;; *) return 1 ;; esac; }}
+listens() {{
+  p=${{1%%/*}}
+  line /proc/$p/stat && handles $p && lacks $p ShdPnd: && lacks $p SigBlk: &&
+    case ${{line##*) }} in [TtZ]*) false ;; esac &&
+    field /proc/$p/fdinfo/${{1##*/}} pos: && [ "$value" ]
+}}
+for round in 1 2 3; do
+  asked=
   for file in $ready; do
-    p=${{file%%/*}} signal={ALL_THREADS}
-    line /proc/$p/stat && handles $p && [ -e /proc/$file ] || continue
-    case ${{line##*) }} in [TtZ]*) continue ;; esac
-    grep -q ') R ' /proc/$p/task/*/stat && signal={ONE_THREAD}
-    kill -$signal $p
+    listens $file && kill -{IN_PYTHON} $p && asked="$asked $file:$value"
   done 2>/dev/null
-  pause $seconds
+  pause 0.4
+  for file in $asked; do
+    listens ${{file%:*}} && [ $value = ${{file#*:}} ] && kill -{IN_NATIVE_CODE} $p
+  done 2>/dev/null
+  pause 0.2
 done
 for file in $ready; do
   echo "@dump ${{file%%/*}}"

@@ -27,7 +27,7 @@ Stack = tuple[Frame, ...]
 class Process:
     """`samples` are its main thread's stacks over about two seconds, and `threads` the others'.
 
-    `returned` says that it ran Python code between the first sample and the last.
+    `returned` says that its main thread ran Python code meanwhile.
     `debugger` has the descriptors of a waiting debugger's input and output.
     """
 
@@ -112,7 +112,7 @@ def _add(process: Process, key: str, text: str) -> None:
 def _add_dumps(process: Process, lines: list[str]) -> None:
     """A dump of all threads has empty lines between them, and the main thread last."""
     dumps: list[list[list[Frame]]] = []
-    previous, returns = "@", []
+    previous = "@"
     for line in lines:
         if line.endswith("(most recent call first):"):
             if previous or not dumps:
@@ -120,16 +120,15 @@ def _add_dumps(process: Process, lines: list[str]) -> None:
             dumps[-1].append([])
         elif (frame := _FRAME.fullmatch(line)) and dumps:
             number = int(frame[2]) if frame[2].isdigit() else 0
-            dumps[-1][-1].append(Frame(_unescaped(frame[1]), number, _unescaped(frame[3])))
-        elif line == RETURNED:
-            returns.append(len(dumps))
+            if dumps[-1][-1] or not frame[1].endswith("/sitecustomize.py"):  # our own handler
+                dumps[-1][-1].append(Frame(_unescaped(frame[1]), number, _unescaped(frame[3])))
         previous = line
     if len(dumps) > 1 and _is_cut_short(dumps[-1], dumps[-2]):
         dumps.pop()
     process.samples = [tuple(dump[-1]) for dump in dumps if dump[-1]]
     several = next((dump for dump in reversed(dumps) if len(dump) > 1), [])
     process.threads = [tuple(thread) for thread in several[:-1] if thread]
-    process.returned = any(returns)
+    process.returned = RETURNED in lines
 
 
 def _is_cut_short(last: list[list[Frame]], before: list[list[Frame]]) -> bool:

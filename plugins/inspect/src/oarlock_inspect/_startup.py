@@ -1,7 +1,10 @@
 """The code with which each Python of a replica gets ready to show its stack.
 
-faulthandler prints it from a signal handler, so that needs no ptrace and works in native code.
-It goes to a file that has no path, which `_scripts.STACKS` finds by name among the process's
+The first signal has a handler in Python, which prints every thread's stack. A main thread that
+is in native code cannot run that, so it gets the second, on which faulthandler prints its stack at
+once. That would crash a thread which is running Python, as its frames are then half made.
+
+Both go to a file that has no path, which `_scripts.STACKS` finds by name among the process's
 open files. Every job's Pythons compile this, so it is text that even Python 2 can read.
 """
 
@@ -11,7 +14,7 @@ from pathlib import Path
 from oarlock import JobSpec
 
 # Real-time signals that nothing else is known to use.
-ONE_THREAD, ALL_THREADS = 55, 56
+IN_PYTHON, IN_NATIVE_CODE = 55, 56
 RETURNED = "@returned"
 RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PADDLE_TRAINER_ID")
 
@@ -32,8 +35,8 @@ def _oarlock_file(name):
 
 
 def _oarlock_stacks():
-    import _signal, atexit, faulthandler, os
-    signals, held, looks, pause = ({ONE_THREAD}, {ALL_THREADS}), [], [0], _signal.pause
+    import _signal, atexit, faulthandler, os, time
+    held, looks, pause, sleep, write = [], [0], _signal.pause, time.sleep, os.write
 
     def register():
         try:
@@ -47,19 +50,20 @@ def _oarlock_stacks():
             ranks = [word if word.isdigit() else "" for word in ranks]
             fd = _oarlock_file("stack-%d-%s-%s" % (os.getpid(), ranks[0], ranks[1]))
             held[:] = fd, os.fstat(fd)
-            for number in signals:
-                faulthandler.register(number, fd, number == {ALL_THREADS}, True)
+            faulthandler.register({IN_NATIVE_CODE}, fd, False)
         except Exception:
             pass
 
-    # Python runs this once it is back from native code, which tells slow from stuck.
-    def returned(*_):
-        looks[0] += 1
+    def answer(*_):
         try:
-            if os.path.samestat(held[1], os.fstat(held[0])):
-                os.write(held[0], b"{RETURNED}\\n")
+            now = os.fstat(held[0])  # the script may have closed it, and opened another
+            if (now.st_dev, now.st_ino) == (held[1].st_dev, held[1].st_ino):
+                write(held[0], b"{RETURNED}\\n")
+                sleep(0.02)  # the second signal may be on its way, and is harmless in here
+                faulthandler.dump_traceback(held[0], True)
         except Exception:
             pass
+        looks[0] += 1
 
     def pause_through_looks():
         seen = None
@@ -70,13 +74,13 @@ def _oarlock_stacks():
     # Or Python's last steps would restore the default action, which is to die.
     def ignore():
         try:
-            for number in signals:
-                _signal.signal(number, _signal.SIG_IGN)
+            _signal.signal({IN_PYTHON}, _signal.SIG_IGN)
         except ValueError:
             pass
 
-    for number in signals:
-        _signal.signal(number, returned)
+    _signal.signal({IN_PYTHON}, answer)
+    _signal.siginterrupt({IN_PYTHON}, False)
+    _signal.signal({IN_NATIVE_CODE}, _signal.SIG_IGN)
     register()
     atexit.register(ignore)
     _signal.pause = pause_through_looks

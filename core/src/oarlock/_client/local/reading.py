@@ -2,7 +2,6 @@
 
 import builtins
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ from oarlock._client.connection import Connection
 from oarlock._client.local.following import Follower, wait_until
 from oarlock._host.attempt import removal
 from oarlock._host.attempt.logs import AttemptLogs
-from oarlock._host.attempt.usage import usage_of
 from oarlock._host.info import attempt_infos, job_info, job_infos, sweep_info
 from oarlock._model.errors import NotFoundError, quote
 from oarlock._model.info import AttemptInfo, JobInfo
@@ -29,9 +27,7 @@ def list(connection: Connection, before: str | None, **filters: Any) -> builtins
 def status(connection: Connection, job: str) -> JobInfo:
     host = connection.tended_host()
     with host.store.transaction(write=False):
-        found = host.store.find(job, peek=True)
-        info = job_info(host, found)
-    return replace(info, usage=tuple(usage_of(host, found)))
+        return job_info(host, host.store.find(job, peek=True))
 
 
 def sweep(connection: Connection, name: str) -> SweepInfo:

@@ -15,6 +15,7 @@ from oarlock._host.host import Host
 from oarlock._host.inputs import attempt_to_launch, missing_input
 from oarlock._host.store.record import JobRecord, replace
 from oarlock._host.store.store import StaleError
+from oarlock._host.usage import record_usage
 from oarlock._model.attempt import AttemptStatus, Failure
 from oarlock._model.errors import OarlockError, UnavailableError, describe
 from oarlock._model.job import JobStatus
@@ -194,6 +195,7 @@ class Reconciler:
         except OarlockError as error:
             warnings, lost = (), f"its outputs were not kept: {error}"
         handler.delete(attempt)
+        record_usage(attempt)
         closed = lifecycle.close_attempt(job, seen, host.clock())
         return commit(host, job, lifecycle.note_outputs(closed, warnings, lost)), seen
 

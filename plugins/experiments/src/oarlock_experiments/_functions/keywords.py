@@ -11,7 +11,7 @@ _RESOURCES = ("cpu", "memory", "gpu")
 _JOB_KEYS = (
     *("framework", "name", "queue", "priority", "runtime", "image", "expand", "env", "labels"),
     *("max_restarts", "timeout", "stall_timeout", "pending_timeout", "grace_period"),
-    *("after", "after_any", "outputs"),
+    *("after", "after_any", "outputs", "warn_signal", "warn_before", "preload"),
     # These have no flag.
     *("annotations", "options", "working_dir", "max_disruptions", "restart_backoff"),
     "fatal_exit_codes",
