@@ -437,6 +437,10 @@ def test_a_rank_with_torch_keeps_its_exit_code_and_other_libraries_destructors(p
         "ends.py",
         """
         import ctypes, sys
+        import torch
+        unclosed = open("unclosed", "a")
+        unclosed.write("kept")
+        torch.nn.modules.module.register_module_forward_hook(lambda *_: None)
         libc = ctypes.CDLL(None)
         libc.fopen.restype = ctypes.c_void_p
         libc.fputs(b"buffered\\n", ctypes.c_void_p(libc.fopen(b"written", b"a")))
@@ -448,6 +452,7 @@ def test_a_rank_with_torch_keeps_its_exit_code_and_other_libraries_destructors(p
     command = "python ends.py; echo $?; python ends.py ./last.so; echo $?"
     assert project("run", "--preload", "torch", "--", "sh", "-c", command).stdout == "7\nlast\n7\n"
     assert (project.folder / "written").read_text() == "buffered\n" * 2
+    assert (project.folder / "unclosed").read_text() == "kept" * 2
 
 
 LIGHTNING = """

@@ -47,17 +47,35 @@ def mapped_libraries() -> "set[str]":
 def spare_torch_teardown() -> None:
     """Just after importing torch, and nothing else.
 
-    When Python has finished, torch's C++ destructors unregister its operators one by one. In a
-    fork that copies most of the shared pages, and takes longer than the rest of the exit. They
-    can only be skipped with every other library's, so that is done only where there is no other.
+    At exit, torch unregisters its operators one by one. In a fork that copies most of the shared
+    pages, and takes several times as long as all the rest. Its C++ destructors can be skipped only
+    with every other library's, so this is done only where there is no other.
     """
+    import weakref
+
     known, libc = mapped_libraries(), ctypes.CDLL(None)
-    own = os.path.realpath(os.path.dirname(os.__file__)) + "/lib-dynload/"
+    if not hasattr(libc, "on_exit") or os.environ.get("LD_PRELOAD"):
+        return
+    standard = os.path.realpath(os.path.dirname(os.__file__)) + "/lib-dynload/"
+    # A process group that is left open must still be closed.
+    modules = [n for n in sys.modules if n.startswith("torch.") and ".distributed" not in n]
+    unregistering = []
+    for finalizer in [*getattr(weakref.finalize, "_registry", ())]:
+        call = finalizer.peek()
+        if call and finalizer.atexit and getattr(call[1], "__name__", "") == "_del_library":
+            finalizer.atexit = False
+            unregistering.append(finalizer)
 
-    def skip() -> None:
-        if all(path.startswith(own) for path in mapped_libraries() - known):
-            libc.on_exit(libc._exit, None)  # it is given the status
-            libc["__cxa_atexit"](libc.fflush, None, None)  # the last comes first
+    def finish() -> None:
+        if not all(path.startswith(standard) for path in mapped_libraries() - known):
+            calls = (finalizer.detach() for finalizer in reversed(unregistering))
+            for _, function, args, keywords in filter(None, calls):
+                function(*args, **keywords)
+            return
+        gc.collect()  # so that no finalizer misses a module
+        for name in modules:  # Python empties only those that are listed
+            sys.modules.pop(name, None)
+        libc.on_exit(libc._exit, None)  # it is given the status
+        libc["__cxa_atexit"](libc.fflush, None, None)  # the last comes first
 
-    if hasattr(libc, "on_exit") and not os.environ.get("LD_PRELOAD"):
-        _last_steps.append(skip)
+    _last_steps.append(finish)
