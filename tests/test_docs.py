@@ -40,7 +40,7 @@ def test_toml_examples_load(oarlock, page):
         if keys.keys() <= JobSpec.model_fields.keys():
             # A fragment of a job file is completed as its page implies.
             framework = page.stem if page.stem in ("pytorch", "paddle") else "command"
-            rest = {"framework": framework, "roles": {"worker": {"command": "x"}}}
+            rest = {"framework": framework, "roles": {"worker": {"command": "python x.py"}}}
             oarlock("validate", "-", input=json.dumps(rest | keys))
         elif "jobs" in keys:
             assert oarlock("validate", "-", input=text).stdout.count("valid") == len(keys["jobs"])
