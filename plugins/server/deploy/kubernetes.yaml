@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]
+  # Only for `run -i` on a terminal.
+  - apiGroups: [""]
+    resources: [pods/attach]
+    verbs: [create, get]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, get, list, watch, patch, deletecollection]

@@ -35,7 +35,7 @@ def exec_command(client: Client, job: str, command: Sequence[str], replica: str 
     """Run a command or a shell in a replica.
 
     It has the folder, variables and GPUs of that replica, by default the first that is running.
-    This exits with the command's status. What the command leaves running is ended.
+    This exits with the command's status. The command ends when the replica does.
     """
     from oarlock_inspect import _terminal
     from oarlock_inspect._session_client import SessionProcess
