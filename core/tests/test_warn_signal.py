@@ -11,7 +11,6 @@ SAVER = """\
         time.sleep(0.5)
         os.write(1, b"saved by %s\\n" % (b"a rank" if child else b"a worker"))
         if sys.argv[1:]:
-            os.kill(child, signal.SIGKILL)
             sys.exit(0)
     signal.signal(signal.SIGUSR1, save)
     child = os.fork()
@@ -25,7 +24,8 @@ SAVER = """\
 )
 def test_it_passes_shells_and_launchers_on_its_way_to_the_ranks(oarlock, launcher):
     oarlock.write("train.py", SAVER)
-    script = f"trap 'echo cleaning up' EXIT; {launcher} train.py exit; echo the shell lived"
+    # The workers outlive their ranks, and the signal is sent again meanwhile.
+    script = f"trap 'sleep 2' EXIT; {launcher} train.py exit; echo the shell lived"
     flags = ("--processes", 2, "--timeout", "1h", "--warn-before", "3598s")
     done = oarlock("run", *flags, "--warn-signal", "sigusr1", "--", "bash", "-c", script)
     assert done.stdout.count("saved by a rank") == 2

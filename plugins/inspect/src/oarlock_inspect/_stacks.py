@@ -125,6 +125,9 @@ def _add_dumps(process: Process, lines: list[str]) -> None:
         previous = line
     if len(dumps) > 1 and _is_cut_short(dumps[-1], dumps[-2]):
         dumps.pop()
+    for dump in dumps:
+        while dump[-1] and dump[-1][-1].file == "<oarlock>":  # what started a preloaded rank
+            dump[-1].pop()
     process.samples = [tuple(dump[-1]) for dump in dumps if dump[-1]]
     several = next((dump for dump in reversed(dumps) if len(dump) > 1), [])
     process.threads = [tuple(thread) for thread in several[:-1] if thread]

@@ -15,13 +15,16 @@ class WarningSignal:
         self.name = name
         self._number = getattr(signal, f"SIG{name}")
         self._warned: set[int] = set()
+        self._heirs: set[int] = set()
 
     def send(self, command: int) -> bool:
         """To each process once. False while none has had it."""
-        for pid in processes.descendants() if sys.platform == "linux" else [command]:
-            if pid not in self._warned and (sys.platform != "linux" or self._wants_it(pid)):
-                self._warned.add(pid)
-                processes.send_signal(pid, self._number)
+        # All are judged first, as a parent may exit the moment that it is warned.
+        linux = sys.platform == "linux"
+        chosen = [*filter(self._wants_it, processes.descendants())] if linux else [command]
+        for pid in {*chosen} - self._warned:
+            self._warned.add(pid)
+            processes.send_signal(pid, self._number)
         return bool(self._warned)
 
     def _wants_it(self, pid: int) -> bool:
@@ -29,7 +32,9 @@ class WarningSignal:
         if not (fields and self._handles(pid)):
             return False
         # A data loader's worker has only inherited its handler, and must not save a checkpoint too.
-        return not (int(fields[6]) & _FORKED_WITHOUT_EXEC and self._handles(int(fields[1])))
+        if int(fields[6]) & _FORKED_WITHOUT_EXEC and self._handles(int(fields[1])):
+            self._heirs.add(pid)  # nor later, when its parent has gone
+        return pid not in self._heirs
 
     def _handles(self, pid: int) -> bool:
         # With a trap on EXIT, bash catches every signal, only to die of it.
