@@ -34,6 +34,15 @@ def test_it_passes_shells_and_launchers_on_its_way_to_the_ranks(oarlock, launche
     assert "it ended after USR1 warned of its timeout" in done.stderr
 
 
+def test_a_shell_with_a_trap_does_not_cut_the_checkpoint_short(oarlock):
+    oarlock.write("train.py", SAVER)
+    script = "trap 'echo trapped' USR1; python train.py exit & wait"
+    job = oarlock.submit("--warn-signal", "USR1", "--grace-period", "1h", "--", "sh", "-c", script)
+    eventually(lambda: oarlock.log(job))
+    oarlock("suspend", job)
+    assert oarlock.log(job) == "ready\nsaved by a rank\n"
+
+
 def test_it_comes_first_in_a_preemption_and_a_suspension_but_not_in_a_stop(oarlock):
     oarlock.configure("[queues.default]\nmax = { jobs = 1 }\npreemption = true")
     flags = ("--warn-signal", "USR1", "--grace-period", "1h")

@@ -1,6 +1,7 @@
 """`exec`, `attach` and `run -i`, in a home and through a server."""
 
 import hashlib
+import os
 import random
 import subprocess
 
@@ -94,6 +95,28 @@ def test_piped_input_reaches_each_attempt_through_a_server(oarlock, server):
     done = oarlock(*words, input=text, env=server.start().env)
     assert done.stdout.split() == ["200000"] * 2
     assert "warning" not in done.stderr
+
+
+def test_input_that_a_restart_of_the_server_cuts_short_is_no_success(oarlock, server):
+    env = {**os.environ, **server.start().env}
+    with subprocess.Popen([BIN / "oarlock", "run", "-i", "cat"], stdin=-1, env=env) as run:
+        os.write(run.stdin.fileno(), b"half\n")
+        eventually(lambda: oarlock.client.list() and oarlock.log("cat"))
+        server.stop()
+        server.start()
+        assert run.wait(100) == 1
+    assert "only a part" in oarlock.client.status("cat").warnings[0]
+
+
+def test_a_pause_in_input_that_does_not_block_is_not_its_end(oarlock):
+    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    words = [BIN / "oarlock", "exec", sleeping(oarlock), "cat"]
+    with subprocess.Popen(words, stdin=reading, stdout=subprocess.PIPE) as command:
+        os.close(reading)
+        with open(writing, "wb", buffering=0) as pipe:
+            for line in (b"one\n", b"two\n"):
+                pipe.write(line)
+                assert command.stdout.readline() == line
 
 
 def test_one_rank_is_debugged_and_continued(oarlock, either):

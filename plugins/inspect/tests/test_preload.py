@@ -191,6 +191,14 @@ def test_processes_share_a_parent_with_or_without_a_supervisor(project, prefix):
     assert not alive(int(parent))
 
 
+@pytest.mark.parametrize(("seed", "streams"), [("", 3), ("1", 1)])
+def test_ranks_share_numpys_stream_only_if_a_module_chose_it(project, seed, streams):
+    project.write("seeds.py", f"import numpy; numpy.random.seed({seed})")
+    code = "import numpy, seeds; print('drew', numpy.random.random())"
+    printed = project("run", "--processes", 3, "--preload", "seeds", "--", "python", "-c", code)
+    assert len({line for line in printed.stdout.splitlines() if "drew" in line}) == streams
+
+
 def test_the_parent_is_kept_for_the_next_attempt_unless_a_module_has_changed(project):
     project.write(
         "train.py",

@@ -27,10 +27,10 @@ GANG = """\
 """
 
 
-def gang(oarlock, statement, *flags):
+def gang(oarlock, statement, *flags, command=("python", "train.py")):
     shutil.copy(hanging_ranks.__file__, oarlock.folder)
     oarlock.write("train.py", GANG.format(statement))
-    job = oarlock.submit(*flags, "train.py")
+    job = oarlock.submit(*flags, "--", *command)
     eventually(lambda: oarlock.log(job).count("ready") >= 4)
     return job
 
@@ -70,6 +70,59 @@ def test_a_stall_names_the_rank_and_keeps_the_stacks(oarlock, statement, flag, e
     assert (report["kept"], report["attempt"]) == (True, 1)
     assert reason.endswith(report["verdict"])
     assert len(report["blamed"]) == (statement != "pass")
+
+
+WRAPPERS = {
+    "subprocess": "import subprocess; subprocess.run(['python', 'train.py'])",
+    "sidecar": "",
+    "forks": """if True:
+        import multiprocessing, os, runpy
+        def rank(number):
+            os.environ["RANK"] = str(number)
+            runpy.run_path("train.py")
+        ranks = [multiprocessing.Process(target=rank, args=[n]) for n in range(4)]
+        for one in ranks: one.start()
+        for one in ranks: one.join()
+    """,
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_pythons_around_and_beside_the_ranks_are_not_taken_for_them(oarlock, wrapper):
+    oarlock.write("monitor.py", "import time; time.sleep(600)")
+    oarlock.write("wrapper.py", WRAPPERS[wrapper])
+    command = ("sh", "-c", "python monitor.py & python train.py")
+    command = command if wrapper == "sidecar" else ("python", "wrapper.py")
+    flags = ("-f", "pytorch", "-n", 1 if wrapper == "forks" else 4)
+    report = oarlock.json("stack", gang(oarlock, "deadlock()", *flags, command=command))
+    assert report["verdict"].endswith(" in deadlock; the other 3 wait in all_reduce")
+    pid = report["groups"][0]["processes"][0]["pid"]
+    assert report["blamed"] == [f"process {pid} of worker-0" if wrapper == "forks" else "worker-2"]
+
+
+def test_a_look_loses_no_exception_of_another_handler(oarlock):
+    script = """\
+        import signal, time
+        raised = caught = 0
+        def ring(*_):
+            global raised
+            raised += 1
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, ring)
+        print("ready")
+        while True:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.015)
+                time.sleep(0.5)
+            except TimeoutError:
+                caught += 1
+            if raised != caught:
+                print("lost")
+    """
+    job = oarlock.submit(oarlock.write("a.py", script).name)
+    eventually(lambda: oarlock.log(job))
+    oarlock("stack", job)
+    assert "lost" not in oarlock.log(job)
 
 
 def test_a_look_wakes_nothing_and_shows_threads_and_children(oarlock):

@@ -18,6 +18,7 @@ from oarlock._cli.parameters import examples, json_option
 from oarlock._cli.reading import print_stream
 from oarlock._cli.verdicts import verdict
 from oarlock._client.client import Client
+from oarlock._contracts.verdicts import INPUT_CUT_SHORT
 from oarlock._host.submission.job_files import JobLike
 from oarlock._model.errors import NotFoundError
 from oarlock._model.info import JobInfo
@@ -89,7 +90,8 @@ def run(
     printer.say(verdict(job))
     if as_json:
         output.print_json(job)
-    sys.exit(130 if interrupts else 0 if job.status == JobStatus.SUCCEEDED else 1)
+    succeeded = job.status == JobStatus.SUCCEEDED and INPUT_CUT_SHORT not in job.warnings
+    sys.exit(130 if interrupts else int(not succeeded))
 
 
 def _run_several(client: Client, jobs: Sequence[JobInfo], as_json: bool) -> NoReturn:

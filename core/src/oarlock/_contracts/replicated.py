@@ -23,7 +23,7 @@ from oarlock._contracts.variables import (
     job_environment,
     replica_environment,
 )
-from oarlock._contracts.verdicts import NO_INPUT, blame
+from oarlock._contracts.verdicts import INPUT_CUT_SHORT, NO_INPUT, blame
 from oarlock._model.attempt import AttemptStatus, Failure, Job, RetryBudget
 from oarlock._model.errors import InputError, UnavailableError, suggest
 from oarlock._model.job import ReplicaState
@@ -440,7 +440,7 @@ class ReplicatedJob(JobInterface):
             return (f"the command had nothing to run: {NO_INPUT}",)
         first = replicas[0].name
         if job.stdin and "input cut short" in self.runtime.read_report(job, first).splitlines():
-            return ("`run -i` ended before its input did, so the job may have read only a part",)
+            return (INPUT_CUT_SHORT,)
         if type(self).attempt_warnings is ReplicatedJob.attempt_warnings:
             return ()
         attempts = [replace(job, attempt=number) for number in range(1, job.attempt + 1)]

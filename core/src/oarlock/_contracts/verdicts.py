@@ -11,6 +11,9 @@ from oarlock._model.job import ReplicaState
 from oarlock._model.log import LogPage, LogRequest
 
 NO_INPUT = "a job has no standard input unless it is started with `oarlock run -i`"
+INPUT_CUT_SHORT = (
+    "`run -i` ended before its input did, or was cut off, so the job may have read only a part"
+)
 _TAIL_BYTES = 1 << 16
 _ADVISED_LINES = 4
 _MAX_PATH_LINE = 5000

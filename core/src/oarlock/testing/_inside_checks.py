@@ -13,8 +13,10 @@ from oarlock.testing._output_checks import OutputChecks
 from oarlock.testing._suite import eventually, require
 
 _BYTES = bytes(range(256)) * 512
-# The outer shell has no handler, so the signal would kill it.
-_AROUND = '/bin/sh -c "$0"; echo "the shell lived"'
+# The signal would kill the outer shell, and end the `wait` of the one in the middle.
+_AROUND = """\
+/bin/sh -c 'trap "echo trapped" USR1; /bin/sh -c "$0" & wait' "$0"; echo "the shell lived"
+"""
 _WARNED = """\
 trap 'echo warned; exit' USR1; trap 'echo terminated; exit' TERM
 echo ready; while :; do sleep 0.1; done

@@ -19,7 +19,7 @@ from oarlock import (
 from oarlock_inspect import _reports, _scripts, _sessions, _usage
 from oarlock_inspect._verdicts import rank_name
 
-_MAX_RECORDED = 200
+_MAX_RECORDED = 2000
 _MAX_LISTED = 8
 
 
@@ -76,6 +76,7 @@ def enter(
         if not attempt.launched:
             raise UnavailableError(f"{info.id} has not started")
         start(partial(runtime.attach_to_pod, attempt, terminal))
+        context.record_event(info.id, "exec", f"gave {info.replicas[0].name} its input")
         return info.replicas[0].name
     _check_runtime(runtime)
     candidates = _chosen(info, replica)
@@ -84,7 +85,8 @@ def enter(
         event = f"attached to the debugger of {name}"
     else:
         name = replica = candidates[0]
-        event = f"in {name}: {shlex.join(command)[:_MAX_RECORDED] or 'a shell'}"
+        text = shlex.join(command) or "a shell"
+        event = f"in {name}: {text[:_MAX_RECORDED]}{' [cut]' * (len(text) > _MAX_RECORDED)}"
         command = _command(command, term if terminal else "")
     context.record_event(info.id, "exec", event.encode(errors="replace").decode())
     start(partial(runtime.exec_in_pod, attempt, replica, command, terminal))

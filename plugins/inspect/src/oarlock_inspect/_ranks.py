@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 
+from oarlock_inspect import _places
 from oarlock_inspect._stacks import Process
 
 _LAUNCHERS = re.compile(
@@ -11,6 +12,7 @@ _LAUNCHERS = re.compile(
     r"|accelerate/commands/|deepspeed/launcher/|paddle/distributed/(launch/|spawn\.py:join)"
     r"|fabric/cli\.py|start_ranks\.py"
 )
+_WAITS = re.compile(r"/subprocess\.py:(wait|communicate)$|/multiprocessing/process\.py:join$")
 _HELPERS = re.compile(r"multiprocessing[./](resource_tracker|forkserver)|_inductor/compile_worker")
 
 
@@ -26,28 +28,46 @@ def visible(processes: Sequence[Process]) -> list[Process]:
     ]
 
 
-def ranks_of(processes: Sequence[Process]) -> list[Process]:
-    """Of one replica. A process counts with its parent, unless it has a rank of its own."""
+def ranks_of(processes: Sequence[Process], scripts: Collection[str]) -> list[Process]:
+    """Of one replica. A process counts with its parent, unless it has a rank of its own.
+
+    `scripts` are those that are known to train, since some process waits in a collective there.
+    """
     children: dict[int, list[Process]] = defaultdict(list)
     pids, shown = {one.pid for one in processes}, {one.pid for one in visible(processes)}
     for process in processes:
         children[process.parent if process.parent in pids else 0].append(process)
 
-    def walk(process: Process, above: Process | None) -> Iterator[Process]:
-        new = above is None or _identity(process) not in (_identity(above), (None, None))
-        trains = new and process.python and process.pid in shown and not _only_serves(process)
-        if trains:
-            yield process
-        for child in children[process.pid]:
-            yield from walk(child, process if trains else above)
+    def walk(process: Process, above: Process | None) -> list[Process]:
+        def below(parent: Process | None) -> list[Process]:
+            return [rank for child in children[process.pid] for rank in walk(child, parent)]
+
+        new = above is None or identity(process) not in (identity(above), (None, None))
+        if not (new and process.python and process.pid in shown) or _only_serves(process):
+            return below(above)
+        started = below(None) if _waits_for_a_child(process) else []
+        if any(_places.collective(one.stack) or script(one) in scripts for one in started):
+            return started
+        return [process, *below(process)]
 
     found = [rank for root in children[0] for rank in walk(root, None)]
-    # Beside numbered ranks, a Python with no number is something else, such as a log's reader.
-    return [rank for rank in found if rank.rank is not None] or found
+    # A Python beside the ranks, such as TensorBoard, has no number, or has only inherited one.
+    found = [rank for rank in found if rank.rank is not None] or found
+    training = {identity(rank) for rank in found if script(rank) in scripts}
+    return [rank for rank in found if script(rank) in scripts or identity(rank) not in training]
 
 
-def _identity(process: Process) -> tuple[int | None, int | None]:
+def identity(process: Process) -> tuple[int | None, int | None]:
     return process.rank, process.local_rank
+
+
+def script(process: Process) -> str:
+    files = (frame.file for frame in reversed(process.stack))
+    return next((file for file in files if "runpy" not in file), "")
+
+
+def _waits_for_a_child(process: Process) -> bool:
+    return any(_WAITS.search(f"{frame.file}:{frame.function}") for frame in process.stack[:6])
 
 
 def _only_serves(process: Process) -> bool:

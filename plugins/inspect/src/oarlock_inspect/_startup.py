@@ -54,16 +54,22 @@ def _oarlock_stacks():
         except Exception:
             pass
 
+    # Another handler may raise in here, such as a script's alarm, and that must reach the script.
     def answer(*_):
+        looks[0] += 1
+        if not held:
+            return
         try:
             now = os.fstat(held[0])  # the script may have closed it, and opened another
-            if (now.st_dev, now.st_ino) == (held[1].st_dev, held[1].st_ino):
-                write(held[0], b"{RETURNED}\\n")
-                sleep(0.02)  # the second signal may be on its way, and is harmless in here
-                faulthandler.dump_traceback(held[0], True)
-        except Exception:
-            pass
-        looks[0] += 1
+            if (now.st_dev, now.st_ino) != (held[1].st_dev, held[1].st_ino):
+                return
+            write(held[0], b"{RETURNED}\\n")
+        except OSError as error:
+            if error.errno:
+                return
+            raise
+        sleep(0.02)  # the second signal may be on its way, and is harmless in here
+        faulthandler.dump_traceback(held[0], True)
 
     def pause_through_looks():
         seen = None

@@ -1,7 +1,9 @@
 """Connects this command's standard streams to a command in a replica."""
 
 import contextlib
+import errno
 import os
+import select
 import signal
 import sys
 import termios
@@ -28,9 +30,8 @@ def relay(process: PodProcess, *, terminal: bool) -> int:
 
     def feed() -> None:
         try:
-            with contextlib.suppress(OSError):  # a closed input is an empty one
-                while data := os.read(0, _BLOCK):
-                    process.write(data)
+            while data := _read_input():
+                process.write(data)
             process.close_input()
         except OarlockError as error:  # it must not take part of its input for all
             problems.append(error)
@@ -55,6 +56,16 @@ def relay(process: PodProcess, *, terminal: bool) -> int:
             raise (problems or [error])[0] from None
     assert process.exit_code is not None
     return process.exit_code
+
+
+def _read_input() -> bytes:
+    try:
+        select.select([0], [], [])  # it may have been made non-blocking
+        return os.read(0, _BLOCK)
+    except OSError as error:
+        if error.errno == errno.EBADF:  # as under nohup
+            return b""
+        raise OarlockError(f"cannot read standard input: {error.strerror}") from None
 
 
 @contextlib.contextmanager

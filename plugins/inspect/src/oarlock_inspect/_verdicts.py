@@ -1,17 +1,18 @@
 """Decides which rank the others are waiting for, if any is to blame."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from oarlock import JobSpec, ReplicaState
 from oarlock_inspect import _places
-from oarlock_inspect._ranks import ranks_of
+from oarlock_inspect._ranks import identity, ranks_of, script
 from oarlock_inspect._stacks import Process, Stack
 
 _MAX_NAMES = 4
 _MAX_GROUPS = 3
+_NO_PYTHON = "runs no Python"
 _NOBODY = "no rank stands out"
 
 
@@ -20,6 +21,7 @@ class Rank:
     """`fault` is what is wrong with it by itself. `unknown` is why it shows no stack."""
 
     name: str
+    role: str = ""
     process: Process | None = None
     fault: str = ""
     unknown: str = ""
@@ -53,16 +55,21 @@ def gang(
     spec: JobSpec, replicas: Sequence[ReplicaState], seen: Mapping[str, Sequence[Process] | str]
 ) -> list[Rank]:
     """`seen` has each running replica's processes, or why they are not known."""
+    everyone = (one for found in seen.values() if not isinstance(found, str) for one in found)
+    scripts = {script(one) for one in everyone if _places.collective(one.stack)}
     ranks: list[Rank] = []
     for replica in replicas:
         role, processes = spec.roles[replica.role], seen.get(replica.name)
-        found = _ranks(replica, role.processes, processes)
-        ranks += [rank for rank in found if rank.fault or not role.service]
+        for rank in _ranks(replica, role.processes, processes, scripts):
+            ranks += [replace(rank, role=replica.role)] * bool(rank.fault or not role.service)
     return ranks
 
 
 def _ranks(
-    replica: ReplicaState, expected: int, processes: Sequence[Process] | str | None
+    replica: ReplicaState,
+    expected: int,
+    processes: Sequence[Process] | str | None,
+    scripts: Collection[str],
 ) -> list[Rank]:
     name = replica.name
     if replica.status == "pending":
@@ -71,10 +78,12 @@ def _ranks(
         return [Rank(name=name, exited=True)]
     if isinstance(processes, str):
         return [Rank(name=name, unknown=f"could not be reached ({processes})")]
-    trainers, ranks = ranks_of(processes), []
+    trainers, ranks = ranks_of(processes, scripts), []
+    # Those that mp.spawn starts have all inherited the same number, and none of them is it.
+    unnumbered = len({*map(identity, trainers)}) < len(trainers)
     for process in trainers:
-        several = expected > 1 or len(trainers) > 1
-        own = rank_name(process) if several else name
+        own = rank_name(process) if expected > 1 or len(trainers) > 1 else name
+        own = f"process {process.pid} of {name}" if unnumbered else own
         unknown = "" if process.stack else no_stack(process)
         fault = _fault(process, processes, trainers)
         ranks.append(Rank(name=own, process=process, fault=fault, unknown=unknown))
@@ -89,7 +98,7 @@ def _ranks(
             ranks.append(Rank(name=f"rank {first + local} of {name}", exited=True))
     if stopped := [p for p in processes if p.stopped and not any(r.fault for r in ranks)]:
         return [*ranks, Rank(name=f"{stopped[0].name} in {name}", fault="is stopped")]
-    return ranks or [Rank(name=name, unknown="runs no Python")]
+    return ranks or [Rank(name=name, unknown=_NO_PYTHON)]
 
 
 def rank_name(process: Process) -> str:
@@ -127,7 +136,7 @@ def judge(ranks: Sequence[Rank]) -> Verdict:
         return _blame(faulty, [rank for rank in live if not rank.fault])
     shown = [rank for rank in live if rank.stack]
     if not shown:
-        unknown = [rank for rank in live if rank.unknown != "runs no Python"]
+        unknown = [rank for rank in live if rank.unknown != _NO_PYTHON]
         return Verdict(_describe(unknown))
     groups = sorted(_grouped(shown, _position).values(), key=len, reverse=True)
     # Those that wait for others: in a collective, or else most of the gang at one line.
@@ -138,13 +147,18 @@ def judge(ranks: Sequence[Rank]) -> Verdict:
         at = _describe(shown) if len(groups) == 1 else ""
         subject = "the ranks are" if len(shown) > 1 else "it is"
         return Verdict("; ".join(filter(None, [f"{subject} still running", at, _nobody(shown)])))
+    if waiting and 2 * len(groups[0]) > len(shown) and groups[0][0] not in waiting:
+        # Most may be stuck; or on GPUs, they wait at a later line for the few in a collective.
+        return Verdict(_describe(live))
     others = [rank for rank in ranks if rank not in waiting]
     if not any(rank.collective for rank in waiting) and len(others) >= len(waiting):
         others = []  # it may well be the last of several that work apart
     odd = [rank for rank in others if rank.stack] or [rank for rank in others if rank.exited]
     # One that merely cannot be seen is blamed only if it should have answered.
     silent = [r for r in others if r.unknown and (not r.process or r.process.ready)]
-    if waiting and (odd := odd or [r for r in silent if r.unknown != "runs no Python"]):
+    meeting = {rank.role for rank in waiting if rank.collective}
+    silent = [rank for rank in silent if rank.unknown != _NO_PYTHON or rank.role in meeting]
+    if waiting and (odd := odd or silent):
         return _blame(odd, waiting)
     if len(groups) == 1 and len(shown) == len(ranks) > 1:
         return Verdict(f"all {len(ranks)} {_doing(shown, exact=True)}; {_NOBODY}")

@@ -81,6 +81,17 @@ oarlock_descends() {{
     case $parents in *" $1:"*) up=${{parents#*" $1:"}}; set -- ${{up%% *}} ;; *) return 1 ;; esac
   done
 }}
+oarlock_is_around_a_handler() {{
+  case $(readlink /proc/$1/exe) in */sh | */[bd]ash | */[akz]sh | */busybox) ;; *) return 1 ;; esac
+  for inner in $handlers; do
+    up=${{inner%:*}}
+    while case $parents in *" $up:"*) ;; *) false ;; esac; do
+      up=${{parents#*" $up:"}}; up=${{up%% *}}
+      [ $up = $1 ] && return
+    done
+  done
+  return 1
+}}
 oarlock_warn() {{
   parents= handlers=
   for stat in /proc/[0-9]*/stat; do
@@ -96,6 +107,7 @@ oarlock_warn() {{
     case "$oarlock_seen " in *" $pid "*) continue ;; esac
     oarlock_seen="$oarlock_seen $pid"
     case $handlers in *" ${{handler#*:}}:"*) continue ;; esac
+    oarlock_is_around_a_handler $pid && continue
     oarlock_descends $pid && kill -s $oarlock_signal $pid && oarlock_warned=1
   done
   [ "$oarlock_warned$oarlock_tried" ] ||

@@ -129,7 +129,7 @@ def call_verb(call: Call, name: str, arguments: dict[str, Any]) -> Response:
     if verbs[name].access == "owner":
         if not isinstance(arguments.get("job"), str):
             raise InputError("is required; give a job's id or name", field="job")
-        arguments["job"] = call.own(arguments["job"]).id
+        arguments["job"] = call.own(arguments["job"], "do this").id
     return reply(Any, call.actor.call(name, **arguments))
 
 

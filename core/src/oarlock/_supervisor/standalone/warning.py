@@ -15,7 +15,7 @@ class WarningSignal:
         self.name = name
         self._number = getattr(signal, f"SIG{name}")
         self._warned: set[int] = set()
-        self._heirs: set[int] = set()
+        self._spared: set[int] = set()
 
     def send(self, command: int) -> bool:
         """To each process once. False while none has had it."""
@@ -32,9 +32,12 @@ class WarningSignal:
         if not (fields and self._handles(pid)):
             return False
         # A data loader's worker has only inherited its handler, and must not save a checkpoint too.
+        # Its trap would end its `wait`, and so the script, while the program is still saving.
+        if processes.is_shell(pid) and any(map(self._handles, processes.descendants(pid))):
+            self._spared.add(pid)
         if int(fields[6]) & _FORKED_WITHOUT_EXEC and self._handles(int(fields[1])):
-            self._heirs.add(pid)  # nor later, when its parent has gone
-        return pid not in self._heirs
+            self._spared.add(pid)  # nor later, when its parent has gone
+        return pid not in self._spared
 
     def _handles(self, pid: int) -> bool:
         # With a trap on EXIT, bash catches every signal, only to die of it.

@@ -119,7 +119,8 @@ class Imports:
         else:
             random.seed()
         numpy = sys.modules.get("numpy.random.mtrand")
-        if numpy and getattr(getattr(numpy._rand, "_bit_generator", None), "_seed_seq", True):
+        fresh = numpy and getattr(getattr(numpy._rand, "_bit_generator", None), "_seed_seq", True)
+        if numpy and (fresh or numpy.get_state()[1][0] == 1 << 31):  # as `seed()` leaves it
             numpy.seed()
         generator = getattr(sys.modules.get("torch"), "default_generator", None)
         if generator and generator.initial_seed() >> 32:  # people choose smaller ones
