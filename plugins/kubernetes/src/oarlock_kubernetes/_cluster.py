@@ -59,6 +59,12 @@ class ClusterClient(RuntimeClient):
         except InputError as error:  # a job that is already stored must wait for the file
             raise UnavailableError(str(error)) from None
 
+    def pinned_options(self) -> dict[str, Any]:
+        # Read afresh: a long-lived client's user may have switched context since.
+        target = lazy.kubeconfig.resolve(self.options, self.context.config_dir)
+        claim = {"output_claim": self.options.output_claim}
+        return {**vars(target), "in_cluster": target.kubeconfig is None, **claim}
+
     def _manifests(
         self, job: Job, namespace: str | None, plan: lazy.output_pods.Plan | None = None
     ) -> lazy.manifests.Manifests:

@@ -127,12 +127,6 @@ class KubernetesRuntime(ClusterClient):
     def cluster_name(self) -> str:
         return self._target.context or "in-cluster"
 
-    def pinned_options(self) -> dict[str, Any]:
-        # Read afresh: a long-lived client's user may have switched context since.
-        target = lazy.kubeconfig.resolve(self.options, self.context.config_dir)
-        claim = {"output_claim": self.options.output_claim}
-        return {**vars(target), "in_cluster": target.kubeconfig is None, **claim}
-
     def job_framework_version(self, job_type: JobType, framework: str) -> FrameworkVersion:
         handed_off = names.OPERATOR_KINDS.get((self.options.operator or "", framework))
         return handed_off or FrameworkVersion(framework)
