@@ -22,6 +22,10 @@ _PROVIDED = {
     ),
     "inspect": ("command exec", "command top", "command stack", "command attach", "plugin inspect"),
     "kubernetes": ("runtime type kubernetes", "plugin kubernetes"),
+    "kueue": (
+        *("gang scheduler kueue", "plugin kueue"),
+        *("gang scheduler coscheduling", "plugin coscheduling"),
+    ),
     "manifests": ("command convert", "reader manifests"),
     "notify": ("plugin notify",),
     "paddle": ("framework paddle", "plugin paddle"),
