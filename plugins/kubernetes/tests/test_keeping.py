@@ -11,7 +11,15 @@ from types import SimpleNamespace
 import pytest
 
 from oarlock import Job, JobSpec, OarlockError, Pod, UnavailableError, pack_files, unpack_files
-from oarlock_kubernetes import _copying, _names, _outputs, _reading, _records, _transfers
+from oarlock_kubernetes import (
+    KubernetesRuntime,
+    _copying,
+    _names,
+    _outputs,
+    _reading,
+    _records,
+    _transfers,
+)
 from oarlock_kubernetes._api import ApiError
 from oarlock_kubernetes._manifests import Manifests
 from oarlock_kubernetes._options import KubernetesOptions
@@ -209,7 +217,8 @@ def test_a_pod_that_went_unseen_is_a_loss_unless_it_is_known_not_to_have_run(tmp
     pods = [pod_of(job, phase=phase) for phase in phases]
     api = SimpleNamespace(list=lambda *_: (pods, ""), path=lambda *_: "", request=lambda *_, **k: 0)
     transfers = _transfers.Transfers(api, KubernetesOptions(), print)
-    replicas = Replicas(api, SimpleNamespace(home_id="h"), 60, None, transfers, lambda: None)
+    options = KubernetesRuntime.options_model()
+    replicas = Replicas(api, SimpleNamespace(home_id="h"), options, None, transfers, lambda: None)
     replicas.stop(job, force=False)
     lost = fate == "vanished"
     assert (len(keep(job)), notice(job).endswith("so it starts over")) == (lost, lost)

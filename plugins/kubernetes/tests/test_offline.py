@@ -186,7 +186,8 @@ def test_a_limit_of_zero_is_none_and_a_patch_adds_tolerations(render):
     patch = {"spec": {"tolerations": [{"key": "b"}]}}
     pod = render({"limits": {"memory": 0}, "tolerations": [{"key": "a"}], "pod_patch": patch})
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {}
-    assert [toleration["key"] for toleration in pod["spec"]["tolerations"]] == ["a", "b"]
+    lost = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"]
+    assert [toleration["key"] for toleration in pod["spec"]["tolerations"]] == [*lost, "a", "b"]
 
 
 def test_neither_a_patch_nor_a_label_can_hide_a_pod_from_its_home(render):

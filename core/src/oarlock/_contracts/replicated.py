@@ -214,12 +214,13 @@ class ReplicatedJob(JobInterface):
             yield
         except UnavailableError:
             with contextlib.suppress(UnavailableError):
-                if not any(replica.live for replica in self.runtime.list_pods(job)):
+                if self._may_exist(job) and not any(r.live for r in self.runtime.list_pods(job)):
                     self.gang.delete_gang(job)
             raise
 
     def get_status(self, job: Job) -> AttemptStatus:
-        seen = {(state.role, state.index): state for state in self.runtime.list_pods(job)}
+        found = self.runtime.list_pods(job) if self._may_exist(job) else ()
+        seen = {(state.role, state.index): state for state in found}
         replicas = tuple(seen.get(member) or _absent(job, *member) for member in job.members())
         status = AttemptStatus(
             phase="running", live=any(state.live for state in seen.values()), replicas=replicas
@@ -259,14 +260,19 @@ class ReplicatedJob(JobInterface):
         self.runtime.update_pods(job)
 
     def stop(self, job: Job, *, force: bool = False) -> None:
-        self.runtime.stop_pods(job, force=force)
+        if self._may_exist(job):
+            self.runtime.stop_pods(job, force=force)
 
     def delete(self, job: Job) -> None:
-        self.gang.delete_gang(job)
-        self.runtime.release(job)
+        if self._may_exist(job):
+            self.gang.delete_gang(job)
+            self.runtime.release(job)
 
     def get_log(self, job: Job, request: LogRequest) -> LogPage:
         return self.runtime.read_log(job, request)
+
+    def _may_exist(self, job: Job) -> bool:
+        return job.launched or self.runtime.has_allocated(job)
 
     # Roles
 

@@ -286,6 +286,14 @@ class RuntimeClient(Plugin, ABC):
                 path.write_text(os.urandom(32).hex())
             return path.read_text()
 
+    def has_allocated(self, job: Job) -> bool:
+        """Offline: False only if it is certain that `allot` has made nothing for this attempt.
+
+        Such an attempt can be stopped or time out while the runtime cannot be reached: it gets no
+        `list_pods`, `stop_pods` or `release`.
+        """
+        return True
+
     def launch_warnings(self, job: Job) -> Sequence[str]:
         """Once `create_pods` has returned: what the owner should know about what the job got."""
         return ()

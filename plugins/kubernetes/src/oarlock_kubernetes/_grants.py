@@ -8,7 +8,7 @@ from oarlock_kubernetes import _patch_grants as patches
 
 GRANTS = ("pod-patch", "pod-template", "host-paths", "secrets", "service-accounts")
 OPTIONS = {
-    **dict.fromkeys(("node_selector", "tolerations", "limits", "init_image"), ""),
+    **dict.fromkeys(("node_selector", "tolerations", "limits", "init_image", "setup"), ""),
     **dict.fromkeys(("output_claim", "volumes", "host_files"), ""),
     **dict.fromkeys(("secret_env", "env_from_secrets", "pull_secrets"), "secrets"),
     "service_account": "service-accounts",

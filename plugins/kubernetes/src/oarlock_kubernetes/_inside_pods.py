@@ -6,6 +6,7 @@ import shlex
 from oarlock import InputError, Job, Manifest, Pod
 from oarlock_kubernetes import _inside_scripts as scripts
 from oarlock_kubernetes import _names as names
+from oarlock_kubernetes._options import KubernetesOptions
 from oarlock_kubernetes._output_pods import add_scratch, literal
 
 # Of the grace period, for which a replica has only the warning. TERM follows.
@@ -18,8 +19,11 @@ def stdin_of(job: Job, replica: str) -> str | None:
     return job.stdin if replica == f"{next(iter(job.sizes))}-0" else None
 
 
-def amend(job: Job, pod: Pod, spec: Manifest, *, supervised: bool, attach_seconds: float) -> None:
-    """Give the supervisor its hooks. `attach_seconds` is how long it waits for `run -i`."""
+def amend(
+    options: KubernetesOptions, job: Job, pod: Pod, manifest: Manifest, *, supervised: bool
+) -> None:
+    """Give the supervisor its hooks."""
+    spec = manifest["spec"]
     stdin, signal = stdin_of(job, pod.name), job.spec.warn_signal
     if not supervised:
         if stdin or signal:
@@ -36,7 +40,7 @@ def amend(job: Job, pod: Pod, spec: Manifest, *, supervised: bool, attach_second
     if signal:
         hooks += _warning_settings(job, pod, signal) + scripts.WARNING
     if stdin:
-        hooks += _settings(attach=math.ceil(attach_seconds))
+        hooks += _settings(attach=math.ceil(options.start_timeout))
         hooks += scripts.TERMINAL if stdin == "terminal" else scripts.PIPE
     if stdin == "terminal":
         main |= {"stdin": True, "tty": True}

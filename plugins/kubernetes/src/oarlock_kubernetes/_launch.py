@@ -12,7 +12,7 @@ from typing import TypeVar
 from oarlock import Job, Manifest, OarlockError, Pod, Resources, UnavailableError
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes import _records as records
-from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._api import METADATA_ONLY, Api, ApiError
 from oarlock_kubernetes._manifests import Manifests
 from oarlock_kubernetes._output_pods import is_limit_range, with_default_resources
 from oarlock_kubernetes._records import attempt_folder
@@ -73,8 +73,14 @@ class Launcher:
         self._refused: dict[str, tuple[float, float, str]] = {}
 
     def create_owner(self, job: Job, manifests: Manifests) -> Manifest:
+        """It reads first, because a write that gets no answer may still have been made."""
+        if records.read(records.reached(job)) is None:
+            records.write(records.reached(job), False)
         try:
-            return self._api.create(names.CONFIG_MAP, manifests.owner(), brief=True)
+            path = self._api.path(names.CONFIG_MAP, names.attempt_name(job))
+            found = self._api.request("GET", path, missing_ok=True, accept=METADATA_ONLY)
+            records.write(records.reached(job), True)
+            return dict(found or self._api.create(names.CONFIG_MAP, manifests.owner(), brief=True))
         except ApiError as error:
             raise self._refusal(job, error) from None
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import oarlock_kubernetes._reading as reading
     import oarlock_kubernetes._records as records
     import oarlock_kubernetes._replicas as replicas
+    import oarlock_kubernetes._services as services
     import oarlock_kubernetes._transfers as transfers
     import oarlock_kubernetes._watches as watches
 
@@ -50,6 +51,7 @@ __all__ = [
     "reading",
     "records",
     "replicas",
+    "services",
     "transfers",
     "watches",
 ]

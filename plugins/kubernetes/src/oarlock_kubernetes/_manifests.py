@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from oarlock import Job, Manifest, Pod, Resources
-from oarlock_kubernetes import _inside_pods, _scripts
+from oarlock_kubernetes import _inside_pods, _lost_nodes, _scripts
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes._files import PodFiles
 from oarlock_kubernetes._options import (
@@ -140,10 +140,8 @@ class Manifests:
             OutputPod(job, pod, layers, self._plan, claim=claim).amend(
                 manifest, supervised=supervised
             )
-        patience = self._options.start_timeout
-        _inside_pods.amend(
-            job, pod, manifest["spec"], supervised=supervised, attach_seconds=patience
-        )
+        _inside_pods.amend(self._options, job, pod, manifest, supervised=supervised)
+        _lost_nodes.tolerate(manifest["spec"], self._options.node_lost_timeout)
         return manifest
 
     def _patched(self, pod: Pod, chunks: int) -> Manifest:
@@ -356,7 +354,7 @@ class Manifests:
         own = [names.address(self._job, pod.role, pod.index)]
         hosts = dict.fromkeys([*self._peers, *own]) if len(self._peers) > 1 else ()
         ports = [f"{endpoint.host}:{endpoint.port}" for endpoint in pod.wait_for]
-        bound = str(math.ceil(self._options.start_timeout))
+        bound = str(math.ceil(max(self._options.start_timeout, _scripts.PEERS_SECONDS)))
         return {
             "name": names.INIT,
             "image": image or main["image"],

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Mapping
 
-from oarlock import FrameworkVersion, Job
+from oarlock import FrameworkVersion, Job, Manifest
 
 POD = FrameworkVersion("Pod", "v1")
 SERVICE = FrameworkVersion("Service", "v1")
@@ -72,6 +72,12 @@ def selector(labels: Mapping[str, str]) -> str:
 def attempt_name(job: Job) -> str:
     """Of the owner, Service and Secret. No name is reused, so no DNS answer can be stale."""
     return f"{job.id}-{job.attempt}"
+
+
+def owner_reference(owner: Manifest) -> Manifest:
+    """To an attempt's ConfigMap."""
+    identity = {key: owner["metadata"][key] for key in ("name", "uid")}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "controller": True, **identity}
 
 
 def hostname(role: str, index: int) -> str:

@@ -78,6 +78,7 @@ class PodOptions(Options):
     tolerations: tuple[Toleration, ...] = ()
     limits: Resources = Field(default_factory=Resources, description="0 is none, as for CPU.")
     init_image: Text | None = Field(default=None, description="For images without sh and tar.")
+    setup: Text | None = Field(default=None, description="Shell code to run before the command.")
     pod_patch: _Patch = Field(default_factory=dict, description="Merged in last.")
 
 
@@ -110,6 +111,9 @@ class KubernetesOptions(Options):
     snapshot_limit: Size = Field(default=10 << 20, description="One job's code, compressed.")
     code_budget: Size = Field(default=100 << 20, description="All shipped code in the namespace.")
     start_timeout: Duration = Field(default=300.0, description="For a bad image or absent peers.")
+    node_lost_timeout: Duration = Field(
+        default=300.0, description="How long a silent node may keep a replica."
+    )
     request_timeout: Annotated[Duration, Field(ge=0.1)] = 30.0
     watch_timeout: Annotated[Duration, Field(ge=1)] = 60.0
 

@@ -82,6 +82,11 @@ def never_ran(job: Job, replica: str) -> Path:
     return job.replica_folder(replica) / "never-ran"
 
 
+def reached(job: Job) -> Path:
+    """Whether the cluster has answered about this attempt. While not, nothing is created."""
+    return attempt_folder(job) / "reached"
+
+
 def created(job: Job) -> set[str]:
     """The replicas whose pods have been created."""
     record = attempt_folder(job) / "created"

@@ -19,6 +19,7 @@ from oarlock_kubernetes._inside_scripts import PLAIN_STOP
 from oarlock_kubernetes._launch import in_parallel
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, user_metadata
+from oarlock_kubernetes._options import KubernetesOptions
 from oarlock_kubernetes._records import attempt_folder, never_ran, save_notes, save_usage, write
 from oarlock_kubernetes._transfers import Transfers
 
@@ -48,14 +49,14 @@ class Replicas:
         self,
         api: Api,
         context: RuntimeContext,
-        start_timeout: float,
+        options: KubernetesOptions,
         logs: LogCopier,
         transfers: Transfers,
         watching: Callable[[], tuple[Informer, threading.Event] | None],
     ) -> None:
         self._api = api
         self._context = context
-        self._start_timeout = start_timeout
+        self._start_timeout = options.start_timeout
         self._logs = logs
         self._transfers = transfers
         self._watching = watching

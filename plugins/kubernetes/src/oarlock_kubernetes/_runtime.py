@@ -92,9 +92,15 @@ class KubernetesRuntime(ClusterClient):
 
     @cached_property
     def _replicas(self) -> lazy.replicas.Replicas:
-        timeout, watching = self.options.start_timeout, partial(self._watches.running, names.POD)
+        watching = partial(self._watches.running, names.POD)
         return lazy.replicas.Replicas(
-            self._api, self.context, timeout, self._logs, self._transfers, watching
+            self._api, self.context, self.options, self._logs, self._transfers, watching
+        )
+
+    @cached_property
+    def _services(self) -> lazy.services.Services:
+        return lazy.services.Services(
+            self._api, self._watches, self.labels(), lambda j: self._manifests(j, None).service()
         )
 
     @cached_property
@@ -232,9 +238,8 @@ class KubernetesRuntime(ClusterClient):
         if not dry_run:
             self._launcher.wait_turn(job)
         if not dry_run and self.owner_reference(job) is None:
-            metadata = self._launcher.create_owner(job, self._manifests(job, None))["metadata"]
-            owner = {"apiVersion": "v1", "kind": "ConfigMap", "controller": True}
-            self._owners[metadata["name"]] = owner | {key: metadata[key] for key in ("name", "uid")}
+            owner = self._launcher.create_owner(job, self._manifests(job, None))
+            self._owners[names.attempt_name(job)] = names.owner_reference(owner)
         numbers = {
             role: {port: n for n, port in enumerate(ports[role], _FIRST_PORT)} for role in job.sizes
         }
@@ -261,7 +266,15 @@ class KubernetesRuntime(ClusterClient):
         self._launcher.launch(job, self._manifests(job, None, plan), pods)
 
     def list_pods(self, job: Job) -> Sequence[ReplicaState]:
-        return self._replicas.observe(job)
+        found = self._replicas.observe(job)
+        if job.launched and any(replica.live for replica in found):
+            self._services.repair(job)
+        return found
+
+    def has_allocated(self, job: Job) -> bool:
+        return lazy.records.read(lazy.records.reached(job)) is not False or bool(
+            lazy.records.created(job)
+        )
 
     def update_pods(self, job: Job) -> None:
         self._replicas.relabel(job)

@@ -2,6 +2,8 @@
 
 PEERS_TIMEOUT_CODE = 75
 TIMEOUT_CODE = 124
+# The controller sees whether a late peer is making progress. This bounds the wait without one.
+PEERS_SECONDS = 3600
 
 # Unpacks the code, then waits for each HOST to resolve and each HOST:PORT to accept.
 # The first argument bounds the wait for names; the job's pending_timeout bounds that for ports.
