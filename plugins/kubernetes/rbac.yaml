@@ -36,6 +36,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, get, delete]
+  # Only for gang_scheduler = "kueue".
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, localqueues]
+    verbs: [get, list]
+  # Only for gang_scheduler = "coscheduling".
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create, get, list, watch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
