@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import random
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,9 @@ from urllib.parse import quote, urlencode
 
 from oarlock import FrameworkVersion, InputError, Manifest, OarlockError, UnavailableError
 from oarlock_kubernetes._kubeconfig import Target
+from oarlock_kubernetes._login import Login
 from oarlock_kubernetes._names import CONFIG_MAP, EVENT, NODE, POD, SECRET, SERVICE
+from oarlock_kubernetes._shells import Shells
 
 if TYPE_CHECKING:
     from oarlock_kubernetes._transport import Transport
@@ -23,6 +26,8 @@ METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,ap
 _TRIES = 4
 _FIRST_PAUSE = 0.1
 _START_UP_SECONDS = 30
+_ADMISSION_WEBHOOK = re.compile(r'failed calling webhook "([^"]+)": (?:failed to call webhook: )?')
+_CONVERSION_WEBHOOK = re.compile(r"conversion webhook for (.+?) failed: ")
 
 
 class ApiError(OarlockError):
@@ -49,6 +54,8 @@ class Api:
     def __init__(self, target: Target, timeout: float) -> None:
         self.target = target
         self.timeout = timeout
+        shells = Shells(target.shells, target.shell) if target.shells else None
+        self.login = Login(target, timeout, shells)
         self._lock = threading.Lock()
         self._transport: Transport | None = None
         self._quiet_until = 0.0
@@ -155,13 +162,10 @@ class Api:
 
     def websocket(self, path: str) -> tuple[str, dict[str, Any]]:
         """The address of `path`, and the options with which websocket-client reaches it."""
-        return self._connect().websocket(path)
-
-    def forget_credentials(self) -> None:
-        """The next request reads the kubeconfig, or runs its plugin, again."""
-        self._transport = None
+        return self._connect().websocket(path, self.timeout)
 
     def close(self) -> None:
+        self.login.close()
         with self._lock:
             if self._transport:
                 self._transport.close()
@@ -172,7 +176,7 @@ class Api:
             if self._transport is None:
                 from oarlock_kubernetes._transport import Transport
 
-                self._transport = Transport(self.target)
+                self._transport = Transport(self.target, self.login)
             return self._transport
 
     def _chunks(self, reply: Any) -> Iterator[bytes]:
@@ -196,8 +200,8 @@ class Api:
         headers = {"Accept": accept, "Content-Type": content, "User-Agent": "oarlock"}
         data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
         url = f"{path}?{urlencode(query)}" if query else path
-        deadline, problem = time.monotonic() + self.timeout, "it has asked for fewer requests"
-        ready = False
+        deadline, ready = time.monotonic() + self.timeout, False
+        failure: UnavailableError | None = None
         for tries in range(_TRIES):
             backoff = _FIRST_PAUSE * 2**tries * random.uniform(0.25, 0.75) if tries else 0.0
             pause = max(backoff, self._quiet_until - time.monotonic())
@@ -214,24 +218,35 @@ class Api:
                 problem = _message(b"".join(self._chunks(reply)) if silence else reply.data)
                 # A starting server forbids everything, so only a ready one's refusal is final.
                 if reply.status == 403 and not ready:
-                    ready, problem = self._is_ready(), f"it is not ready ({problem})"
+                    failure = self._unreachable(f"it is not ready ({problem})")
+                    ready = self._is_ready()
                     continue
             except ConnectionError as error:
-                self._last_down, problem = time.monotonic(), str(error)
+                self._last_down, failure = time.monotonic(), self._no_reply(method, error)
                 continue
             if reply.status == 401:
-                self.forget_credentials()
-                problem = f"it refuses the credentials ({problem})"
-                if tries:
-                    break
+                failure = self.login.lapsed("the cluster refuses it")
             elif reply.status == 429 or reply.status >= 500:
-                problem = f"it answers {reply.status} ({problem})"
+                answers = f"it answers {reply.status} ({problem})"
+                failure = failed_webhook(problem) or self._unreachable(answers)
                 # Asked of one request, the pause is kept by all.
                 if (asked := reply.headers.get("Retry-After", "")).isdecimal():
                     self._quiet_until = time.monotonic() + min(float(asked), 300)
             else:
                 raise ApiError(reply.status, problem)
-        raise self._unreachable(problem)
+        raise failure or self._unreachable("it has asked for fewer requests")
+
+    def _no_reply(self, method: str, error: ConnectionError) -> UnavailableError:
+        """The server may wait for a webhook for longer than we wait for the server."""
+        from oarlock_kubernetes._transport import NoReplyError
+
+        if method != "GET" and isinstance(error, NoReplyError):
+            with contextlib.suppress(ConnectionError):
+                self._connect().send("GET", "/readyz", None, {}, min(self.timeout, 5), silence=None)
+                slow = f"took over {self.timeout:g} seconds to accept a change"
+                why = "an admission webhook may be hanging, which a longer request_timeout shows"
+                return UnavailableError(f"the cluster at {self.target.server} {slow}; {why}")
+        return self._unreachable(str(error))
 
     def _is_ready(self) -> bool:
         status = self._connect().send("GET", "/readyz", None, {}, self.timeout, silence=None).status
@@ -241,6 +256,17 @@ class Api:
 
     def _unreachable(self, why: str) -> UnavailableError:
         return UnavailableError(f"the cluster at {self.target.server} is unreachable: {why}")
+
+
+def failed_webhook(message: str) -> UnavailableError | None:
+    """If the server's error is that it could not call one."""
+    if found := _ADMISSION_WEBHOOK.search(message):
+        name = f"admission webhook {found[1]}"
+    elif found := _CONVERSION_WEBHOOK.search(message):
+        name = f"conversion webhook for {found[1]}"
+    else:
+        return None
+    return UnavailableError(f"the cluster's {name} is down: {message[found.end() :]}")
 
 
 def _prefix(kind: FrameworkVersion) -> str:

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -50,7 +51,11 @@ class ClusterClient(RuntimeClient):
 
     @cached_property
     def _target(self) -> lazy.kubeconfig.Target:
-        return lazy.kubeconfig.resolve(self.options, self.context.config_dir)
+        return self._resolve()
+
+    def _resolve(self) -> lazy.kubeconfig.Target:
+        target = lazy.kubeconfig.resolve(self.options, self.context.config_dir)
+        return replace(target, shells=self.context.plugin_folder / "kubernetes-logins")
 
     @cached_property
     def _api(self) -> lazy.api.Api:
@@ -61,9 +66,10 @@ class ClusterClient(RuntimeClient):
 
     def pinned_options(self) -> dict[str, Any]:
         # Read afresh: a long-lived client's user may have switched context since.
-        target = lazy.kubeconfig.resolve(self.options, self.context.config_dir)
-        claim = {"output_claim": self.options.output_claim}
-        return {**vars(target), "in_cluster": target.kubeconfig is None, **claim}
+        target, timeout = self._resolve(), self.options.request_timeout
+        api = self._api if target == self._target else lazy.api.Api(target, timeout)
+        shell = api.login.keep_shell(log_in=not target.shell)
+        return {**target.as_options(shell), "output_claim": self.options.output_claim}
 
     def _manifests(
         self, job: Job, namespace: str | None, plan: lazy.output_pods.Plan | None = None

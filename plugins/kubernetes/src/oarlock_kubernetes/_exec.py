@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 from oarlock import OarlockError, UnavailableError
-from oarlock_kubernetes._api import Api, ApiError
+from oarlock_kubernetes._api import Api, ApiError, failed_webhook
 from oarlock_kubernetes._names import POD
 
 if TYPE_CHECKING:
@@ -117,9 +117,10 @@ class Container:
                 if status == 403:
                     raise ApiError(403, f"{_NOT_PERMITTED.format(subresource)} ({said})") from None
                 if pause is None or status not in (401, 429):
-                    raise UnavailableError(f"cannot reach pod {self.pod}: {said}") from None
-                if status == 401:
-                    self.api.forget_credentials()
+                    why = failed_webhook(said) or said
+                    raise UnavailableError(f"cannot reach pod {self.pod}: {why}") from None
+                if status == 401:  # an ordinary request renews the login, or says how to
+                    self.api.request("GET", "/api")
                 time.sleep(pause)
             else:
                 break

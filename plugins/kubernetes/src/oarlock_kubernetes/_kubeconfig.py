@@ -6,25 +6,38 @@ from pathlib import Path
 from typing import Any
 
 from oarlock import InputError
+from oarlock_kubernetes import _shells
+from oarlock_kubernetes._kubeconfig_files import ACCOUNT, Kubeconfig
 from oarlock_kubernetes._options import KubernetesOptions
-
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @dataclass(frozen=True)
 class Target:
-    """`kubeconfig` is a list of paths, as in $KUBECONFIG, or None inside a cluster."""
+    """`kubeconfig` is a list of paths, as in $KUBECONFIG, or None inside a cluster.
+
+    `shell` names the submitter's environment, if a credential plugin needs it. It is in `shells`.
+    """
 
     kubeconfig: str | None
     context: str | None
     namespace: str
     server: str
+    shell: str = ""
+    shells: Path | None = None
+
+    def as_options(self, shell: str) -> dict[str, Any]:
+        """The shell goes among the paths, where an older Oarlock skips it as a missing file."""
+        paths = f"{self.kubeconfig}{os.pathsep}{shell}" if shell else self.kubeconfig
+        where = {"context": self.context, "namespace": self.namespace, "server": self.server}
+        return {"kubeconfig": paths, **where, "in_cluster": paths is None}
 
 
 def resolve(options: KubernetesOptions, config_dir: Path) -> Target:
     """Reads files, and nothing else."""
+    shell = ""
     if options.kubeconfig:
         named = options.kubeconfig.split(os.pathsep)
+        shell = named.pop() if _shells.NAME.fullmatch(named[-1]) else ""
         paths = [config_dir / os.path.expanduser(path) for path in named]
     else:
         named = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
@@ -32,7 +45,7 @@ def resolve(options: KubernetesOptions, config_dir: Path) -> Target:
     found = [] if options.in_cluster else [path for path in paths if path.is_file()]
     chose = options.kubeconfig or options.context or os.environ.get("KUBECONFIG")
     if found:
-        target = _from_files(found, options)
+        target = _from_files(found, options, shell)
     elif options.in_cluster or (not chose and "KUBERNETES_SERVICE_HOST" in os.environ):
         target = _from_pod(options)
     else:
@@ -51,37 +64,15 @@ def resolve(options: KubernetesOptions, config_dir: Path) -> Target:
 def _from_pod(options: KubernetesOptions) -> Target:
     try:
         host, port = (os.environ[f"KUBERNETES_SERVICE_{key}"] for key in ("HOST", "PORT"))
-        namespace = options.namespace or (_ACCOUNT / "namespace").read_text().strip()
+        namespace = options.namespace or (ACCOUNT / "namespace").read_text().strip()
     except (KeyError, OSError) as error:
         raise InputError(f"in_cluster needs a pod with a service account; no {error}") from None
     return Target(None, None, namespace, f"https://{f'[{host}]' if ':' in host else host}:{port}")
 
 
-def _from_files(paths: list[Path], options: KubernetesOptions) -> Target:
-    import yaml
-
-    where, current = os.pathsep.join(map(str, paths)), options.context
-    contexts: dict[str, Any] = {}
-    clusters: dict[str, Any] = {}
-    for path in paths:  # the first file to define a thing wins
-        try:
-            document = yaml.safe_load(path.read_bytes()) or {}
-            current = current or document.get("current-context")
-            for table, key in ((contexts, "context"), (clusters, "cluster")):
-                for entry in document.get(f"{key}s") or ():
-                    table.setdefault(entry["name"], dict(entry[key]))
-        except OSError as error:
-            raise InputError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
-            # The parser's own message would quote the file, credentials and all.
-            raise InputError(f"{path} is not a valid kubeconfig; try it with kubectl") from None
-    if current not in contexts:
-        problem = f"has no context {current!r}" if current else "has no current context"
-        raise InputError(f"{where} {problem}; set context to one of: {', '.join(contexts)}")
-    context = contexts[current]
-    server = clusters.get(context.get("cluster"), {}).get("server")
-    if not server:
-        raise InputError(f"context {current} in {where} names no cluster with a server")
-    return Target(
-        where, current, options.namespace or context.get("namespace") or "default", server
-    )
+def _from_files(paths: list[Path], options: KubernetesOptions, shell: str) -> Target:
+    files = Kubeconfig(paths)
+    name = options.context or files.current
+    context, cluster, _ = files.select(name)
+    namespace = options.namespace or context.namespace or "default"
+    return Target(files.where, name, namespace, cluster.server, shell)

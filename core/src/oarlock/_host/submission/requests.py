@@ -11,7 +11,7 @@ from oarlock._host.store.sweeps import SweepRecord
 from oarlock._host.submission.checks import Origin, Submission, new_id
 from oarlock._host.submission.dependencies import Newcomer, resolve
 from oarlock._host.submission.sweeps import Sweep
-from oarlock._model.errors import InputError
+from oarlock._model.errors import InputError, OarlockError
 from oarlock._model.spec import JobSpec
 
 
@@ -69,7 +69,7 @@ def check_requests(
 
 def _resuming(host: Host, job: JobRecord, earlier: JobRecord) -> JobRecord:
     """With the earlier job's output folder, which a runtime need not know how to find."""
-    if (job.runtime, job.binding.pinned) != (earlier.runtime, earlier.binding.pinned):
+    if job.runtime != earlier.runtime or not _is_pinned_alike(host, job, earlier):
         where = f"the output of {earlier.id} is on {earlier.runtime}, as that was then configured"
         raise InputError(f"{where}; resume it there, or start afresh", field="--resume")
     if not earlier.output_dir:
@@ -78,6 +78,19 @@ def _resuming(host: Host, job: JobRecord, earlier: JobRecord) -> JobRecord:
         return job
     shared = host.in_folder(earlier, earlier.output_dir)
     return replace(job, output_dir=shared, output_location=earlier.output_location)
+
+
+def _is_pinned_alike(host: Host, job: JobRecord, earlier: JobRecord) -> bool:
+    """Pinned options may name the submitter's login, so the earlier ones are pinned again."""
+    if job.binding.pinned == earlier.binding.pinned:
+        return True
+    if job.binding.pinned.keys() != earlier.binding.pinned.keys():
+        return False
+    try:
+        runtime = host.plugins.bound_runtime(earlier.runtime, earlier.binding)
+        return runtime.pinned_options() == job.binding.pinned
+    except OarlockError:
+        return False
 
 
 @contextlib.contextmanager
