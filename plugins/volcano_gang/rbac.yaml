@@ -27,3 +27,8 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues]
     verbs: [get, list, watch, create, patch, delete]
+  # Optional: `doctor` and `extender config` read the scheduler's settings.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [volcano-scheduler-configmap]
+    verbs: [get]

@@ -92,3 +92,60 @@ def test_no_other_tier_overrules_a_policy_on_evictions(policy):
     first, second = configured(policy(preemptable=lambda *_: [])).settings()["tiers"]
     assert first["plugins"][-1]["name"] == "extender"
     assert not any(p["enablePreemptable"] or p["enableReclaimable"] for p in second["plugins"])
+
+
+INSTALLED = """
+actions: "enqueue, allocate, reclaim"
+tiers:
+- plugins: [{name: gang, enablePreemptable: false}]
+- plugins:
+  - {name: capacity}
+  - name: extender
+    arguments:
+      extender.urlPrefix: http://old.example
+      extender.jobReadyVerb: ready
+      extender.managedResources: [nvidia.com/gpu]
+- plugins: [{name: binpack, arguments: {binpack.weight: 9}}]
+configurations: [{name: enqueue, arguments: {overcommit-factor: 1.5}}]
+"""
+
+
+@pytest.mark.parametrize("as_config_map", [False, True])
+def test_installed_settings_are_amended(oarlock, invoke, as_config_map):
+    oarlock.configure("[policies.protect-gpu-nodes]")
+    config_map = {"kind": "ConfigMap", "data": {"volcano-scheduler.conf": INSTALLED}}
+    path = oarlock.write("old", yaml.safe_dump(config_map) if as_config_map else INSTALLED)
+    result = invoke("config", "--from", str(path))
+    assert "replaces the one at http://old.example" in result.stderr
+    amended, expected = yaml.safe_load(result.stdout), yaml.safe_load(INSTALLED)
+    assert amended["tiers"][-1]["plugins"].pop()["arguments"] == {
+        "extender.urlPrefix": "http://127.0.0.1:8713",
+        "extender.managedResources": ["nvidia.com/gpu"],
+        "extender.httpTimeout": "5s",
+        "extender.predicateVerb": "predicate",
+        "extender.ignorable": False,
+    }
+    expected["tiers"][1]["plugins"].pop()
+    assert amended == expected
+    again = invoke("config", "--from", str(oarlock.write("new", result.stdout)))
+    assert (yaml.safe_load(again.stdout), again.stderr) == (yaml.safe_load(result.stdout), "")
+
+
+def test_every_later_tier_of_installed_settings_loses_its_say_on_evictions(policy):
+    volcano = VolcanoConfig(
+        [policy(preemptable=lambda *_: [])],
+        "http://old.example",
+        timeout=1,
+        permit_on_error=False,
+        installed=yaml.safe_load(INSTALLED),
+    )
+    first, *later = [tier["plugins"] for tier in volcano.settings()["tiers"]]
+    assert [plugin["name"] for plugin in first] == ["gang", "extender"]
+    assert [plugin["enableReclaimable"] for [plugin] in later] == [False, False]
+    assert volcano.cautions() == []
+
+
+@pytest.mark.parametrize("text", ["", "[", "tiers: []", "tiers: [a]", "kind: ConfigMap", "\0"])
+def test_other_files_are_not_taken_for_settings(oarlock, invoke, text):
+    result = invoke("config", "--from", str(oarlock.write("old", text)))
+    assert str(result.exception).startswith("--from: is not")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
-from oarlock._contracts.plugin import Plugin
+from oarlock._contracts.plugin import Check, Plugin
 from oarlock._contracts.runtime import Manifest, RuntimeClient
 from oarlock._model.attempt import Job
 from oarlock._model.pod import Pod
@@ -53,6 +53,10 @@ class GangScheduler(Plugin, ABC):
             InputError: It cannot, and this says why. If it was only the runtime's default, the next
                 default is used; otherwise the job is refused.
         """
+
+    def diagnose(self) -> Sequence[Check]:
+        """Further lines for `doctor`, once `check` has passed. They refuse no job."""
+        return ()
 
     @abstractmethod
     def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:

@@ -1,7 +1,7 @@
 """`oarlock extender`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
 import click
@@ -107,18 +107,25 @@ def extender(
 
 @extender.command()
 @click.option("--url", help="The server, as Volcano reaches it.  [default: loopback, at --port]")
+@click.option(
+    "--from",
+    "source",
+    type=click.File("rb"),
+    help="The volcano-scheduler.conf to amend, or its ConfigMap; - is standard input.",
+)
 @_shared_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_obj
 def config(
     client: "oarlock.Client",
     url: str | None,
+    source: BinaryIO | None,
     port: int,
     on_error: str,
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Print the Volcano scheduler configuration for these policies."""
+    """Print Volcano's scheduler configuration, amended to ask these policies."""
     import yaml
 
     from oarlock_extender._volcano_config import VolcanoConfig
@@ -128,13 +135,34 @@ def config(
     except oarlock.InputError as error:
         raise oarlock.InputError(error.message, field="--url") from None
     policies = _policies(client, *_endpoint(url))
-    volcano = VolcanoConfig(policies, url, timeout=timeout, permit_on_error=on_error == "permit")
+    volcano = VolcanoConfig(
+        policies,
+        url,
+        timeout=timeout,
+        permit_on_error=on_error == "permit",
+        installed=_installed(source),
+    )
     for caution in volcano.cautions():
         click.echo(f"note: {caution}", err=True)
     if as_json:
         oarlock.print_json(volcano.settings())
     else:
         click.echo(yaml.safe_dump(volcano.settings(), sort_keys=False), nl=False)
+
+
+def _installed(source: BinaryIO | None) -> oarlock.Manifest | None:
+    from oarlock_extender._volcano_config import parse_settings
+
+    if source is None:
+        note = (
+            "This amends Volcano's defaults. To keep a site's own settings, pass them with --from."
+        )
+        click.echo(f"note: {note}", err=True)
+        return None
+    try:
+        return parse_settings(source.read())
+    except oarlock.InputError as error:
+        raise oarlock.InputError(error.message, field="--from") from None
 
 
 def _policies(client: "oarlock.Client", host: str, port: int) -> list[oarlock.Policy]:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 import oarlock_kubernetes
 from oarlock import (
+    Check,
     Gang,
     GangScheduler,
     InputError,
@@ -30,6 +31,7 @@ from oarlock_volcano_gang._objects import (
     reference,
     set_spec,
 )
+from oarlock_volcano_gang._settings import check_capacity_plugin
 
 _NEEDED = (
     (POD_GROUP, ("create", "get", "list", "watch", "patch", "delete")),
@@ -40,6 +42,11 @@ _NEEDED = (
 
 class VolcanoOptions(Options):
     scheduler_name: Text = Field(default="volcano", description="As the scheduler was started.")
+    config_map: Text = Field(
+        default="volcano-system/volcano-scheduler-configmap",
+        pattern=r"^[a-z0-9-]+/[a-z0-9][a-z0-9.-]*$",
+        description="NAMESPACE/NAME of the ConfigMap with the scheduler's configuration.",
+    )
 
 
 class VolcanoGang(GangScheduler):
@@ -61,6 +68,9 @@ class VolcanoGang(GangScheduler):
         if denied:
             cause = f"may not {', '.join(denied)}; apply the plugin's rbac.yaml"
             raise InputError(f"gang scheduler volcano cannot be used: these credentials {cause}")
+
+    def diagnose(self) -> Sequence[Check]:
+        return [check_capacity_plugin(self.runtime, self.options.config_map)]
 
     def create_gang(self, job: Job, pods: Sequence[Pod]) -> Gang:
         try:
