@@ -289,6 +289,8 @@ def test_the_template_reaches_kubernetes_intact(render):
     spec = render(job, "prod")["worker-1"]["spec"]
     main, sidecar, _ = spec["containers"]
     spec["volumes"] = [v for v in spec["volumes"] if not v["name"].startswith("oarlock-")]
+    # The runtime adds its own for nodes that are lost.
+    spec["tolerations"] = [t for t in spec["tolerations"] if "node.kubernetes.io/" not in t["key"]]
     assert {key: spec[key] for key in POD} == POD
     assert (sidecar, main["args"], render.warnings) == (SIDECAR, ["--lr", "0.1"], [])
     assert not main.keys() & {"command", "workingDir"}
@@ -545,6 +547,33 @@ def test_the_operator_gets_the_manifests_processes(oarlock, hand_off, processes)
     roles = {"Worker": replica(resources={"limits": {"nvidia.com/gpu": 2}})}
     spec = handed_off(oarlock, kubeflow(roles=roles, nprocPerNode=processes))
     assert spec["nprocPerNode"] == processes
+
+
+@pytest.mark.filterwarnings("ignore:.*class mine is unknown")
+def test_kueues_labels_stay_on_the_operators_resource_and_off_its_pods(oarlock, hand_off):
+    labels = {"kueue.x-k8s.io/queue-name": "team", "kueue.x-k8s.io/priority-class": "mine"}
+    path = oarlock.write("job.json", json.dumps(kubeflow(metadata={"labels": labels})))
+    converted = oarlock.write("job.toml", oarlock("convert", path).stdout)
+    job_file = {"framework": "pytorch", "labels": labels, "roles": {"worker": {"command": "x"}}}
+    for job in (path, converted, job_file):
+        [resource] = oarlock.client.dry_run(job, runtime="prod", queue="default")
+        assert labels.items() <= resource["metadata"]["labels"].items()
+        assert "kueue" not in json.dumps(resource["spec"])
+
+
+def test_the_gang_scheduler_kueue_queues_the_operators_resource(oarlock):
+    runtime = PROD.replace("none", "kueue") + 'operator = "kubeflow"\n'
+    oarlock.configure(f'{runtime}[options.kueue]\nqueue = "site"')
+    path = oarlock.write("job.json", json.dumps(kubeflow()))
+    [resource] = oarlock.client.dry_run(path, runtime="prod")
+    assert resource["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "site"
+    assert "kueue" not in json.dumps(resource["spec"])
+
+
+@pytest.mark.parametrize(("policy", "warned"), [(None, True), ("AllWorkers", False)])
+def test_a_tfjob_that_worker_0_would_end_is_warned_of(policy, warned):
+    _, warnings = one(kubeflow("TFJob", {"Worker": replica(2)}, successPolicy=policy))
+    assert any("worker 0 does not end the job" in warning for warning in warnings) == warned
 
 
 def test_the_operators_names_replace_oarlocks_in_a_template(oarlock, hand_off):

@@ -6,18 +6,14 @@ from typing import Any
 
 from oarlock import InputError
 from oarlock_manifests._fields import Fields
+from oarlock_manifests._kueue import PRIORITY_LABEL, QUEUE_LABEL, SET_ASIDE
 from oarlock_manifests._references import PodNames, check_other_containers
 from oarlock_manifests._template import RESTART_POLICIES, Template, given
 
 MAX_REPLICAS = 2048
 DEFAULT_RESTARTS = 3
 _PRIORITIES = ("very-low", "low", "normal", "high", "very-high")
-_QUEUE_KEYS = (
-    "kueue.x-k8s.io/queue-name",
-    "scheduling.volcano.sh/queue-name",
-    "volcano.sh/queue-name",
-)
-_PRIORITY_KEY = "kueue.x-k8s.io/priority-class"
+_QUEUE_KEYS = (QUEUE_LABEL, "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
 _BOOKKEEPING = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("finalizers", "ownerReferences", "deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -42,6 +38,7 @@ class Draft:
         self._reserved: set[str] = set()
         self._priorities = priorities
         self._pod_prefixes: dict[str, str] = {}
+        self._set_aside: dict[str, str] = {}
         prefix = metadata.text("generateName").rstrip("-")
         self.name = metadata.text("name") or prefix
         # The code is in the image, and commands count on its working directory.
@@ -167,10 +164,13 @@ class Draft:
 
     def _read_scheduling(self, table: dict[str, str], path: str) -> None:
         """These are taken out: on a pod, they would queue it a second time."""
+        for label, annotation in SET_ASIDE.items():
+            if table.get(label):
+                self._set_aside.setdefault(annotation, table[label])
         for key in _QUEUE_KEYS:
             if (queue := table.pop(key, "")) and self.keys.setdefault("queue", queue) != queue:
                 self.warn(f"{path}.{key}", f"is left out, as the queue is {self.keys['queue']}")
-        self.set_priority(table.pop(_PRIORITY_KEY, ""), f"{path}.{_PRIORITY_KEY}")
+        self.set_priority(table.pop(PRIORITY_LABEL, ""), f"{path}.{PRIORITY_LABEL}")
 
     # The result
 
@@ -202,6 +202,7 @@ class Draft:
         }
         shared = _common([t.env for t in templates]) or shared
         self.keys["env"] = self.env | shared
+        self.keys["annotations"] |= self._set_aside
         pods = {
             role: given({"limits": t.limits, "pod_patch": t.patch()})
             for role, t in self.roles.items()

@@ -59,8 +59,11 @@ def tf_job(draft: Draft, spec: Fields, default_restart: str = "Never") -> None:
     if "chief" in draft.roles and draft.roles["chief"].path.lower().endswith("master"):
         draft.warn(draft.roles["chief"].path, "runs as the chief")
     use_framework(draft, "tensorflow")
-    if spec.choice("successPolicy", ["AllWorkers"]) and "chief" in draft.roles:
+    all_workers, workers = spec.choice("successPolicy", ["AllWorkers"]), draft.roles.get("worker")
+    if all_workers and "chief" in draft.roles:
         draft.warn(spec.at("successPolicy"), "is left out: the chief decides the result")
+    elif not (all_workers or "chief" in draft.roles) and workers and workers.replicas > 1:
+        draft.warn(spec.at("successPolicy"), "acts as AllWorkers: worker 0 does not end the job")
     if spec.flag("enableDynamicWorker"):
         draft.warn(spec.at("enableDynamicWorker"), "is left out: every worker sees all the others")
     _run_policy(draft, spec, default_restart, can_shrink=False)

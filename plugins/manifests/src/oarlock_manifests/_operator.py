@@ -24,6 +24,7 @@ from oarlock import (
 )
 from oarlock_kubernetes import ApiError, KubernetesRuntime, OperatedPods, dns_label
 from oarlock_manifests._installed import find_framework
+from oarlock_manifests._kueue import QUEUE_LABEL, with_labels_restored, without_labels
 from oarlock_manifests._resource import (
     REPLICA_TYPES,
     fixed_nodes,
@@ -52,6 +53,7 @@ class Operator(JobInterface):
         self._name, self._kind = hand_off.framework, hand_off.framework_version
 
     def prepare(self, spec: JobSpec) -> JobSpec:
+        spec = with_labels_restored(spec)
         types, kind = REPLICA_TYPES[self._name], self._kind.framework
         taken: set[str] = set()
         for name, role in spec.roles.items():
@@ -135,7 +137,7 @@ class Operator(JobInterface):
         return replace(status, reason=reason or waiting, replicas=_all(job, seen))
 
     def update(self, job: Job) -> None:
-        self.runtime.update_pods(job)
+        self.runtime.update_pods(_for_pods(job))
         if resource := self._find(job):
             old, new = resource["metadata"], self._metadata(job)
             ours = old.get("annotations", {}).get(_KEYS, "").split()
@@ -189,8 +191,8 @@ class Operator(JobInterface):
 
     def _resource(self, job: Job, *, dry_run: bool) -> Manifest:
         types, kind = REPLICA_TYPES[self._name], self._kind
-        pods = sample_pods(job, self._framework())
-        templates = self.runtime.pod_templates(job, pods, self._name, dry_run=dry_run)
+        pods = sample_pods(_for_pods(job), self._framework())
+        templates = self.runtime.pod_templates(_for_pods(job), pods, self._name, dry_run=dry_run)
         specs = {}
         for role, template in templates.items():
             main = next(c for c in template["spec"]["containers"] if c["name"] == self._name)
@@ -220,6 +222,8 @@ class Operator(JobInterface):
 
     def _metadata(self, job: Job) -> Manifest:
         own, metadata = self.runtime.user_metadata(job), self.runtime.metadata(job)
+        if self.gang.name == "kueue":
+            own["labels"][QUEUE_LABEL] = self.gang.preview_gang(job, ()).details["queue"]
         # Recorded so that an update knows which keys to remove.
         keys = {_KEYS: " ".join([*own["labels"], *own["annotations"]])}
         return {
@@ -243,6 +247,10 @@ class Operator(JobInterface):
             fatal=first.exit_code in job.spec.fatal_exit_codes,
             budget=disruptions if first.disrupted else None,
         )
+
+
+def _for_pods(job: Job) -> Job:
+    return replace(job, spec=without_labels(job.spec))
 
 
 def _processes(spec: JobSpec) -> int:
