@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -13,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oarlock import InputError, Job, JobSpec, Pod
-from oarlock_kubernetes import _kubeconfig, _merging, _states, dns_label
+from oarlock_kubernetes import _kubeconfig, _merging, _pod_security, _states, dns_label
+from oarlock_kubernetes._admission import Admission
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import Manifests
@@ -243,7 +245,7 @@ def test_a_variable_can_refer_to_one_that_holds_the_secret(job):
     secret = job.placeholder("secret")
     env = {"MINE": f"is {secret}", "TOKEN": secret}
     pod = Pod(role="w", index=0, command=("x",), env=env, written_env={"MINE": "is $(TOKEN)"})
-    token, mine = manifests(job).pod(pod, 0)["spec"]["containers"][0]["env"]
+    *_, token, mine = manifests(job).pod(pod, 0)["spec"]["containers"][0]["env"]
     assert mine == {"name": "MINE", "value": "is $(TOKEN)"}
     key = token["valueFrom"]["secretKeyRef"]["key"]
     assert manifests(job).secret([pod], "value")["stringData"] == {key: "value"}
@@ -304,3 +306,94 @@ def test_local_commands_never_import_the_client(oarlock):
         assert re.search(r"\| +click\b", report)
         assert not re.search(r"\| +(kubernetes|urllib3)\b", report)
     assert not re.search(r"\| +kubernetes\b", (oarlock.home / "driver.log").read_text())
+
+
+def hidden(pod):
+    """The containers that are kept from GPUs."""
+    containers = [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
+    void = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+    return {container["name"] for container in containers if void in container.get("env", ())}
+
+
+def patched(**spec):
+    return {"pod_patch": {"spec": spec}}
+
+
+CLAIMS = patched(
+    resourceClaims=[{"name": "g", "resourceClaimTemplateName": "t"}],
+    containers=[{"name": "main", "resources": {"claims": [{"name": "g"}]}}],
+)
+ALL_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_hidden"),
+    [
+        ({}, True),
+        ({"role": {"resources": {"rdma/hca": 1, "hugepages-2Mi": "2Mi"}}}, True),
+        ({"options": patched(containers=[{"name": "monitor", "image": "m"}])}, True),
+        ({"role": {"resources": {"gpu": 1}}}, False),
+        ({"role": {"resources": {"gpu": 1}}, "config": 'gpu_resource = "amd.com/gpu"'}, False),
+        ({"role": {"resources": {"nvidia.com/mig-1g.5gb": 1}}}, False),
+        ({"annotations": {"gpu-fraction": "0.5"}}, False),
+        ({"options": CLAIMS}, False),
+        ({"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, False),
+        ({"options": patched(containers=[{"name": "main", "env": [ALL_GPUS]}])}, False),
+    ],
+)
+def test_only_a_container_that_asks_for_gpus_sees_any(render, keys, is_hidden):
+    assert hidden(render(**keys)) == {"oarlock-init", "oarlock-outputs", *["main"] * is_hidden}
+
+
+def test_autoscalers_leave_pods_alone_unless_the_job_says_otherwise(render):
+    keys = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/safe-to-evict")
+    assert [*map(render()["metadata"]["annotations"].get, keys)] == ["true", "false"]
+    patch = {"pod_patch": {"metadata": {"annotations": {keys[1]: None}}}}
+    pod = render(patch, annotations={keys[0]: "false"})
+    assert [*map(pod["metadata"]["annotations"].get, keys)] == ["false", None]
+
+
+@pytest.mark.parametrize(
+    ("spec", "policy"),
+    [
+        ({}, None),
+        ({"hostNetwork": True}, "ClusterFirstWithHostNet"),
+        ({"hostNetwork": True, "dnsPolicy": "ClusterFirst"}, "ClusterFirstWithHostNet"),
+        ({"hostNetwork": True, "dnsPolicy": "None"}, "None"),
+    ],
+)
+def test_a_pod_on_its_nodes_network_uses_the_clusters_dns(render, spec, policy):
+    assert render(patched(**spec))["spec"].get("dnsPolicy") == policy
+
+
+def test_a_gang_that_needs_more_ports_than_a_node_has_is_refused(render):
+    role = {"replicas": 1000, "ports": [f"p{n}" for n in range(10)]}
+    with pytest.raises(InputError, match="roles: need 10000 ports with hostNetwork"):
+        render(patched(hostNetwork=True), role=role)
+
+
+@pytest.mark.parametrize(
+    ("config", "own_claim", "image"),
+    [("", False, None), ("", True, "i"), ('image = "i"', False, "i")],
+)
+def test_only_an_image_that_may_see_the_whole_claim_is_given_it(render, config, own_claim, image):
+    options = patched(securityContext={"runAsNonRoot": True})
+    options |= {"output_claim": "c"} if own_claim else {}
+    pod = render(options, config := f'output_claim = "c"\n{config}', snapshot=False)
+    spec = JobSpec(roles={"w": {"command": "x"}}, options={"kubernetes": options})
+    fitted = Admission(KubernetesOptions(**tomllib.loads(config)), spec).fitted(pod)["spec"]
+    assert [init["image"] for init in fitted["initContainers"]] == [image] * bool(image)
+    assert '"runAsUser": 0' not in json.dumps(fitted)
+    assert "fsGroup" not in fitted["securityContext"]
+
+
+def test_restricting_a_pod_keeps_what_its_user_has_chosen(render):
+    own = {"runAsNonRoot": True, "capabilities": {"add": ["NET_BIND_SERVICE"]}}
+    containers = [{"name": "main", "securityContext": own}, {"name": "other", "image": "o"}]
+    spec = _pod_security.restricted(render(patched(containers=containers))["spec"])
+    every = [*spec["initContainers"], *spec["containers"]]
+    users = {one["name"]: one["securityContext"].get("runAsUser") for one in every}
+    assert users == {"oarlock-init": None, "main": None, "other": 65534, "oarlock-outputs": None}
+    main = spec["containers"][0]
+    assert main["securityContext"]["capabilities"] == {"drop": ["ALL"], **own["capabilities"]}
+    assert "HOME" not in [variable["name"] for variable in main["env"]]

@@ -196,6 +196,18 @@ class RuntimeClient(Plugin, ABC):
         """Offline: raise `InputError` if the job cannot run here. Returns warnings."""
         return ()
 
+    def check_submission(self, job: Job, rendered: Sequence[Manifest]) -> Sequence[str]:
+        """After `validate`: ask the runtime, and raise `InputError` if it would never run the job.
+
+        Not called by `oarlock validate` or `--dry-run`, and only once for a sweep. Be quick, and
+        change nothing. On `UnavailableError` the job is stored all the same. Returns warnings.
+
+        Args:
+            job: Its first attempt, with an elastic role at its smallest.
+            rendered: What `--dry-run` would print.
+        """
+        return ()
+
     def pinned_options(self) -> dict[str, Any]:
         """Resolved options that a job keeps for life, so that no later edit can redirect it."""
         return {}

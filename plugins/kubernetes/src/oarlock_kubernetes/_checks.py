@@ -88,6 +88,9 @@ def diagnose(api: Api) -> Iterator[Check]:
     if lacking := denied(api, SECRET, ("create", "get", "delete")):
         needed = "only frameworks whose replicas share a secret need that"
         yield Check("secrets", True, f"may not {', '.join(lacking)}; {needed}")
+    if lacking := denied(api, SERVICE, ("list", "watch")):
+        needed = "a deleted Service is then not made again"
+        yield Check("services", True, f"may not {', '.join(lacking)}; {needed}")
     lacking = denied(api, NODE, ["list"]) + denied(api, POD, ["list"], everywhere=True)
     hidden = f"hidden from placement and `nodes`: may not {', '.join(lacking)} cluster-wide"
     yield Check("nodes", True, hidden if lacking else "visible")

@@ -11,10 +11,13 @@ from typing import TypeVar
 
 from oarlock import Job, Manifest, OarlockError, Pod, Resources, UnavailableError
 from oarlock_kubernetes import _names as names
+from oarlock_kubernetes import _ports as ports
+from oarlock_kubernetes import _quotas as quotas
 from oarlock_kubernetes import _records as records
+from oarlock_kubernetes._admission import Admission, split_by_kueue
 from oarlock_kubernetes._api import METADATA_ONLY, Api, ApiError
 from oarlock_kubernetes._manifests import Manifests
-from oarlock_kubernetes._output_pods import is_limit_range, with_default_resources
+from oarlock_kubernetes._quotas import quota_refusal as quota_refusal
 from oarlock_kubernetes._records import attempt_folder
 
 _CHUNK_BYTES = 900 << 10  # a ConfigMap holds 1 MiB
@@ -22,6 +25,7 @@ _CODE_BYTES = "oarlock/code-bytes"
 _HAS_SECRET = "has-secret"
 _THREADS = 8
 _MAX_PAUSE = 30.0
+_PORTS_LOCK = threading.Lock()  # runtimes with different options may share a namespace
 _Item = TypeVar("_Item")
 
 
@@ -41,12 +45,6 @@ def in_parallel(action: Callable[[_Item], object], items: Sequence[_Item]) -> No
 
 def needs_secret(job: Job, pods: Sequence[Pod]) -> bool:
     return any(pod.mentions(job.placeholder("secret")) for pod in pods)
-
-
-def quota_refusal(error: OarlockError) -> str | None:
-    if "exceeded quota" not in str(error):
-        return None
-    return f"the namespace's quota is full: {str(error).partition('forbidden: ')[2]}"
 
 
 class _CodeBudgetError(UnavailableError):
@@ -72,7 +70,7 @@ class Launcher:
         # By attempt: when to try again, the pause before then, and what was in the way.
         self._refused: dict[str, tuple[float, float, str]] = {}
 
-    def create_owner(self, job: Job, manifests: Manifests) -> Manifest:
+    def create_owner(self, job: Job, manifests: Manifests, wanted: ports.Ports) -> Manifest:
         """It reads first, because a write that gets no answer may still have been made."""
         if records.read(records.reached(job)) is None:
             records.write(records.reached(job), False)
@@ -80,11 +78,24 @@ class Launcher:
             path = self._api.path(names.CONFIG_MAP, names.attempt_name(job))
             found = self._api.request("GET", path, missing_ok=True, accept=METADATA_ONLY)
             records.write(records.reached(job), True)
-            return dict(found or self._api.create(names.CONFIG_MAP, manifests.owner(), brief=True))
+            owner = dict(found or self._api.create(names.CONFIG_MAP, manifests.owner(), brief=True))
+            if not wanted.count or ports.recorded(owner):
+                return owner
+            with _PORTS_LOCK:
+                annotations = wanted.annotations(wanted.choose(self._owners()))
+                patch = {"metadata": {"annotations": annotations}}
+                return dict(self._api.request("PATCH", path, patch))
         except ApiError as error:
             raise self._refusal(job, error) from None
 
-    def launch(self, job: Job, manifests: Manifests, pods: Sequence[Pod]) -> None:
+    def _owners(self) -> list[Manifest]:
+        """Of every home's attempts in the namespace."""
+        query = {"labelSelector": f"{names.PART_LABEL}=owner"}
+        return self._api.list(names.CONFIG_MAP, query)[0]
+
+    def launch(
+        self, job: Job, manifests: Manifests, pods: Sequence[Pod], admission: Admission
+    ) -> None:
         # A pod that was created and has since been deleted must not be created again.
         record, done = attempt_folder(job) / "created", records.created(job)
         record.parent.mkdir(parents=True, exist_ok=True)
@@ -99,15 +110,20 @@ class Launcher:
             with record.open("ab", buffering=0) as created:
 
                 def create(pod: Pod) -> None:
-                    made = self._create_pod(manifests.pod(pod, chunks))
+                    manifest = manifests.pod(pod, chunks)
+                    made = self._create_pod(manifest, admission, job.sizes[pod.role])
                     if made["metadata"].get("deletionTimestamp"):
                         raise UnavailableError("waiting for the pods of a refused gang to go")
                     created.write(f"{pod.name}\n".encode())
                     self._created(made)
+                    if len(pods) > 1 and (why := split_by_kueue(made)):
+                        raise OarlockError(why)
 
+                # The first meets the namespace's refusals alone, and the others learn from it.
+                create(new[0])
                 # Every pod waits for the last one's name, so none begins before all exist.
-                in_parallel(create, new[:-1])
-                create(new[-1])
+                in_parallel(create, new[1:-1])
+                in_parallel(create, new[1:][-1:])
         except (ApiError, _CodeBudgetError) as error:
             refusal = self._refusal(job, error)
             if isinstance(refusal, UnavailableError):
@@ -116,15 +132,13 @@ class Launcher:
                 self.delete_pods(manifests.labels)
             raise refusal from None
 
-    def _create_pod(self, manifest: Manifest) -> Manifest:
+    def _create_pod(self, manifest: Manifest, admission: Admission, copies: int) -> Manifest:
         try:
-            return self._api.create(names.POD, manifest, brief=True)
+            return admission.send(manifest, partial(self._api.create, names.POD, brief=True))
         except ApiError as error:
-            containers = [container["name"] for container in manifest["spec"]["containers"]]
-            if not (is_limit_range(error) and names.SIDECAR in containers):
-                raise
-        manifest = with_default_resources(manifest, names.SIDECAR)
-        return self._api.create(names.POD, manifest, brief=True)
+            if why := quotas.too_large(error, copies):
+                raise ApiError(error.status, f"{error} ({why}, so that must be raised)") from None
+            raise
 
     def create_files(self, job: Job, manifests: Manifests, pods: Sequence[Pod]) -> None:
         """The pods' ConfigMaps, and the attempt's Secret if a pod needs it."""
@@ -210,14 +224,11 @@ class Launcher:
         """Each owner says how much code it has, so the total needs no chunk to be read."""
         name = names.attempt_name(job)
         with self._budget_lock:
-            owners, _ = self._api.list(
-                names.CONFIG_MAP, {"labelSelector": f"{names.PART_LABEL}=owner"}
-            )
             booked = {
                 owner["metadata"]["name"]: int(
                     owner["metadata"].get("annotations", {}).get(_CODE_BYTES, 0)
                 )
-                for owner in owners
+                for owner in self._owners()
             }
             if booked.get(name):
                 return

@@ -8,8 +8,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import oarlock_kubernetes._admission as admission
     import oarlock_kubernetes._api as api
     import oarlock_kubernetes._checks as checks
+    import oarlock_kubernetes._dry_runs as dry_runs
     import oarlock_kubernetes._entering as entering
     import oarlock_kubernetes._exec as exec
     import oarlock_kubernetes._followers as followers
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     import oarlock_kubernetes._operated as operated
     import oarlock_kubernetes._output_pods as output_pods
     import oarlock_kubernetes._outputs as outputs
+    import oarlock_kubernetes._ports as ports
     import oarlock_kubernetes._readers as readers
     import oarlock_kubernetes._reading as reading
     import oarlock_kubernetes._records as records
@@ -32,8 +35,10 @@ if TYPE_CHECKING:
     import oarlock_kubernetes._watches as watches
 
 __all__ = [
+    "admission",
     "api",
     "checks",
+    "dry_runs",
     "entering",
     "exec",
     "followers",
@@ -47,6 +52,7 @@ __all__ = [
     "operated",
     "output_pods",
     "outputs",
+    "ports",
     "readers",
     "reading",
     "records",

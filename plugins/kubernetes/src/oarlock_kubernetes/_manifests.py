@@ -2,20 +2,22 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from oarlock import Job, Manifest, Pod, Resources
+from oarlock import Job, Manifest, Pod
+from oarlock_kubernetes import _claim_folder as claim_folder
 from oarlock_kubernetes import _inside_pods, _lost_nodes, _scripts
 from oarlock_kubernetes import _names as names
+from oarlock_kubernetes import _settling as settling
+from oarlock_kubernetes._containers import Containers, chunk_name, init_resources, nearest
+from oarlock_kubernetes._containers import quantities as quantities
 from oarlock_kubernetes._files import PodFiles
 from oarlock_kubernetes._options import (
     KubernetesOptions,
-    PodOptions,
     Toleration,
-    Volume,
     job_options,
     pod_options,
 )
@@ -23,8 +25,11 @@ from oarlock_kubernetes._output_pods import OutputPod, Plan, literal
 from oarlock_kubernetes._patches import merge
 
 USER_KEYS = "oarlock/user-keys"
-# In a larger gang, a pod waits for each role's first and last name only.
-_MAX_NAMES = 32
+# An autoscaler that moves one pod to empty a node restarts its whole gang.
+DO_NOT_DISRUPT = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 # The kubelet rounds times down to seconds. Were its deadline before the host's, a timeout
 # would be taken for a failure, and retried.
 _DEADLINE_MARGIN = 2
@@ -45,15 +50,6 @@ def priority_class(options: KubernetesOptions, job: Job) -> str | None:
         if least <= job.spec.priority
     ]
     return max(reached)[1] if reached else None
-
-
-def quantities(options: KubernetesOptions, resources: Resources) -> dict[str, str]:
-    """By their names in Kubernetes."""
-    return {
-        options.gpu_resource if name == "gpu" else name: str(amount)
-        for name, amount in resources.quantities().items()
-        if amount
-    }
 
 
 def user_metadata(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Manifest:
@@ -96,10 +92,7 @@ class Manifests:
         self._host_folder = job_options(job.spec).host_files
         self._layers = {role: pod_options(options, job.spec, role) for role in job.sizes}
         self._user_keys = user_keys(job)
-        members = job.members()
-        if len(members) > _MAX_NAMES:
-            members = [(role, i) for role, size in job.sizes.items() for i in sorted({0, size - 1})]
-        self._peers = [names.address(job, *member) for member in members]
+        self._containers = Containers(options, job, self._plan, self._claim)
 
     def owner(self) -> Manifest:
         return self._object("ConfigMap", names.attempt_name(self._job), "owner")
@@ -109,7 +102,7 @@ class Manifests:
         return {**self._object("Service", names.attempt_name(self._job), "service"), "spec": spec}
 
     def chunk(self, number: int, encoded: str) -> Manifest:
-        manifest = self._object("ConfigMap", self._chunk_name(number), "code")
+        manifest = self._object("ConfigMap", chunk_name(self._job, number), "code")
         return {**manifest, "immutable": True, "binaryData": {f"{number:04}": encoded}}
 
     def files(self, pods: Sequence[Pod]) -> list[Manifest]:
@@ -142,7 +135,21 @@ class Manifests:
             )
         _inside_pods.amend(self._options, job, pod, manifest, supervised=supervised)
         _lost_nodes.tolerate(manifest["spec"], self._options.node_lost_timeout)
+        if job.output_dir and self._claim:
+            self._open_folder(manifest["spec"], pod.role, supervised=supervised)
+        settling.share_code(manifest["spec"])
+        settling.hide_gpus(manifest, self._options.gpu_resource)
         return manifest
+
+    def _open_folder(self, spec: Manifest, role: str, *, supervised: bool) -> None:
+        """Unless the pod has done without a shell so far, and its image may have none."""
+        main, image = settling.main_of(spec), nearest(self._layers[role], "init_image")
+        has_init = any(init["name"] == names.INIT for init in spec.get("initContainers", ()))
+        if supervised or image or has_init:
+            like = {"image": image or main["image"], "resources": init_resources(main)}
+            if not image and "imagePullPolicy" in main:
+                like["imagePullPolicy"] = main["imagePullPolicy"]
+            claim_folder.add(spec, like)
 
     def _patched(self, pod: Pod, chunks: int) -> Manifest:
         job, layers = self._job, self._layers[pod.role]
@@ -160,17 +167,17 @@ class Manifests:
             else math.ceil(job.time_left) + _DEADLINE_MARGIN,
             "schedulerName": pod.scheduler_name,
             "priorityClassName": priority_class(self._options, job),
-            "serviceAccountName": _nearest(layers, "service_account"),
+            "serviceAccountName": nearest(layers, "service_account"),
             "imagePullSecrets": [{"name": n} for layer in layers for n in layer.pull_secrets],
             "nodeSelector": {k: v for layer in layers for k, v in layer.node_selector.items()},
             "tolerations": [_toleration(t) for layer in layers for t in layer.tolerations],
-            **self._containers(pod, self._main(pod, layers, files), chunks),
+            **self._containers.of(files, layers, chunks),
         }
         own = user_metadata(pod.labels, pod.annotations)
         manifest: Manifest = {
             "metadata": {
                 "labels": names.MESH_LABELS | own["labels"],
-                "annotations": names.MESH_ANNOTATIONS | own["annotations"],
+                "annotations": names.MESH_ANNOTATIONS | DO_NOT_DISRUPT | own["annotations"],
             },
             "spec": {key: value for key, value in spec.items() if value not in (None, [], {})},
         }
@@ -205,23 +212,19 @@ class Manifests:
         }
         return {"metadata": {"annotations": annotations}, "spec": spec}
 
-    def template(self, pod: Pod, chunks: int, container: str) -> Manifest:
-        """For an operator, which names the pods. Its names may resolve only once they run."""
-        self._peers = []
-        manifest = self.pod(replace(pod, sitecustomize=""), chunks)
-        metadata, spec = manifest["metadata"], manifest["spec"]
-        del metadata["labels"]["oarlock/index"], spec["hostname"], spec["subdomain"]
-        _main_of(spec)["name"] = container
-        return {"metadata": {key: metadata[key] for key in ("labels", "annotations")}, "spec": spec}
+    def operated_pod(self, pod: Pod, chunks: int) -> Manifest:
+        """As an operator would make it. Its peers' names may resolve only once they run."""
+        self._containers.peers = []
+        return self.pod(replace(pod, sitecustomize=""), chunks)
 
     def helper(self) -> Manifest:
         """The spec of a pod with a shell, and with the settings of the job's first role."""
         role = next(iter(self._job.sizes))
         own = self._job.spec.roles[role].image or self._job.spec.image
-        image = _nearest(self._layers[role], "init_image") or own
+        image = nearest(self._layers[role], "init_image") or own
         pod = Pod(role=role, index=0, command=(), env={}, image=image)
         spec = self._patched(pod, 0)["spec"]
-        return {**spec, "containers": [_main_of(spec)]}
+        return {**spec, "containers": [settling.main_of(spec)]}
 
     def _finish(self, manifest: Manifest, pod: Pod, original: Manifest) -> Manifest:
         """Put back what a patch may not change, because the host finds and judges pods by it."""
@@ -248,8 +251,7 @@ class Manifests:
                 "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}
             }
             spec = merge(spec, {"affinity": {"nodeAffinity": required}})
-        _share_memory(spec)
-        _settle_containers(spec, pod)
+        settling.settle(spec, pod)
         return {**identity, "metadata": merge(manifest.get("metadata"), metadata), "spec": spec}
 
     def _object(self, kind: str, name: str, part: str) -> Manifest:
@@ -260,112 +262,13 @@ class Manifests:
             metadata["ownerReferences"] = self._owners
         return {"apiVersion": "v1", "kind": kind, "metadata": metadata}
 
-    def _chunk_name(self, number: int) -> str:
-        return f"{names.attempt_name(self._job)}-code-{number}"
 
-    def _containers(self, pod: Pod, main: Manifest, chunks: int) -> Manifest:
-        layers = self._layers[pod.role]
-        volumes: list[Manifest] = []
-        own = {volume.path: volume for layer in layers for volume in layer.volumes}
-        own |= {volume.path: volume for volume in self._folders()}
-        sources: list[Manifest] = []
-        for volume in own.values():
-            source = _source(volume)
-            # A pod that lists one claim as two volumes may never start.
-            if source not in sources or "emptyDir" in source:
-                sources.append(source)
-                volumes.append({"name": f"oarlock-{len(volumes)}", **source})
-            name = volumes[-1 if "emptyDir" in source else sources.index(source)]["name"]
-            mount = {"name": name, "mountPath": volume.path, "readOnly": volume.read_only}
-            main["volumeMounts"].append(
-                mount | ({"subPath": volume.sub_path} if volume.sub_path else {})
-            )
-        init = self._init(pod, main, _nearest(layers, "init_image"))
-        if chunks:
-            projected = [{"configMap": {"name": self._chunk_name(n)}} for n in range(chunks)]
-            volumes.append({"name": "oarlock-code", "emptyDir": {}})
-            volumes.append({"name": "oarlock-chunks", "projected": {"sources": projected}})
-            code = {"name": "oarlock-code", "mountPath": names.CODE_DIR}
-            main["workingDir"] = names.CODE_DIR
-            main["volumeMounts"].append(code)
-            init["volumeMounts"] = [
-                code,
-                {"name": "oarlock-chunks", "mountPath": "/oarlock/chunks"},
-            ]
-        needed = chunks or len(self._peers) > 1 or pod.wait_for or self._plan.sends
-        return {
-            "initContainers": [init] if needed else [],
-            "containers": [main],
-            "volumes": volumes,
-        }
-
-    def _folders(self) -> Iterator[Volume]:
-        """The output and the input. With no claim, each is scratch space."""
-        job, volume = self._job, Volume.model_construct
-        if job.output_dir:
-            folder = self._claim and (job.output_of or job.id)
-            yield volume(path=names.OUTPUT_DIR, claim=self._claim, sub_path=folder)
-        if mounted := self._plan.input_claim:
-            yield volume(
-                path=names.INPUT_DIR, claim=mounted[0], sub_path=mounted[1], read_only=True
-            )
-        elif job.dependencies:
-            yield volume(path=names.INPUT_DIR)
-
-    def _main(self, pod: Pod, layers: Sequence[PodOptions], files: PodFiles) -> Manifest:
-        requests = quantities(self._options, pod.resources)
-        # A CPU limit only throttles. Memory and devices are limited to what was asked for.
-        limits = {name: amount for name, amount in requests.items() if name != "cpu"}
-        for layer in layers:
-            limits |= quantities(self._options, layer.limits)
-            limits = {name: amount for name, amount in limits.items() if layer.limits.get(name, 1)}
-        defaults = dict(pod.default_env)
-        if pod.resources.cpu:
-            share = pod.resources.cpu / self._job.spec.roles[pod.role].processes
-            defaults["OMP_NUM_THREADS"] = str(max(1, int(share)))
-        secrets = files.secret_variables() | {
-            name: {"name": key.secret, "key": key.key}
-            for layer in layers
-            for name, key in layer.secret_env.items()
-        }
-        env: list[Manifest] = [
-            {"name": name, "value": pod.written_env.get(name, literal(value))}
-            for name, value in (defaults | dict(pod.env)).items()
-            if name not in secrets
-        ]
-        env += [{"name": name, "valueFrom": {"secretKeyRef": key}} for name, key in secrets.items()]
-        container: Manifest = {
-            "name": names.MAIN,
-            "image": pod.image or self._options.image,
-            "env": env,
-            "resources": {"requests": requests, "limits": limits},
-            "volumeMounts": [],
-        }
-        if whole := [name for layer in layers for name in layer.env_from_secrets]:
-            container["envFrom"] = [{"secretRef": {"name": name}} for name in whole]
-        if pod.command:
-            has_shell = pod.command[0] == "/bin/sh" or not _nearest(layers, "init_image")
-            supervisor = ["/bin/sh", "-c", _scripts.SUPERVISOR, "oarlock"] if has_shell else []
-            words = pod.written_command or map(literal, pod.command)
-            container["command"] = [*map(literal, supervisor), *words]
-        return container
-
-    def _init(self, pod: Pod, main: Manifest, image: str | None) -> Manifest:
-        own = [names.address(self._job, pod.role, pod.index)]
-        hosts = dict.fromkeys([*self._peers, *own]) if len(self._peers) > 1 else ()
-        ports = [f"{endpoint.host}:{endpoint.port}" for endpoint in pod.wait_for]
-        bound = str(math.ceil(max(self._options.start_timeout, _scripts.PEERS_SECONDS)))
-        return {
-            "name": names.INIT,
-            "image": image or main["image"],
-            "command": ["/bin/sh", "-c", literal(_scripts.INIT), "oarlock", bound, *hosts, *ports],
-            # A quota may require these of every container; equal ones add nothing to the pod's.
-            "resources": {
-                key: {name: table[name] for name in ("cpu", "memory") if name in table}
-                for key, table in main["resources"].items()
-            },
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-        }
+def template(pod: Manifest, container: str) -> Manifest:
+    """Of an `operated_pod`, for the operator, which names the pods."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    del metadata["labels"]["oarlock/index"], spec["hostname"], spec["subdomain"]
+    settling.main_of(spec)["name"] = container
+    return {"metadata": {key: metadata[key] for key in ("labels", "annotations")}, "spec": spec}
 
 
 def _sitecustomize(pod: Pod) -> Manifest:
@@ -380,45 +283,8 @@ def _sitecustomize(pod: Pod) -> Manifest:
     return {"metadata": {"annotations": {key: pod.sitecustomize}}, "spec": spec}
 
 
-def _main_of(spec: Manifest) -> Any:
-    return next(container for container in spec["containers"] if container["name"] == names.MAIN)
-
-
 def _is_supervised(spec: Manifest) -> bool:
-    return bool(_main_of(spec).get("command", [])[2:3] == [literal(_scripts.SUPERVISOR)])
-
-
-def _settle_containers(spec: Manifest, pod: Pod) -> None:
-    """Follow through on what a patch has changed in the main container."""
-    main = _main_of(spec)
-    env = [
-        {key: value for key, value in entry.items() if key != "value" or "valueFrom" not in entry}
-        for entry in main.get("env", ())
-    ]
-    if pod.written_env:  # the kubelet expands $(NAME) from earlier variables only
-        written = {name: place for place, name in enumerate(pod.written_env)}
-        env.sort(
-            key=lambda entry: written.get(entry.get("name", ""), -1) if "value" in entry else -1
-        )
-    main["env"] = env
-    for init in spec.get("initContainers", ()):
-        if init.get("name") == names.INIT and init.get("image") == main.get("image"):
-            for key in main.keys() & {"imagePullPolicy", "securityContext"}:
-                init.setdefault(key, main[key])
-
-
-def _share_memory(spec: Manifest) -> None:
-    """The default 64 MB of /dev/shm kills data loaders."""
-    main = _main_of(spec)
-    mounts = main.get("volumeMounts", [])
-    if not spec.get("hostIPC") and all(m["mountPath"].rstrip("/") != "/dev/shm" for m in mounts):
-        main["volumeMounts"] = [*mounts, {"name": "oarlock-shm", "mountPath": "/dev/shm"}]
-        shm = {"name": "oarlock-shm", "emptyDir": {"medium": "Memory"}}
-        spec["volumes"] = [*spec.get("volumes", ()), shm]
-
-
-def _nearest(layers: Sequence[PodOptions], key: str) -> Any:
-    return next((value for layer in reversed(layers) if (value := getattr(layer, key))), None)
+    return bool(settling.main_of(spec).get("command", [])[2:3] == [literal(_scripts.SUPERVISOR)])
 
 
 def _toleration(toleration: Toleration) -> Manifest:
@@ -426,15 +292,3 @@ def _toleration(toleration: Toleration) -> Manifest:
     if "seconds" in keys:
         keys["tolerationSeconds"] = keys.pop("seconds")
     return {"operator": "Equal" if "value" in keys else "Exists", **keys}
-
-
-def _source(volume: Volume) -> Manifest:
-    if volume.claim:
-        return {"persistentVolumeClaim": {"claimName": volume.claim}}
-    if volume.secret:
-        return {"secret": {"secretName": volume.secret}}
-    if volume.config_map:
-        return {"configMap": {"name": volume.config_map}}
-    if volume.host_path:
-        return {"hostPath": {"path": volume.host_path}}
-    return volume.source or {"emptyDir": {}}

@@ -23,6 +23,10 @@ from oarlock_kubernetes._patches import merge
 COPY_SECONDS = 60
 _KEPT_DIR = "/oarlock/kept"
 _CLOSED_PORT = 1
+_IF_NOT_WRITABLE = f"""\
+[ -w {names.OUTPUT_DIR} ] || echo "oarlock: user $(id -u) cannot write to the job's folder on \
+the output_claim; open the claim's top folder to that user, or set fsGroup in a pod_patch" >&2
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +132,8 @@ class OutputPod:
         patterns = (re.sub(r"([][*?\\])", r"\\\1", f"./{name}") for name in job.spec.outputs)
         skipped = "".join(f" -path {shlex.quote(pattern)} -prune -o" for pattern in patterns)
         strays = f"oarlock_find_strays() {{ oarlock_strays{skipped}; }}\n"
-        return _scripts.supervisor(settings + strays + scripts.SUPERVISOR_HOOKS)
+        check = _IF_NOT_WRITABLE if self._claim and job.output_dir else ""
+        return _scripts.supervisor(check + settings + strays + scripts.SUPERVISOR_HOOKS)
 
     def _receive(self, spec: Manifest, main: Manifest) -> None:
         init = _named(spec["initContainers"], names.INIT)
@@ -156,15 +161,6 @@ class OutputPod:
         patch: Manifest = next((c for c in spec["containers"] if c["name"] == names.SIDECAR), {})
         others = [container for container in spec["containers"] if container is not patch]
         spec["containers"] = [*others, merge(sidecar, patch)]
-
-
-def with_default_resources(manifest: Manifest, container: str) -> Manifest:
-    """For a namespace whose LimitRange refuses what the container asked for."""
-    return dict(merge(manifest, {"spec": {"containers": [{"name": container, "resources": None}]}}))
-
-
-def is_limit_range(error: Exception) -> bool:
-    return "per Container" in str(error)
 
 
 def literal(text: str) -> str:

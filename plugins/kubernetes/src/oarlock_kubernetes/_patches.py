@@ -66,7 +66,8 @@ def checked(patch: Manifest) -> Manifest:
     main = next((container for container in containers if container["name"] == MAIN), None)
     if main is None:
         raise InputError(f"would remove the replica's container, {MAIN}", field="spec")
-    if "resources" in main:
+    resources = main.get("resources")
+    if resources is not None and resources.keys() != {"claims"}:  # claims have no other spelling
         message = "would hide resources from the queue; use the role's resources, and limits"
         raise InputError(message, field="spec.containers")
     return patch

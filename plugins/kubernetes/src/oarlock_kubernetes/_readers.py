@@ -7,22 +7,25 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from oarlock import Job, Manifest, OarlockError, UnavailableError
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes import _output_scripts as scripts
+from oarlock_kubernetes import _quotas as quotas
 from oarlock_kubernetes import _records as records
 from oarlock_kubernetes import _states as states
+from oarlock_kubernetes._admission import Admission
 from oarlock_kubernetes._api import Api, ApiError
 from oarlock_kubernetes._exec import Container
-from oarlock_kubernetes._output_pods import is_limit_range, literal, with_default_resources
-from oarlock_kubernetes._patches import merge
+from oarlock_kubernetes._options import KubernetesOptions
+from oarlock_kubernetes._output_pods import literal
+from oarlock_kubernetes._settling import NO_GPUS
 
 _TOUCH_SECONDS = 10.0
 _ABANDONED_SECONDS = 45
 _MAX_START_SECONDS = 120.0
 _MAX_FOLDERS = 200
-_NOBODY = 65534
 # It goes where the job's pods could, and reads as their user.
 _POD_KEYS = (
     *("securityContext", "imagePullSecrets", "serviceAccountName"),
@@ -44,10 +47,11 @@ class _Reader:
 class Readers:
     """A reader is deleted once it is idle. If this process is killed, it ends by itself."""
 
-    def __init__(self, api: Api, labels: Mapping[str, str], start_timeout: float) -> None:
+    def __init__(self, api: Api, labels: Mapping[str, str], options: KubernetesOptions) -> None:
+        self._options = options
         self._api = api
         self._labels = {**labels, names.PART_LABEL: "reader"}
-        self._start_timeout = min(start_timeout, _MAX_START_SECONDS)
+        self._start_timeout = min(options.start_timeout, _MAX_START_SECONDS)
         self._lock = threading.Lock()
         self._starting = threading.Lock()
         self._readers: list[_Reader] = []
@@ -90,7 +94,8 @@ class Readers:
         name, folders = f"{job.id}-reader-{os.urandom(3).hex()}", _folders(job, claim)
         self._pods.add(name)
         try:
-            self._create(_manifest(name, self._labels, claim, folders, like))
+            manifest = _manifest(name, self._labels, claim, folders, like)
+            self._create(manifest, Admission(self._options, job.spec))
             self._await(name, claim)
         except BaseException:
             self._delete(name)
@@ -101,19 +106,18 @@ class Readers:
         threading.Thread(target=self._keep_alive, args=(reader,), daemon=True).start()
         return reader
 
-    def _create(self, manifest: Manifest) -> None:
-        for last in (False, False, True):
+    def _create(self, manifest: Manifest, admission: Admission) -> None:
+        create = partial(self._api.create, names.POD, brief=True)
+        try:
             try:
-                self._api.create(names.POD, manifest, brief=True)
-                return
+                admission.send(manifest, create)
             except ApiError as error:
-                if "violates PodSecurity" in str(error) and not last:
-                    manifest = _restricted(manifest)
-                elif is_limit_range(error) and not last:
-                    manifest = with_default_resources(manifest, names.MAIN)
-                else:
-                    kind = UnavailableError if "exceeded quota" in str(error) else OarlockError
-                    raise kind(f"the cluster refused a pod to read the claim: {error}") from None
+                if "violates PodSecurity" not in str(error):
+                    raise
+                admission.send(_unprivileged(manifest), create)
+        except ApiError as error:
+            kind = UnavailableError if quotas.quota_refusal(error) else OarlockError
+            raise kind(f"the cluster refused a pod to read the claim: {error}") from None
 
     def _await(self, name: str, claim: str) -> None:
         deadline, pause = time.monotonic() + self._start_timeout, 0.1
@@ -185,6 +189,7 @@ def _manifest(
             key: main[key] for key in ("image", "imagePullPolicy", "securityContext") if key in main
         },
         "name": names.MAIN,
+        "env": [NO_GPUS],
         "command": ["/bin/sh", "-c", literal(scripts.READER), "oarlock", str(_ABANDONED_SECONDS)],
         "resources": {key: {"cpu": "0", "memory": "0"} for key in ("requests", "limits")},
         "volumeMounts": [*mounts, {"name": "state", "mountPath": names.STATE_DIR}],
@@ -209,13 +214,11 @@ def _manifest(
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def _restricted(manifest: Manifest) -> Manifest:
-    """For a namespace that has become stricter since the job ran."""
-    spec = manifest["spec"]
-    given = spec.get("securityContext", {}) | spec["containers"][0].get("securityContext", {})
-    user = {"runAsNonRoot": True, "runAsUser": given.get("runAsUser") or _NOBODY}
-    safe = user | {"seccompProfile": {"type": "RuntimeDefault"}}
-    own = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    container = {**spec["containers"][0], "securityContext": safe | own}
-    spec = merge(spec, {"securityContext": safe}) | {"containers": [container]}
-    return {**manifest, "spec": spec}
+def _unprivileged(manifest: Manifest) -> Manifest:
+    """For a namespace that has become too strict for the job's own securityContext."""
+    spec, container = manifest["spec"], manifest["spec"]["containers"][0]
+    given = spec.get("securityContext", {}) | container.get("securityContext", {})
+    keys = ("runAsUser", "runAsGroup", "fsGroup", "supplementalGroups")
+    identity = {key: given[key] for key in keys if given.get(key)}
+    containers = [{**container, "securityContext": {}}]
+    return {**manifest, "spec": {**spec, "securityContext": identity, "containers": containers}}

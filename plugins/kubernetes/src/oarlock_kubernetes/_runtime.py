@@ -32,6 +32,7 @@ from oarlock import (
     Resources,
     RuntimeContext,
     Submitter,
+    UnavailableError,
 )
 from oarlock_kubernetes import _grants
 from oarlock_kubernetes import _lazy as lazy
@@ -45,8 +46,8 @@ from oarlock_kubernetes._options import (
     pod_options,
 )
 
-# Each pod has its own address, so ports need only differ within one.
-_FIRST_PORT = 23456
+# A cluster that is slower than this to answer does not hold up a submission.
+_SUBMISSION_SECONDS = 3.0
 _PERMISSION_SECONDS = 30.0
 
 
@@ -76,6 +77,8 @@ class KubernetesRuntime(ClusterClient):
         super().__init__(context, options)
         self._lock = threading.Lock()
         self._exec_until = 0.0
+        self._checkers: dict[lazy.kubeconfig.Target, lazy.dry_runs.Checker] = {}
+        self._host_ports: dict[str, range | None] = {}
         self._log_apis: dict[str, lazy.operated.ContainerApi] = {}
 
     @classmethod
@@ -116,7 +119,7 @@ class KubernetesRuntime(ClusterClient):
 
     @cached_property
     def _readers(self) -> lazy.readers.Readers:
-        return lazy.readers.Readers(self._api, self.labels(), self.options.start_timeout)
+        return lazy.readers.Readers(self._api, self.labels(), self.options)
 
     @cached_property
     def _entrance(self) -> lazy.entering.Entrance:
@@ -144,12 +147,15 @@ class KubernetesRuntime(ClusterClient):
     def diagnose(self) -> Sequence[Check]:
         return [
             *lazy.checks.diagnose(self._api),
+            lazy.dry_runs.diagnose(self._api, self.options, self.context.home_id),
             *lazy.checks.diagnose_operator(self._api, self.options),
         ]
 
     def close(self) -> None:
         if "_readers" in vars(self):
             self._readers.close()
+        for checker in self._checkers.values():
+            checker.close()
         if "_api" in vars(self):
             self._api.close()
         for api in self._log_apis.values():
@@ -165,6 +171,19 @@ class KubernetesRuntime(ClusterClient):
         placed = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
         pods, _ = self._api.list(names.POD, placed, everywhere=True)
         return lazy.nodes.node_quota(nodes, pods, self.options.gpu_resource)
+
+    def admitted_spec(self, job: Job, pod: Pod) -> Manifest:
+        """With what the namespace demands of the pod, too."""
+        manifest, admission = self._manifests(job, None).pod(pod, 0), self._admission(job)
+        try:
+            return dict(admission.dry_run(self._api, manifest)["spec"])
+        except lazy.api.ApiError as error:
+            if why := lazy.launch.quota_refusal(error):
+                raise UnavailableError(why) from None
+            return dict(admission.fitted(manifest)["spec"])
+
+    def _admission(self, job: Job) -> lazy.admission.Admission:
+        return lazy.admission.Admission(self.options, job.spec)
 
     # For job plugins that hand off to an operator
 
@@ -184,7 +203,14 @@ class KubernetesRuntime(ClusterClient):
         # The operator ends its pods itself, so none can be held or sent files.
         plan = lazy.output_pods.Plan(can_exec=False)
         manifests = self._manifests(replace(job, dependencies=()), None, plan)
-        return {pod.role: manifests.template(pod, chunks, container) for pod in pods}
+        admission, templates = self._admission(job), {}
+        for pod in pods:
+            manifest = manifests.operated_pod(pod, chunks)
+            if not dry_run:
+                with contextlib.suppress(lazy.api.ApiError):  # the operator reports a refusal
+                    admission.dry_run(self._api, manifest)
+            templates[pod.role] = lazy.manifests.template(admission.fitted(manifest), container)
+        return templates
 
     def user_metadata(self, job: Job) -> Manifest:
         """The job's own labels and annotations, made valid."""
@@ -229,24 +255,30 @@ class KubernetesRuntime(ClusterClient):
                 warnings.append(f"there is no output_claim, so {unset}")
         return warnings
 
+    def check_submission(self, job: Job, rendered: Sequence[Manifest]) -> Sequence[str]:
+        target = self._resolve()  # a long-lived client's user may have switched context
+        if target not in self._checkers:
+            api = lazy.api.Api(target, min(self._api.timeout, _SUBMISSION_SECONDS))
+            if target == self._target:
+                api.login = self._api.login  # or its plugin might prompt again
+            self._checkers[target] = lazy.dry_runs.Checker(api, self.options)
+        return self._checkers[target].check(job, rendered, handed_off=self._is_handed_off(job.spec))
+
     def snapshot_limit(self) -> int:
         return self.options.snapshot_limit
 
     def allot(
         self, job: Job, ports: Mapping[str, Sequence[str]], *, dry_run: bool = False
     ) -> Mapping[str, Address]:
-        if not dry_run:
-            self._launcher.wait_turn(job)
-        if not dry_run and self.owner_reference(job) is None:
-            owner = self._launcher.create_owner(job, self._manifests(job, None))
-            self._owners[names.attempt_name(job)] = names.owner_reference(owner)
-        numbers = {
-            role: {port: n for n, port in enumerate(ports[role], _FIRST_PORT)} for role in job.sizes
-        }
-        return {
-            f"{role}-{index}": Address(names.address(job, role, index), numbers[role])
-            for role, index in job.members()
-        }
+        wanted, name = lazy.ports.Ports(self.options, job, ports), names.attempt_name(job)
+        if dry_run:
+            return wanted.addresses(wanted.choose(()) if wanted.count else 0)
+        self._launcher.wait_turn(job)
+        if name not in self._owners or (wanted.count and not self._host_ports.get(name)):
+            owner = self._launcher.create_owner(job, self._manifests(job, None), wanted)
+            self._owners[name] = names.owner_reference(owner)
+            self._host_ports[name] = lazy.ports.recorded(owner)
+        return wanted.addresses((self._host_ports.get(name) or range(0)).start)
 
     def render_pods(self, job: Job, pods: Sequence[Pod]) -> Sequence[Manifest]:
         mounted = None
@@ -263,7 +295,7 @@ class KubernetesRuntime(ClusterClient):
         if job.stdin:
             self._entrance.check_attach(job)
         plan = self._planner.settle(job, self._claim(job.spec))
-        self._launcher.launch(job, self._manifests(job, None, plan), pods)
+        self._launcher.launch(job, self._manifests(job, None, plan), pods, self._admission(job))
 
     def list_pods(self, job: Job) -> Sequence[ReplicaState]:
         found = self._replicas.observe(job)
@@ -296,6 +328,7 @@ class KubernetesRuntime(ClusterClient):
         if job.folder.is_dir():  # so that its outputs can be read without the cluster
             lazy.records.write(lazy.records.attempt_folder(job) / "released", True)
         self._owners.pop(names.attempt_name(job), None)
+        self._host_ports.pop(names.attempt_name(job), None)
 
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
         log = lazy.replicas.log_copy(self.context, job, request.replica)

@@ -20,7 +20,13 @@ from oarlock._host.inputs import attempt_to_launch
 from oarlock._host.store.record import ID_LETTERS, Binding, JobRecord, replace
 from oarlock._host.store.sweeps import SweepRecord
 from oarlock._host.submission.inspection import check_inspection, inspection_warnings
-from oarlock._model.errors import InputError, OarlockError, WrongRuntimeError, describe
+from oarlock._model.errors import (
+    InputError,
+    OarlockError,
+    UnavailableError,
+    WrongRuntimeError,
+    describe,
+)
 from oarlock._model.job import JobStatus
 from oarlock._model.options import Options, parse_options
 from oarlock._model.quantity import format_size
@@ -116,6 +122,16 @@ class Submission:
                 check_nodes(self.job, self.job.sizes_with(), runtime.node_capacities())
         except InputError as error:
             self._refuse_unless_offline(error)
+        if not offline:
+            self.ask_runtime()
+
+    def ask_runtime(self) -> None:
+        """A runtime that is out of reach refuses nothing; the job will wait for it."""
+        first = replace(self.job, attempt=1, sizes=self.job.sizes_with())
+        with contextlib.suppress(UnavailableError):
+            attempt = self._host.attempt(first, self.shell_env)
+            for warning in self.runtime.check_submission(attempt, self.rendered):
+                self.warn(warning)
 
     @property
     def remote(self) -> bool:
