@@ -54,7 +54,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
-        self.rfile.read(1)  # until the client gives up
+        if self.headers["Authorization"].startswith("Bearer expired"):
+            self._answer(401, {"message": "Unauthorized"})
+        elif self.path.endswith("/selfsubjectreviews"):
+            name = self.headers["Authorization"].partition("-")[0]
+            self._answer(201, {"status": {"userInfo": {"username": name}}})
+        else:
+            self.rfile.read(1)  # until the client gives up
 
     def _answer(self, status, body):
         self.send_response_only(status)
@@ -389,7 +395,7 @@ def shell(server, tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             for name, value in env.items():
                 patch.setenv(name, value)
-            name = Api(Target(*where, "", tmp_path / "shells"), 20).login.keep_shell(log_in=True)
+            name = Api(Target(*where, "", tmp_path / "shells"), 20).keep_shell()
         return Api(Target(*where, name, tmp_path / "shells"), 20)
 
     return submit
@@ -404,6 +410,13 @@ def test_each_job_keeps_its_own_shell_while_that_works(shell, server, tmp_path):
     assert shell(ANYTHING="ann", PWD="/", TMUX_PANE="%3").target == ann.target
 
 
+def test_the_shells_of_one_user_are_kept_as_one_with_the_latest_variables(shell, server, tmp_path):
+    jobs = [shell(SEED=str(seed), TOKEN=f"ann-{seed}") for seed in range(3)]
+    assert len({job.target for job in jobs}) == len([*(tmp_path / "shells").iterdir()]) == 1
+    assert who(shell(TOKEN="bob")) == "bob"
+    assert who(jobs[0]) == "ann-2"
+
+
 def test_only_a_later_login_with_the_same_profile_renews_a_job(shell, server, tmp_path, clock):
     shell(AWS_PROFILE="dev", TOKEN="earlier")
     clock.ahead += 1
@@ -414,6 +427,17 @@ def test_only_a_later_login_with_the_same_profile_renews_a_job(shell, server, tm
     shell(AWS_PROFILE="admin", TOKEN="admin")
     assert refusal(job).endswith("`oarlock doctor` in that terminal with AWS_PROFILE=dev")
     shell(AWS_PROFILE="dev", TOKEN="renewed")
+    assert who(job) == "renewed"
+
+
+@pytest.mark.parametrize("token", ["", "expired"])
+def test_a_shell_whose_login_fails_neither_borrows_an_earlier_one_nor_hides_it(
+    shell, server, token
+):
+    job = shell(TOKEN="first")
+    server.revoked.add("first")
+    shell(TOKEN="renewed")
+    assert "does not work" in refusal(shell(TOKEN=token))
     assert who(job) == "renewed"
 
 

@@ -54,7 +54,8 @@ class Api:
     def __init__(self, target: Target, timeout: float) -> None:
         self.target = target
         self.timeout = timeout
-        shells = Shells(target.shells, target.shell) if target.shells else None
+        context = (target.server, target.context)
+        shells = Shells(target.shells, context, target.shell) if target.shells else None
         self.login = Login(target, timeout, shells)
         self._lock = threading.Lock()
         self._transport: Transport | None = None
@@ -159,6 +160,18 @@ class Api:
             if not reply["metadata"].get("continue"):
                 return items, reply["metadata"]["resourceVersion"]
             page["continue"] = reply["metadata"]["continue"]
+
+    def keep_shell(self) -> str:
+        """Log in for a submission. Returns the `shell` of its jobs' target."""
+        return self.login.keep_shell(self._user)
+
+    def _user(self) -> object:
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        with contextlib.suppress(ApiError):  # before Kubernetes 1.28
+            reply = self.request("POST", f"/apis/{review['apiVersion']}/selfsubjectreviews", review)
+            user = reply["status"]["userInfo"]
+            return [user.get(key) for key in ("username", "uid", "groups")]
+        return None
 
     def websocket(self, path: str) -> tuple[str, dict[str, Any]]:
         """The address of `path`, and the options with which websocket-client reaches it."""

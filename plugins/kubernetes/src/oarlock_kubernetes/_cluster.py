@@ -68,8 +68,7 @@ class ClusterClient(RuntimeClient):
         # Read afresh: a long-lived client's user may have switched context since.
         target, timeout = self._resolve(), self.options.request_timeout
         api = self._api if target == self._target else lazy.api.Api(target, timeout)
-        shell = api.login.keep_shell(log_in=not target.shell)
-        return {**target.as_options(shell), "output_claim": self.options.output_claim}
+        return {**target.as_options(api.keep_shell()), "output_claim": self.options.output_claim}
 
     def _manifests(
         self, job: Job, namespace: str | None, plan: lazy.output_pods.Plan | None = None

@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -40,6 +40,7 @@ class Credentials:
     until: float = math.inf
     env: Mapping[str, str] = field(default_factory=lambda: os.environ)
     accepted: bool = False
+    user_digest: str | None = None
 
 
 class Login:
@@ -61,7 +62,7 @@ class Login:
         self._problem = ""
         self._pause = self._retry_at = 0.0
         self._failed_with: object = None
-        self._has_plugin = False
+        self._has_plugin = self._submitting = False
         self._profile = ""
         self._shell: Shell | None = None
         self._answer: dict[str, object] = {}
@@ -102,19 +103,24 @@ class Login:
             held.until = min(held.until, time.time() + _REREAD_SECONDS)
         return UnavailableError(f"cannot use {self._who}: {problem}")
 
-    def keep_shell(self, *, log_in: bool) -> str:
-        """For a submission: saves this process's environment if a plugin needs it, and names it."""
+    def keep_shell(self, ask_user: Callable[[], object]) -> str:
+        """For a submission: saves this process's environment if a plugin needs it, and names it.
+
+        `ask_user` asks the cluster whose these credentials are.
+        """
         if not (self._shells and self._paths and self._read()[1].plugin):
             return ""
         shell = self._shells.current()
-        with self._lock:
-            if log_in and self._shell and self._shell.name != shell.name:
-                self._forget()
-            if log_in:
-                with contextlib.suppress(UnavailableError):  # the job waits, and says why
-                    self.credentials()
-                    shell.answers |= self._answer
-                    shell.logged_in_at = time.time()
+        if self._shells.own:  # only to compare an earlier job with a new one
+            return shell.name
+        with contextlib.suppress(UnavailableError):  # the job waits, and says why
+            held = self._log_in(shell)
+            shell.answers |= self._answer
+            if held.user_digest is None:
+                held.user_digest = digest(user) if (user := ask_user()) else ""
+            shell.user, shell.logged_in_at = held.user_digest, time.time()
+            shell.name = self._shells.name_for(shell)
+        shell.submitted_at = time.time()
         try:
             self._shells.save(shell)
         except OSError as error:
@@ -123,6 +129,16 @@ class Login:
 
     def close(self) -> None:
         self._runner.close()
+
+    def _log_in(self, shell: Shell) -> Credentials:
+        with self._lock:
+            if self._shell and self._shell.env != shell.env:  # a program has changed its own
+                self._forget()
+            self._submitting = True
+            try:
+                return self.credentials()
+            finally:
+                self._submitting = False
 
     def _forget(self) -> None:
         self._held = self._untried = None
@@ -225,7 +241,7 @@ class Login:
                 self._problem = self._problem or str(error)
                 continue
             self._answer = {key: answer.model_dump(mode="json", by_alias=True)}
-            if shells and in_foreground():
+            if shells and in_foreground() and not self._submitting:
                 self._share(shells, shell)
             fresh = _with_answer(base, answer, shell)
             yield replace(fresh, until=max(fresh.until, time.time() + _MIN_SECONDS))

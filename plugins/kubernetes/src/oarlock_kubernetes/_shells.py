@@ -11,7 +11,7 @@ import re
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ _PROFILE = re.compile(
     r"|CLOUDSDK_(CONFIG|ACTIVE_CONFIG_NAME)|GOOGLE_APPLICATION_CREDENTIALS"
     r"|AZURE_(CONFIG_DIR|CLIENT_ID|TENANT_ID)"
 )
-# Each shell costs the controller its own watches, so these do not make a shell another.
+# These do not make a shell another.
 _INCIDENTAL = re.compile(
     r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|WINDOW(ID)?|STY|GPG_TTY|SSH_(TTY|CLIENT|CONNECTION)"
     r"|(OARLOCK|TERM|ITERM|TMUX|WT|KITTY|WEZTERM|KONSOLE|GNOME_TERMINAL|VSCODE|XDG_SESSION)(_\w+)?"
@@ -33,12 +33,17 @@ _INCIDENTAL = re.compile(
 
 @dataclass
 class Shell:
-    """`answers` are the last that its plugins gave, as the controller cannot answer a prompt."""
+    """`answers` are the last that its plugins gave, as the controller cannot answer a prompt.
+
+    `user` is a digest of who the cluster said that this is, if it did.
+    """
 
     name: str
     env: dict[str, str] = field(repr=False)
     logged_in_at: float = 0.0
     answers: dict[str, Any] = field(default_factory=dict, repr=False)
+    user: str = ""
+    submitted_at: float = 0.0
 
     @property
     def profile(self) -> str:
@@ -46,18 +51,26 @@ class Shell:
 
 
 class Shells:
-    """`own` names the shell of a job's submitter. Without it, that is this process's."""
+    """Those of one `context`. `own` names that of a job's submitter; by default this process's."""
 
-    def __init__(self, folder: Path, own: str = "") -> None:
+    def __init__(self, folder: Path, context: object, own: str = "") -> None:
         self._folder = folder
+        self._context = context
         self.own = own
 
     def current(self) -> Shell:
         env = dict(os.environ)
-        lasting = {name: value for name, value in env.items() if not _INCIDENTAL.fullmatch(name)}
-        name = f"oarlock-shell-{digest(_profile(env))}-{digest(lasting)}"
-        saved = self._load(name) or Shell(name, env)
-        return Shell(name, env, saved.logged_in_at, saved.answers)
+        lasting = _lasting(env)
+        name = f"oarlock-shell-{digest([self._context, _profile(env)])}-{digest(lasting)}"
+        saved = self.with_profile_of(name)
+        alike = [shell for shell in saved if _lasting(shell.env) == lasting]
+        alike += [shell for shell in saved if shell.name == name]
+        return replace(alike[0], env=env) if alike else Shell(name, env)
+
+    def name_for(self, shell: Shell) -> str:
+        """One user's shells replace each other, as each costs the controller its own watches."""
+        alike = (saved for saved in self.with_profile_of(shell.name) if saved.user == shell.user)
+        return next(alike, shell).name if shell.user else shell.name
 
     def to_try(self, *, foreground: bool) -> list[Shell]:
         """The submitter's, and then those that may have renewed its login since."""
@@ -66,7 +79,7 @@ class Shells:
             return [current]
         saved = self.with_profile_of(self.own)
         own = [shell for shell in saved if shell.name == self.own]
-        since = own[0].logged_in_at if own else 0.0
+        since = max(own[0].logged_in_at, own[0].submitted_at) if own else 0.0
         found = own + [shell for shell in saved if shell.logged_in_at > since][:1]
         # A controller's own shell is usually an old one, unless none that is saved is like it.
         is_new = all(shell.name != current.name for shell in saved)
@@ -95,8 +108,8 @@ class Shells:
     def _load(self, name: str) -> Shell | None:
         try:
             saved = json.loads((self._folder / name).read_bytes())
-            return Shell(name, saved["env"], saved["logged_in_at"], saved["answers"])
-        except (OSError, ValueError):
+            return Shell(**{key.name: saved[key.name] for key in fields(Shell)})
+        except (OSError, KeyError, ValueError):
             return None
 
 
@@ -107,6 +120,10 @@ def digest(value: object) -> str:
 
 def _profile(env: Mapping[str, str]) -> dict[str, str]:
     return {name: env[name] for name in sorted(env) if env[name] and _PROFILE.fullmatch(name)}
+
+
+def _lasting(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _INCIDENTAL.fullmatch(name)}
 
 
 def _stem(name: str) -> str:
