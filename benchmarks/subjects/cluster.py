@@ -48,7 +48,7 @@ def measure(bench: Bench) -> Iterator[Result]:
     gang = Gang(bench, bench.scratch(config))
     ours, raw, by_kubectl = bench.medians(gang.oarlock, gang.raw_http, gang.kubectl)
     gang.stop.set()
-    yield Result("Creating a 256-pod gang", ours, raw, "raw HTTP, 8 threads", 1 / 0.7)
+    yield Result("Creating a 256-pod gang", ours, raw, "raw HTTP, 8 threads", 1 / 0.9)
     yield Result("Creating a 256-pod gang", ours, by_kubectl, "kubectl create", 1)
     many, one = (quiet_requests(bench.scratch(config), jobs) for jobs in (100, 1))
     # A watch may or may not renew once more within the minute.

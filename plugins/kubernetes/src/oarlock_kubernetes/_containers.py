@@ -49,6 +49,7 @@ class Containers:
 
     def __init__(self, options: KubernetesOptions, job: Job, plan: Plan, claim: str | None) -> None:
         self._options, self._job, self._plan, self._claim = options, job, plan, claim
+        self._mounted = [*self._folders()]
         members = job.members()
         if len(members) > _MAX_NAMES:
             members = [(role, i) for role, size in job.sizes.items() for i in sorted({0, size - 1})]
@@ -60,7 +61,7 @@ class Containers:
         main = self._main(pod, layers, files)
         volumes: list[Manifest] = []
         own = {volume.path: volume for layer in layers for volume in layer.volumes}
-        own |= {volume.path: volume for volume in self._folders()}
+        own |= {volume.path: volume for volume in self._mounted}
         sources: list[Manifest] = []
         for volume in own.values():
             source = _source(volume)

@@ -85,9 +85,11 @@ class _Trial:
         if full := quotas.quota_refusal(error):
             outcome.full = full
             outcome.refusal = outcome.refusal or quotas.too_large(error, copies)
-        elif error.status != 409:  # a race over the quota's count
+        # Neither lasts: a race over the quota's count, and a namespace that is only moments old.
+        elif error.status != 409 and 'serviceaccount "default" not found' not in str(error):
             denied = error.status == 403 and "cannot create resource" in str(error)
-            needed = f"this job needs permission to create {kind.lower()}s"
+            verbs = "create, get and delete" if kind == "Secret" else "create"
+            needed = f"this job needs permission to {verbs} {kind.lower()}s"
             why = f"{needed}; apply the plugin's rbac.yaml ({error})" if denied else str(error)
             outcome.refusal = outcome.refusal or why
 

@@ -19,7 +19,11 @@ class PodFiles:
     """`pod` is the given one, with the folder's path filled in."""
 
     def __init__(self, job: Job, pod: Pod) -> None:
-        self.pod = pod = pod.fill({job.placeholder("files"): FILES_DIR})
+        folder = job.placeholder("files")
+        written = (*pod.written_command, *pod.written_env.values(), pod.sitecustomize)
+        if pod.mentions(folder) or any(folder in text for text in written):
+            pod = pod.fill({folder: FILES_DIR})
+        self.pod = pod
         self._attempt = names.attempt_name(job)
         secret = job.placeholder("secret")
         self.public = {name: text for name, text in pod.files.items() if secret not in text}

@@ -91,6 +91,10 @@ class Manifests:
         self._claim = job_options(job.spec).output_claim or options.output_claim
         self._host_folder = job_options(job.spec).host_files
         self._layers = {role: pod_options(options, job.spec, role) for role in job.sizes}
+        self._outputs = {
+            role: OutputPod(job, role, layers, self._plan, claim=bool(self._claim))
+            for role, layers in self._layers.items()
+        }
         self._user_keys = user_keys(job)
         self._containers = Containers(options, job, self._plan, self._claim)
 
@@ -129,10 +133,7 @@ class Manifests:
         job, manifest = self._job, self._patched(pod, chunks)
         supervised = _is_supervised(manifest["spec"])
         if job.output_dir or self._plan.sends:
-            layers, claim = self._layers[pod.role], bool(self._claim)
-            OutputPod(job, pod, layers, self._plan, claim=claim).amend(
-                manifest, supervised=supervised
-            )
+            self._outputs[pod.role].amend(manifest, supervised=supervised)
         _inside_pods.amend(self._options, job, pod, manifest, supervised=supervised)
         _lost_nodes.tolerate(manifest["spec"], self._options.node_lost_timeout)
         if job.output_dir and self._claim:

@@ -10,9 +10,10 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
-from oarlock import InputError, Job, Manifest, Pod
+from oarlock import InputError, Job, Manifest
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes import _output_scripts as scripts
 from oarlock_kubernetes import _scripts
@@ -63,15 +64,17 @@ def runs_in_snapshot(job: Job, layers: Sequence[PodOptions]) -> bool:
 
 
 class OutputPod:
-    """Amends a pod that has had its patches."""
+    """Amends the pods of one role, once they have had their patches."""
 
     def __init__(
-        self, job: Job, pod: Pod, layers: Sequence[PodOptions], plan: Plan, *, claim: bool
+        self, job: Job, role: str, layers: Sequence[PodOptions], plan: Plan, *, claim: bool
     ) -> None:
-        self._job, self._pod, self._plan, self._claim = job, pod, plan, claim
+        self._job, self._role, self._plan, self._claim = job, role, plan, claim
         self._shared = runs_in_snapshot(job, layers)
         self._init_image = next((one.init_image for one in layers[::-1] if one.init_image), None)
         self._collects = bool(job.output_dir and plan.can_exec and not claim)
+        self._keeps = "claim" if claim else "" if self._shared else "copy"
+        self._supervisor = cache(self._write_supervisor)
 
     def amend(self, manifest: Manifest, *, supervised: bool) -> None:
         job, spec, plan = self._job, manifest["spec"], self._plan
@@ -82,8 +85,13 @@ class OutputPod:
         spec.setdefault("terminationGracePeriodSeconds", 30)  # if a patch has removed it
         add_scratch(spec, main, "oarlock-state", names.STATE_DIR)
         if supervised:
+            if self._keeps == "copy" and job.spec.outputs:
+                add_scratch(spec, main, "oarlock-kept", _KEPT_DIR)
+            notes = main.get("terminationMessagePath", "/dev/termination-log")
             main["command"] = [*main["command"]]
-            main["command"][2] = literal(self._supervisor(spec, main))
+            main["command"][2] = self._supervisor(
+                str(notes), str(spec["terminationGracePeriodSeconds"] or "")
+            )
         annotations = manifest["metadata"]["annotations"]
         if supervised and plan.can_exec and (self._collects or job.spec.outputs):
             annotations[names.SUPERVISED] = str(spec["terminationGracePeriodSeconds"])
@@ -103,7 +111,7 @@ class OutputPod:
         if self._job.spec.outputs and not supervised and (self._claim or not self._shared):
             where = "to the output_claim" if self._claim else "out of the image's own folder"
             raise InputError(
-                f"cannot be copied {where}, as {self._pod.role} runs with no shell around it "
+                f"cannot be copied {where}, as {self._role} runs with no shell around it "
                 "(its image's own entrypoint, or init_image); write to $OARLOCK_OUTPUT_DIR",
                 field="outputs",
             )
@@ -115,25 +123,22 @@ class OutputPod:
         lines = [f"oarlock_{key}={shlex.quote(str(x or ''))}\n" for key, x in settings.items()]
         return f"{''.join(lines)}oarlock_each() {{ {''.join(calls)}:; }}\n"
 
-    def _supervisor(self, spec: Manifest, main: Manifest) -> str:
+    def _write_supervisor(self, notes: str, grace: str) -> str:
         job = self._job
-        keeps = "claim" if self._claim else "" if self._shared else "copy"
-        if keeps == "copy" and job.spec.outputs:
-            add_scratch(spec, main, "oarlock-kept", _KEPT_DIR)
         again = job.attempt > 1 or job.output_of
         settings = self._settings(
-            keeps=keeps,
+            keeps=self._keeps,
             restores=bool(again if self._claim else self._plan.restore and not self._shared),
             notice=self._plan.notice,
-            notes=main.get("terminationMessagePath", "/dev/termination-log"),
-            grace=spec["terminationGracePeriodSeconds"],
+            notes=notes,
+            grace=grace,
             first="{}-{}".format(*job.members()[0]),
         )
         patterns = (re.sub(r"([][*?\\])", r"\\\1", f"./{name}") for name in job.spec.outputs)
         skipped = "".join(f" -path {shlex.quote(pattern)} -prune -o" for pattern in patterns)
         strays = f"oarlock_find_strays() {{ oarlock_strays{skipped}; }}\n"
         check = _IF_NOT_WRITABLE if self._claim and job.output_dir else ""
-        return _scripts.supervisor(check + settings + strays + scripts.SUPERVISOR_HOOKS)
+        return literal(_scripts.supervisor(check + settings + strays + scripts.SUPERVISOR_HOOKS))
 
     def _receive(self, spec: Manifest, main: Manifest) -> None:
         init = _named(spec["initContainers"], names.INIT)
@@ -160,12 +165,17 @@ class OutputPod:
         }
         patch: Manifest = next((c for c in spec["containers"] if c["name"] == names.SIDECAR), {})
         others = [container for container in spec["containers"] if container is not patch]
-        spec["containers"] = [*others, merge(sidecar, patch)]
+        spec["containers"] = [*others, merge(sidecar, patch) if patch else sidecar]
 
 
 def literal(text: str) -> str:
     """The kubelet expands $(NAME) and reduces $$ in commands and values."""
-    return re.sub(r"\$(?=[$(])", "$$", text) if "$" in text else text
+    return _escaped(text) if "$" in text else text
+
+
+@lru_cache(maxsize=32)  # every pod of a gang has the same long scripts
+def _escaped(text: str) -> str:
+    return re.sub(r"\$(?=[$(])", "$$", text)
 
 
 def _sidecar_resources(main: Manifest) -> Manifest:
