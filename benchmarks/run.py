@@ -22,7 +22,7 @@ SUBJECTS = {path.stem: path for path in sorted(Path(__file__).parent.glob("subje
 TESTS = Path(__file__).parents[1] / "tests"
 # The script that starts the cluster which a subject needs.
 ON_CLUSTER = {
-    **dict.fromkeys(("chaos_pods", "cluster"), TESTS / "cluster/with-cluster"),
+    **dict.fromkeys(("chaos_pods", "cluster", "pod_restart"), TESTS / "cluster/with-cluster"),
     **dict.fromkeys(("chaos_slurm", "slurm"), TESTS / "slurm/with-slurm"),
 }
 
@@ -94,7 +94,8 @@ def measure_apart(name: str, rounds: int) -> list[Result]:
     with Stopwatch() as watch, tempfile.NamedTemporaryFile() as file:
         command = [sys.executable, __file__, name, f"--rounds={rounds}", f"--into={file.name}"]
         cluster = ["bash", ON_CLUSTER[name]] if name in ON_CLUSTER else []
-        with subprocess.Popen([*cluster, *command]) as process:
+        env = {**os.environ, "LAB_NODES": "3" if name == "chaos_pods" else "1"}
+        with subprocess.Popen([*cluster, *command], env=env) as process:
             try:
                 process.wait()
             except KeyboardInterrupt:

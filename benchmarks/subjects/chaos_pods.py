@@ -1,6 +1,7 @@
 """Broken guarantees among pods, after 500 kills and a minute without the API server.
 
-Placement is the gang scheduler. Set CHAOS_SEED for another round.
+The kills include two of the three nodes, in turns. Placement is the gang scheduler.
+Set CHAOS_SEED for another round.
 """
 
 import contextlib
@@ -23,5 +24,5 @@ def measure(bench: Bench) -> Iterator[Result]:
 
     oarlock = enter_home(bench)
     with contextlib.closing(Lab(oarlock, f"chaos-{os.getpid()}")) as lab:
-        chaos = Round(oarlock, SEED, lab)
+        chaos = Round(oarlock, SEED, lab, failing=("lab2", "lab3"))
         yield result("pods", chaos, chaos.run(kills=500, halfway=outage))

@@ -1,5 +1,6 @@
 """Transitions of one job, on the in-memory runtime."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -270,3 +271,30 @@ def test_a_replica_that_will_not_go_is_named_and_can_be_abandoned(sim):
     assert sim[stuck].reason.startswith("worker-0 was killed, but is not yet seen gone")
     sim.client.abandon(stuck)
     assert sim.statuses(stuck, waiting) == ["terminated", "running"]
+
+
+@pytest.mark.parametrize("max_restarts", [0, 1])
+def test_a_crash_beside_a_machine_that_turns_out_lost_is_a_disruption(sim, max_restarts):
+    sim.cluster.ignores_term = True
+    job = sim.submit(replicas=2, max_restarts=max_restarts, restart_backoff=0, grace_period=600)
+    sim.finish(job, "worker-0", 1)
+    assert sim[job].reason.startswith("worker-0 exited with code 1")
+    sim.cluster.evict(job, "worker-1")
+    sim.advance(1)
+    assert (sim[job].status, sim[job].attempt) == ("running", 2)
+    assert sim.client.attempts(job)[0].reason.startswith("worker-1 was evicted [max_disruptions: 1")
+    sim.cluster.ignores_term = False
+    sim.finish(job, code=1)
+    assert sim[job].status == ("running" if max_restarts else "failed")
+
+
+@pytest.mark.parametrize("skew", [-3600, -3, 3, 3600])
+def test_a_replica_that_ran_for_the_timeout_by_its_own_clock_has_timed_out(sim, skew):
+    job = sim.submit(timeout=100, max_restarts=3)
+    [pod] = sim.cluster.pods(job)
+    began = sim.cluster.clock() + skew
+    sim.advance(99)
+    sim.cluster.exit(job, code=143)
+    pod.state = replace(pod.state, started_at=began, finished_at=began + 100)
+    sim.settle()
+    assert sim[job].reason.startswith("timed out")

@@ -110,7 +110,7 @@ def test_setup_runs_first_and_its_failure_is_named(oarlock, lab):
     job = lab.finish(["python3", "-c", check], slurm={"setup": "source ./activate"}, **keys)
     assert oarlock.log(job.id) == "activated 0\nyes 0 True\n"
     job = lab.finish("echo ran", slurm={"setup": "ls /absent\ntrue"})
-    assert re.match(r"worker-0 exited with code 2, in its setup; .*/absent", job.reason)
+    assert re.match(r"worker-0 exited with code 2, in its setup; [^|]*/absent[^|]*$", job.reason)
     assert "ran" not in oarlock.log(job.id)
     job = lab.finish(["absent"], slurm={"setup": "true"})
     assert job.reason.endswith("127: oarlock: cannot run absent: not found after setup")

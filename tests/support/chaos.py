@@ -19,7 +19,9 @@ from unittest import mock
 
 import psutil
 
+import nodes
 from chaos_checks import CAPACITY, MAX_PARALLEL, POINTS, QUEUE_MAX, Audit
+from scratch import eventually
 
 KINDS = ("plain", "flaky", "doomed", "litter", "served", "endless")
 _USERS = 2
@@ -28,21 +30,27 @@ _PATIENCE = 240
 
 
 class Round:
-    """Runs in a `Scratch` whose home is in the environment; on pods if given its `Lab`."""
+    """Runs in a `Scratch` whose home is in the environment; on pods if given its `Lab`.
+
+    The `failing` nodes are killed too, one at a time. They are not cut off, as a replica may then run on.
+    """
 
     odds = 0.3
 
-    def __init__(self, oarlock, seed, lab=None):
+    def __init__(self, oarlock, seed, lab=None, failing=()):
         self.oarlock = oarlock
         self.audit = Audit(oarlock, lab)
         self.kills = Counter()
         self.jobs = []
         self._lab = lab
+        self._nodes = failing
+        self._dead = None
         self._seed = seed
         self._numbers = itertools.count()
         self._calm = threading.Event()
         self._lock = threading.Lock()
-        # Four replicas fill the lab's node, and only placement knows its capacity.
+        # Four replicas fill one of the lab's nodes, and only placement knows its capacity.
+        self.audit.capacity *= 1 + len(failing)
         self._gpus = 2 if lab else 1
 
     def run(self, kills, halfway=lambda: None):
@@ -62,6 +70,8 @@ class Round:
                     self._kill_until(chance, kills, users)
                 finally:
                     self._calm.set()
+                    if self._dead:
+                        eventually(self._revive_node, _PATIENCE)
                 for user in users:
                     user.result()
             self._finish()
@@ -81,7 +91,8 @@ class Round:
         )
         if self._lab:
             self._lab.grant("oarlock-nodes")
-            self._lab.configure(f'gang_scheduler = "placement"\n{queues}')
+            placement = 'gang_scheduler = "placement"\nnode_lost_timeout = "3s"'
+            self._lab.configure(f"{placement}\n{queues}")
         else:
             self.oarlock.configure(f"[runtimes.local]\ncapacity = {{ gpu = {CAPACITY} }}\n{queues}")
 
@@ -106,6 +117,8 @@ class Round:
         job |= {"restart_backoff": 0, "grace_period": 1, "snapshot": False}
         if self._lab:
             job["options"] = {"kubernetes": {"volumes": [{"path": folder, "host_path": folder}]}}
+        if self._nodes:
+            job["options"]["placement"] = {"strategy": "spread"}
         return job
 
     def _pipeline(self, chance):
@@ -174,6 +187,8 @@ class Round:
                 return  # it has raised, and `run` will
             time.sleep(chance.uniform(0, 0.3))
             self.jobs = self.audit.glance()
+            if self._nodes and (not self._dead or self._revive_node()):
+                self._kill_node(chance)
             victims = self._victims()
             # A controller mostly gets to do something first, or no job would ever end.
             progress = self.oarlock.client.events(limit=1, newest=True)[0].id
@@ -185,7 +200,28 @@ class Round:
                     self._kill(kind, chance.choice(victims[kind]))
 
     def _kinds(self):
-        return 2 if self._lab else 3
+        return 2 if self._lab and not self._nodes else 3
+
+    def _kill_node(self, chance):
+        """One that has a replica which would go on for long."""
+        running = [job for job in self.jobs if job.status == "running" and job.elastic]
+        if used := sorted({r.node for job in running for r in job.replicas} & {*self._nodes}):
+            self._dead = chance.choice(used)
+            nodes.lab_node("kill", self._dead)
+            self._count("node")
+            self.audit.dead_nodes.add(self._dead)
+
+    def _revive_node(self):
+        """Once its pods have been given up."""
+        if nodes.is_usable(self._dead):
+            return False
+        if self._lab.get("pods", "--field-selector", f"spec.nodeName={self._dead}"):
+            self.oarlock.client.list()  # which starts a controller
+            return False
+        nodes.lab_node("start", self._dead)
+        eventually(lambda: nodes.is_usable(self._dead), _PATIENCE)
+        self._dead = None
+        return True
 
     def _victims(self):
         """Only this home's. The launcher that supervisors are forked from counts as one of them."""

@@ -4,9 +4,11 @@ import contextlib
 import http.client
 import http.server
 import random
+import re
 import ssl
 import threading
 from collections import Counter
+from datetime import datetime, timedelta
 
 from lab import lab_folder
 
@@ -25,6 +27,9 @@ class Overloaded(http.server.ThreadingHTTPServer):
         self.faults = Counter()
         self.tls = ssl.create_default_context(cafile=lab_folder() / "pki/apiserver.crt")
 
+    def body(self, reply):
+        return iter(reply.read1, b"")
+
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
         direct = self.lab.kubeconfig.read_text()
@@ -35,6 +40,22 @@ class Overloaded(http.server.ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class Skewed(Overloaded):
+    """Shows pods as if their node's clock were `seconds` ahead."""
+
+    def __init__(self, lab, seconds):
+        super().__init__(lab, share=0)
+        self._shift = timedelta(seconds=seconds)
+
+    def body(self, reply):
+        for line in reply:
+            yield re.sub(rb'("(?:startTime|startedAt|finishedAt)":")([^"]+)', self._moved, line)
+
+    def _moved(self, found):
+        moved = datetime.fromisoformat(found[2].decode()) + self._shift
+        return found[1] + moved.strftime("%Y-%m-%dT%H:%M:%SZ").encode()
 
 
 class _Relay(http.server.BaseHTTPRequestHandler):
@@ -56,7 +77,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
             if fault:
                 self._answer(int(fault[:3]), [b'{"message": "injected"}'])
             else:
-                self._answer(reply.status, iter(reply.read1, b""))
+                self._answer(reply.status, server.body(reply))
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 

@@ -44,6 +44,7 @@ class Audit:
         self.accepted = set()
         self.lost_supervisors = set()
         self.supervisor_kills = 0
+        self.dead_nodes = set()
         self.shortfalls = 0
         self.refusals = 0
         self.starts = 0
@@ -108,6 +109,8 @@ class Audit:
             self.expect(count == 1, 1, f"{start} started {count} times")
         reasons = [past.reason for job in jobs for past in self.oarlock.client.attempts(job)]
         disrupted = [reason for reason in reasons if "max_disruptions" in reason]
+        lost = [f" its node {node}" for node in self.dead_nodes]
+        disrupted = [reason for reason in disrupted if not any(why in reason for why in lost)]
         self.expect(len(disrupted) <= self.supervisor_kills, 1, f"kills cost attempts: {disrupted}")
 
     def _pipelines_kept_order(self, jobs, moments):
@@ -145,11 +148,17 @@ class Audit:
             last = {start.replica for start in starts if start.attempt == job.attempt}
             self.expect(len(last) == len(job.replicas), 2, f"of {job.id}, only {last} started")
         for start in starts:
-            if not self._lost_its_supervisor(start):
+            if not (self._lost_its_supervisor(start) or self._lost_its_node(start)):
                 log = self.oarlock.log(job.id, attempt=start.attempt, replica=start.replica)
                 once = log.count(f"{start.replica} of attempt {start.attempt}\n") == 1
                 ends = once or [past.reason for past in self.oarlock.client.attempts(job.id)]
                 self.expect(once, 4, f"the log of {start} is {log!r}; attempts: {ends}")
+
+    def _lost_its_node(self, start):
+        """What was not yet copied from it is gone."""
+        past = self.oarlock.client.attempts(start.job) if self.dead_nodes else ()
+        replicas = [r for one in past if one.number == start.attempt for r in one.replicas]
+        return any(r.name == start.replica and r.node in self.dead_nodes for r in replicas)
 
     def _lost_its_supervisor(self, start):
         """What a supervisor had yet to read from its pipe dies with it."""

@@ -254,6 +254,8 @@ class ReplicatedJob(JobInterface):
             return self._while_pending(job, status, pending)
         if failed:
             status = replace(status, reason=f"going on without {', '.join(r.name for r in failed)}")
+        elif said := next((r for r in replicas if r.status == "running" and r.reason), None):
+            status = replace(status, reason=f"{said.name}: {said.reason}")
         return status
 
     def update(self, job: Job) -> None:

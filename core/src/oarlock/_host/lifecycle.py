@@ -12,6 +12,7 @@ SETTLE_SECONDS = 3.0
 _OVERDUE_SECONDS = 30.0
 _MAX_BACKOFF = 300.0
 _STOPPED = "stopped on request"
+_TIMED_OUT = "timed out"
 
 
 def admit(job: JobRecord, elastic_size: int) -> JobRecord:
@@ -83,7 +84,9 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float, stall_cause: str = 
             return replace(job, problem=f"{left.name} has ended, but is not yet gone; {still}")
         if overdue and left:
             where = f" on node {left.node}" if left.node else ""
-            return replace(job, problem=f"{left.name}{where} was killed, but is not yet seen gone")
+            why = left.reason if left.status == "running" else ""
+            problem = f"{left.name}{where} was killed, but is not yet seen gone"
+            return replace(job, problem=f"{left.name}: {why}" if why else problem)
         return job
     if job.started_at is None:
         starts = [replica.started_at for replica in seen.replicas if replica.started_at]
@@ -96,12 +99,11 @@ def observe(job: JobRecord, seen: AttemptStatus, now: float, stall_cause: str = 
     if seen.phase == "succeeded":
         return _end(_with_warnings(job, _if_warned(job, now)), Ending(JobStatus.SUCCEEDED), now)
     # A controller that returns late must not call a timely failure a timeout.
-    failed_at = [r.finished_at for r in seen.replicas if r.status == "failed" and r.finished_at]
-    ends = [replica.finished_at or now for replica in seen.replicas]
-    failed_at = failed_at or [max(ends, default=now)]
-    when = min(now, *failed_at) if seen.phase == "failed" else now
+    when = _failed_at(job, seen, now) if seen.phase == "failed" else now
     if (deadline := _deadline(job)) is not None and when >= deadline:
-        reason = f"timed out: it ran for its timeout of {format_duration(job.spec.timeout or 0)}"
+        limit = format_duration(job.spec.timeout or 0)
+        reason = f"{_TIMED_OUT}: it ran for its timeout of {limit}"
+        job = replace(job, failing_since=when if seen.phase == "failed" else None)
         return _end(job, Ending(JobStatus.FAILED, reason), now)
     if seen.phase == "failed":
         failure = seen.failure or Failure(message=seen.reason or "failed")
@@ -137,6 +139,37 @@ def fail(job: JobRecord, failure: Failure, now: float) -> JobRecord:
     job = replace(job, retries={**job.retries, name: used + 1}, not_before=now + pause)
     reason = f"{failure.message} [{name}: {used + 1} of {limit}]"
     return _end(job, Ending(JobStatus.RESTARTING, reason), now)
+
+
+def reconsider(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
+    """The attempt has been seen gone, and its failure may turn out to have had another cause."""
+    ending, failure = job.ending, seen.failure
+    if not (ending and failure) or job.request or job.binding.runtime_restarts:
+        return job
+    if ending.reason.startswith(_TIMED_OUT):
+        if job.failing_since is not None or job.started_at is None:
+            return job
+        # It was taken to be running, but an outage may have hidden that it had crashed.
+        earlier = max(0.0, job.ran_for - ((job.ending_at or now) - job.started_at))
+        undone = replace(job, ending=None, ran_for=earlier, replicas=seen.replicas)
+        failed = [r for r in seen.replicas if r.status == "failed"]
+        last = max((r.finished_at or now for r in failed), default=now)
+        own = all(r.exit_code and not (r.disrupted or r.reason) for r in failed)
+        return fail(undone, failure, now) if own and last < (_deadline(undone) or 0) else job
+    # When a machine dies, its peers often crash long before it is given up.
+    lost = [r for r in seen.replicas if r.disrupted and r.finished_at and r.exit_code is None]
+    blamed = next((r for r in job.replicas if ending.reason.startswith(f"{r.name} ")), None)
+    if not (lost and blamed) or blamed in lost or blamed.disrupted:
+        return job
+    if blamed.exit_code in job.spec.fatal_exit_codes:
+        return job
+    retries = {
+        name: used - (f" [{name}: {used} of " in ending.reason)
+        for name, used in job.retries.items()
+    }
+    budget = RetryBudget("max_disruptions", job.spec.max_disruptions)
+    failure = Failure(message=f"{lost[0].name} {lost[0].reason}", budget=budget)
+    return fail(replace(job, retries=retries), failure, now)
 
 
 def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
@@ -258,6 +291,17 @@ def _merged(job: JobRecord, seen: AttemptStatus) -> tuple[ReplicaState, ...]:
             replace(old, live=replica.live) if old and replica.disrupted else replica
         )
     return tuple(known.values())
+
+
+def _failed_at(job: JobRecord, seen: AttemptStatus, now: float) -> float:
+    failed = [r for r in seen.replicas if r.status == "failed" and r.finished_at]
+    if not failed:
+        return min(now, max((r.finished_at or now for r in seen.replicas), default=now))
+    first = min(failed, key=lambda replica: replica.finished_at or now)
+    when = first.finished_at or now
+    # How long it ran is by one clock, so that holds even if that clock is not ours.
+    ran = when - (first.started_at or when)
+    return max(min(now, when), (job.started_at or 0) + ran if first.exit_code is not None else 0)
 
 
 def _deadline(job: JobRecord) -> float | None:

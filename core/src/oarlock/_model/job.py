@@ -36,6 +36,7 @@ class ReplicaState:
     `terminated` means that the host stopped it, whatever its exit code.
     `live` stays true while anything of it exists that could hold resources.
     `disrupted` marks a failure that is not the program's: an eviction or a lost machine.
+    One that was given up with its machine has a `finished_at`, but no `exit_code`.
     After a signal, `exit_code` is 128 plus its number.
     """
 

@@ -28,9 +28,21 @@ class LogCopier:
         self._followers: dict[Path, _Follower] = {}
         self._copied_at: dict[Path, float] = {}
         self._failing_since: dict[Path, float] = {}
+        self._on_silent_nodes: set[Path] = set()
 
-    def follow(self, api: Api, copy: LogCopy, stop: threading.Event | None) -> None:
-        """Note that the pod has a log, and follow it until `stop` if there is one."""
+    def follow(
+        self, api: Api, copy: LogCopy, stop: threading.Event | None, *, silent: bool = False
+    ) -> None:
+        """Note that the pod has a log, and follow it until `stop` if there is one.
+
+        `silent` says that its node does not answer.
+        """
+        if silent:
+            self._on_silent_nodes.add(copy.folder)
+        elif copy.folder in self._on_silent_nodes:
+            self._on_silent_nodes.discard(copy.folder)
+            if follower := self._followers.get(copy.folder):
+                follower.line.hang_up()
         if copy.folder in self._followers and (copy.folder / "started").exists():
             return
         copy.mark("started")
@@ -58,6 +70,15 @@ class LogCopier:
             copy.mark("complete")
         for table in (self._followers, self._copied_at, self._failing_since):
             table.pop(copy.folder, None)
+        self._on_silent_nodes.discard(copy.folder)
+
+    def abandon(self, copy: LogCopy) -> None:
+        """Its node is lost, and with it what was not copied."""
+        if follower := self._followers.get(copy.folder):
+            follower.ended.set()
+            follower.line.hang_up()
+        if (copy.folder / "started").exists():
+            copy.mark("complete")
 
     def _wait_or_give_up(self, copy: LogCopy, error: OarlockError) -> None:
         since = self._failing_since.setdefault(copy.folder, time.monotonic())
@@ -92,6 +113,8 @@ class LogCopier:
 
         newest = max(map(written, copies))
         for copy in copies:
+            if copy.folder in self._on_silent_nodes and not copy.complete:
+                return time.time()  # nobody can tell, and node_lost_timeout will decide
             if not stall_timeout:
                 if copy.folder not in self._followers and self.is_stale(copy, trust_follower=True):
                     return time.time()

@@ -1,4 +1,4 @@
-"""What a pod needs for its usage, its `warn_signal` and the input of `run -i`. Pure."""
+"""What a pod needs for its usage, log, `setup`, `warn_signal` and the input of `run -i`. Pure."""
 
 import math
 import shlex
@@ -6,7 +6,8 @@ import shlex
 from oarlock import InputError, Job, Manifest, Pod
 from oarlock_kubernetes import _inside_scripts as scripts
 from oarlock_kubernetes import _names as names
-from oarlock_kubernetes._options import KubernetesOptions
+from oarlock_kubernetes import _relay, _setup
+from oarlock_kubernetes._options import KubernetesOptions, pod_options
 from oarlock_kubernetes._output_pods import add_scratch, literal
 
 # Of the grace period, for which a replica has only the warning. TERM follows.
@@ -25,18 +26,22 @@ def amend(
     """Give the supervisor its hooks."""
     spec = manifest["spec"]
     stdin, signal = stdin_of(job, pod.name), job.spec.warn_signal
+    layers = reversed(pod_options(options, job.spec, pod.role))
+    setup = next((layer.setup for layer in layers if layer.setup is not None), None)
     if not supervised:
-        if stdin or signal:
+        if stdin or signal or setup:
             raise InputError(
                 f"cannot be used, as {pod.role} runs with no shell around it "
                 "(its image's own entrypoint, or init_image)",
-                field="-i" if stdin else "warn_signal",
+                field="-i" if stdin else "warn_signal" if signal else "options.kubernetes.setup",
             )
         return
     spec["containers"] = [dict(container) for container in spec["containers"]]  # may be shared
     main = next(container for container in spec["containers"] if container["name"] == names.MAIN)
     hooks = _settings(log=main.get("terminationMessagePath", "/dev/termination-log"))
-    hooks += scripts.HOOKS
+    hooks += scripts.HOOKS + _relay.HOOKS
+    if setup:
+        hooks += _setup.hooks(setup)
     if signal:
         hooks += _warning_settings(job, pod, signal) + scripts.WARNING
     if stdin:
@@ -44,7 +49,7 @@ def amend(
         hooks += scripts.TERMINAL if stdin == "terminal" else scripts.PIPE
     if stdin == "terminal":
         main |= {"stdin": True, "tty": True}
-    if signal or stdin == "pipe":
+    if signal or setup or stdin == "pipe":
         add_scratch(spec, main, "oarlock-run", names.RUN_DIR)
     shell, flag, supervisor, *words = main["command"]
     main["command"] = [shell, flag, literal(hooks) + supervisor, *words]

@@ -8,7 +8,9 @@ from oarlock_kubernetes._names import RUN_DIR
 
 USAGE_PREFIX = "oarlock-usage: "
 TAKEN_CODE = 75
-_MONITOR = "oarlock-monitor"
+MONITOR = "oarlock-monitor"
+# The variables that a `setup` has left, once it has succeeded.
+ENVIRONMENT = f"{RUN_DIR}/environment"
 
 # The usage is the first line of the termination log, in microseconds and bytes. It is overwritten
 # in place, so it takes no more room as time passes, and is there even if the container is killed.
@@ -47,22 +49,25 @@ oarlock_begin() {{
   oarlock_input
   (
     trap '' HUP TERM USR1 USR2
-    printf {_MONITOR} >/proc/self/comm; read -r oarlock_helpers _ </proc/self/stat
+    printf {MONITOR} >/proc/self/comm; read -r oarlock_helpers _ </proc/self/stat
     oarlock_find_meters
     for pause in 0.1 0.2 0.3 0.4; do sleep $pause; oarlock_sample; done
     while sleep $oarlock_period || [ $? -gt 128 ]; do oarlock_sample; oarlock_warn_if_due; done
   ) 5>&2 >/dev/null 2>&1 6<&- 9>&- &
   oarlock_helpers="$oarlock_helpers $!"
+  oarlock_start_relay
 }}
 oarlock_end() {{
   oarlock_check_input
+  oarlock_end_relay
+  oarlock_check_setup
   kill -s KILL $oarlock_helpers; wait $oarlock_helpers
   (oarlock_find_meters; oarlock_sample)
 }} 2>/dev/null
 """
 HOOKS = f"""\
 oarlock_helpers= oarlock_period=2
-oarlock_input() {{ :; }}; oarlock_check_input() {{ :; }}
+oarlock_input() {{ :; }}; oarlock_check_input() {{ :; }}; oarlock_check_setup() {{ :; }}
 oarlock_warn_if_due() {{ :; }}; oarlock_warn_first() {{ :; }}
 {_USAGE}"""
 
@@ -140,7 +145,7 @@ PIPE = f"""\
 oarlock_input() {{
   mkfifo {RUN_DIR}/input && exec 7<>{RUN_DIR}/input 6<{RUN_DIR}/input || exit
   (
-    printf {_MONITOR} >/proc/self/comm
+    printf {MONITOR} >/proc/self/comm
     end=$(($(date +%s) + oarlock_attach))
     until [ -d {RUN_DIR}/taken ] || [ "$(date +%s)" -ge $end ]; do sleep 0.2; done
     ! mkdir {RUN_DIR}/taken || echo '{_NOBODY}' >&5
@@ -155,7 +160,7 @@ oarlock_check_input() {{
 """
 
 # The container has the terminal, and the host first types its size. Ctrl-C reaches the supervisor
-# too. `&` makes a command ignore it, and where `env` cannot undo that, Python can.
+# too.
 TERMINAL = f"""\
 oarlock_input() {{
   trap 'exit 143' TERM; trap : ALRM; trap '' INT QUIT
@@ -166,11 +171,6 @@ oarlock_input() {{
   fi
   trap '' ALRM; kill -s KILL $! 2>/dev/null; wait $! 2>/dev/null; trap - ALRM
 }}
-if ! env --default-signal=INT true 2>/dev/null && command -v python3 >/dev/null; then
-  set -- python3 -ISc 'import os, signal, sys
-for number in 2, 3, 13, 25: signal.signal(number, signal.SIG_DFL)
-os.execvp(sys.argv[1], sys.argv[1:])' "$@"
-fi
 """
 
 # The rest are run by the host, through `exec`.
@@ -204,6 +204,7 @@ ENTER = f"""\
 {_UNFRAME}
 export OARLOCK_EXEC="$1"; oarlock_size=$2; shift 2
 if [ -d /oarlock/python ]; then export PYTHONPATH=/oarlock/python${{PYTHONPATH:+:$PYTHONPATH}}; fi
+if [ -r {ENVIRONMENT} ]; then . {ENVIRONMENT}; cd "$PWD"; fi
 if [ "$oarlock_size" ]; then stty $oarlock_size 2>/dev/null; exec "$@"; fi
 read -r oarlock_framed || exit
 [ "$oarlock_framed" ] || exec "$@"
@@ -226,7 +227,7 @@ export OARLOCK_PIDS="$(
   for p; do
     [ $p != /proc/$$ ] && [ $p/ns/mnt -ef /proc/$$/ns/mnt ] && read -r line <$p/stat || continue
     set -- ${{line##*) }}; parent=; read -r parent </proc/$2/comm
-    case "$entered $line $parent" in (*$p/environ* | *{_MONITOR}*) continue ;; esac
+    case "$entered $line $parent" in (*$p/environ* | *{MONITOR}*) continue ;; esac
     printf '%s ' ${{p#/proc/}}
   done 2>/dev/null
 )"

@@ -16,6 +16,7 @@ from pathlib import Path
 from oarlock import LogFile, UnavailableError
 from oarlock_kubernetes._api import Api, ApiError, Line
 from oarlock_kubernetes._names import MAIN, POD
+from oarlock_kubernetes._relay import FALSE_END
 
 # A quiet log and a dead connection look alike, so a follower reconnects after this long.
 _SILENCE_SECONDS = 300.0
@@ -141,10 +142,15 @@ def _timestamped(chunks: Iterable[bytes]) -> Iterator[list[tuple[int, bytes]]]:
                     held = b"" if text.endswith(b"\n") else text
                     continue
                 second, text = when, rest
-            pieces.append((second, text))
             mid_line = not text.endswith(b"\n")
+            start = text.rfind(FALSE_END[:1], -len(FALSE_END))
+            if start >= 0 and FALSE_END.startswith(text[start:]):
+                text, held = text[:start], text[start:] if mid_line else b""
+            pieces.append((second, text))
         yield pieces
-    if held and not held[:1].isdigit():
+    if held and mid_line:
+        yield [(second, held)]
+    elif held and not held[:1].isdigit():
         raise KubeletError(held[:200].decode(errors="replace"))
 
 

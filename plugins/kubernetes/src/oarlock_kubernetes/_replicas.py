@@ -5,12 +5,14 @@ import json
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from oarlock import Job, Manifest, OarlockError, ReplicaState, RuntimeContext
+from oarlock_kubernetes import _lost_nodes as lost_nodes
 from oarlock_kubernetes import _names as names
 from oarlock_kubernetes import _states as states
 from oarlock_kubernetes._api import METADATA_ONLY, Api, ApiError
+from oarlock_kubernetes._clocks import Clocks
 from oarlock_kubernetes._exec import Container
 from oarlock_kubernetes._followers import LogCopier
 from oarlock_kubernetes._informer import Informer
@@ -20,14 +22,19 @@ from oarlock_kubernetes._launch import in_parallel
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._manifests import USER_KEYS, attempt_labels, user_keys, user_metadata
 from oarlock_kubernetes._options import KubernetesOptions
-from oarlock_kubernetes._records import attempt_folder, never_ran, save_notes, save_usage, write
+from oarlock_kubernetes._records import (
+    attempt_folder,
+    never_ran,
+    read,
+    save_notes,
+    save_usage,
+    write,
+)
+from oarlock_kubernetes._starts import Starts
 from oarlock_kubernetes._transfers import Transfers
 
-_SANDBOX_SECONDS = 5.0
-_EVENT_SECONDS = 30.0
 _REPORT_LAG_SECONDS = 5.0
 _TELL_SECONDS = 5.0
-_SANDBOX_FAILURES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
 def log_copy(context: RuntimeContext, job: Job, replica: str) -> LogCopy:
@@ -40,6 +47,25 @@ def _note_never_ran(job: Job, replica: str) -> None:
     """So that its absence is not taken for a loss of outputs."""
     if not (marker := never_ran(job, replica)).exists():
         write(marker, True)
+
+
+@dataclass
+class _Attempt:
+    """What this process knows of one.
+
+    Attributes:
+        final: The replicas' final states.
+        absent: Pods that the API server has said are gone.
+        told: Pods that know that their stop is no eviction.
+        stopping: When this process began to stop it.
+    """
+
+    clocks: Clocks
+    starts: Starts
+    final: dict[str, ReplicaState]
+    absent: set[str] = field(default_factory=set)
+    told: set[str] = field(default_factory=set)
+    stopping: float | None = None
 
 
 class Replicas:
@@ -56,28 +82,27 @@ class Replicas:
     ) -> None:
         self._api = api
         self._context = context
-        self._start_timeout = options.start_timeout
+        self._options = options
         self._logs = logs
         self._transfers = transfers
         self._watching = watching
-        # By attempt: pods confirmed absent, replicas' final states, and since when pods are stuck.
-        self._absent: dict[str, set[str]] = {}
-        self._final: dict[str, dict[str, ReplicaState]] = {}
-        self._stuck: dict[str, dict[str, float]] = {}
-        self._events: dict[str, tuple[float, str, str]] = {}
-        self._stopping: dict[str, float] = {}
-        self._told: dict[str, set[str]] = {}
+        self._attempts: dict[str, _Attempt] = {}
 
     def observe(self, job: Job) -> list[ReplicaState]:
-        pods, watching = self._pods(job), self._watching()
-        final, found, ended = self._final_states(job), [], []
+        pods, attempt = self._pods(job), self._attempt(job)
+        found, ended, present = [], [], {}
         for role, index in job.members():
             name, pod = f"{role}-{index}", pods.get(names.pod_name(job, role, index))
+            if pod and lost_nodes.is_lost(pod, attempt.clocks.now(), self._lost_after):
+                self._give_up(job, pod, role, index)
+                pod = None
             live = pod is not None and not states.is_gone(pod)
-            unsent = self._transfers.tend(job, name, pod) if pod else ""
-            if name in final:
-                found.append(replace(final[name], live=live))
+            silent = pod is not None and states.silent_since(pod) is not None
+            unsent = self._transfers.tend(job, name, pod) if pod and not silent else ""
+            if name in attempt.final:
+                found.append(replace(attempt.final[name], live=live))
             elif pod is not None:
+                present[name] = pod
                 state = self._state(job, pod, role, index)
                 if unsent and state.status == "pending":
                     reason = f"could not be sent its files: {unsent}"
@@ -86,29 +111,49 @@ class Replicas:
                 if states.has_started(pod) and states.has_exited(pod):
                     ended.append(state)
                 elif states.has_started(pod):
-                    copy = log_copy(self._context, job, name)
-                    # A terminal's log is written by the `run -i` that is attached to it.
-                    until = watching[1] if watching and stdin_of(job, name) != "terminal" else None
-                    self._logs.follow(self._api, copy, until)
+                    self._follow(job, name, silent=silent)
                 elif job.launched and (not live or states.is_ending(pod)):
                     _note_never_ran(job, name)
 
         def save(state: ReplicaState) -> None:
-            copy = log_copy(self._context, job, state.name)
+            copy, pod = log_copy(self._context, job, state.name), present[state.name]
             self._logs.finish(self._api, copy)
-            pod = pods[names.pod_name(job, state.role, state.index)]
             save_notes(copy.folder, states.output_notes(pod))
             save_usage(copy.folder, states.usage(pod))
             if report := states.report(pod):
                 (copy.folder / "report").write_text(report, "utf-8")
-            partial = copy.folder / "state.partial"
-            partial.write_text(json.dumps(asdict(state)))
-            partial.rename(copy.folder / "state")
-            final[state.name] = state
+            self._save_final(job, state)
 
         # Saved at first sight, so that an exit and its reason outlast the pod.
         in_parallel(save, ended)
-        return found
+        return attempt.starts.judge_gang(found, present) if job.launched else found
+
+    @property
+    def _lost_after(self) -> float:
+        return self._options.node_lost_timeout
+
+    def _follow(self, job: Job, replica: str, *, silent: bool) -> None:
+        copy, watching = log_copy(self._context, job, replica), self._watching()
+        # A terminal's log is written by the `run -i` that is attached to it.
+        until = watching[1] if watching and stdin_of(job, replica) != "terminal" else None
+        self._logs.follow(self._api, copy, until, silent=silent)
+
+    def _save_final(self, job: Job, state: ReplicaState) -> None:
+        write(job.replica_folder(state.name) / "state", asdict(state))
+        self._attempt(job).final[state.name] = state
+
+    def _give_up(self, job: Job, pod: Manifest, role: str, index: int) -> None:
+        """Remove a lost pod without its node. If the node comes back, that ends it there too."""
+        attempt = self._attempt(job)
+        state = attempt.clocks.on_host(states.replica_state(pod, role, index))
+        if state.name not in attempt.final:
+            self._logs.abandon(log_copy(self._context, job, state.name))
+            silence = f"the node_lost_timeout of {self._lost_after:g}s"
+            reason = f"was lost with its node {state.node}, which was silent for {silence}"
+            lost = replace(state, status="failed", disrupted=True, reason=reason, exit_code=None)
+            self._save_final(job, replace(lost, finished_at=time.time()))
+        if pod["metadata"].get("deletionGracePeriodSeconds") != 0:
+            self._request("DELETE", pod, {"gracePeriodSeconds": 0})
 
     def relabel(self, job: Job) -> None:
         wanted = user_metadata(job.spec.labels, job.spec.annotations)
@@ -136,6 +181,12 @@ class Replicas:
 
         def stop(pod: Manifest) -> None:
             metadata = pod["metadata"]
+            if states.silent_since(pod) is not None:
+                # Until then it may come back, and be stopped with its log and its outputs.
+                due = force or lost_nodes.is_overdue(pod, attempt.clocks.now(), self._lost_after)
+                if due and "deletionTimestamp" not in metadata:
+                    delete(pod, {"gracePeriodSeconds": 1} if force else {})
+                return
             # Reports lag, so one that its node is starting may already have printed something.
             spared = states.has_started(pod) or (states.is_starting(pod) and patient)
             stopped = states.is_ending(pod)
@@ -160,14 +211,19 @@ class Replicas:
                 # Never 0, which removes the object without waiting for its processes.
                 delete(pod, {"gracePeriodSeconds": 1})
 
-        since = self._stopping.setdefault(names.attempt_name(job), time.monotonic())
-        patient = not force and time.monotonic() - since < _REPORT_LAG_SECONDS
         self.observe(job)  # first, so that every log has its follower
+        attempt = self._attempt(job)
+        if attempt.stopping is None:
+            if not (began := attempt_folder(job) / "stopping").exists():
+                with contextlib.suppress(OSError):  # a full disk must not keep a job running
+                    write(began, attempt.clocks.now())
+            attempt.stopping = time.monotonic()
+        patient = not force and time.monotonic() - attempt.stopping < _REPORT_LAG_SECONDS
         in_parallel(stop, [pod for pod in self._pods(job).values() if not states.is_gone(pod)])
 
     def _skip_warning(self, job: Job, pod: Manifest) -> None:
         """The supervisor takes any other TERM for an eviction. A needless warning stops no stop."""
-        name, told = pod["metadata"]["name"], self._told.setdefault(names.attempt_name(job), set())
+        name, told = pod["metadata"]["name"], self._attempt(job).told
         if name in told or states.has_exited(pod) or states.is_initializing(pod):
             return
         if states.has_started(pod):  # until then its container may not be there to tell
@@ -184,7 +240,7 @@ class Replicas:
             return False
         if not states.has_started(pod):  # its command may be running, and not yet reported
             return spared and states.is_supervised(pod) and not states.is_initializing(pod)
-        if states.has_exited(pod) and replica not in self._final_states(job):
+        if states.has_exited(pod) and replica not in self._attempt(job).final:
             return True  # it has only just exited, and that is saved first
         return self._transfers.stop(job, replica, pod, force=force)
 
@@ -195,9 +251,7 @@ class Replicas:
             if (copy.folder / "started").exists():
                 self._logs.finish(self._api, copy)
         self._transfers.forget(job)
-        tables = (self._absent, self._final, self._stuck, self._events, self._stopping, self._told)
-        for table in tables:
-            table.pop(names.attempt_name(job), None)
+        self._attempts.pop(names.attempt_name(job), None)
 
     def _request(self, method: str, pod: Manifest, body: Manifest) -> None:
         path = self._api.path(names.POD, pod["metadata"]["name"])
@@ -216,7 +270,7 @@ class Replicas:
         watching = self._watching()
         if watching is None:
             return self._list(job)
-        key, expected = names.attempt_name(job), {names.pod_name(job, *m) for m in job.members()}
+        attempt, expected = self._attempt(job), {names.pod_name(job, *m) for m in job.members()}
         pods = {
             name: pod
             for name, pod in watching[0].objects(job.id).items()
@@ -224,53 +278,34 @@ class Replicas:
         }
         if not (attempt_folder(job) / "created").exists() and not job.launched:
             return pods
-        if not expected - pods.keys() <= self._absent.get(key, set()):
+        if not expected - pods.keys() <= attempt.absent:
             pods = self._list(job)
             if job.launched:
-                self._absent[key] = expected - pods.keys()
+                attempt.absent = expected - pods.keys()
         return pods
 
-    def _final_states(self, job: Job) -> dict[str, ReplicaState]:
+    def _attempt(self, job: Job) -> _Attempt:
         key = names.attempt_name(job)
-        if key not in self._final:
-            saved = {}
-            for path in attempt_folder(job).glob("*/state"):
-                with contextlib.suppress(ValueError):  # a power cut; the pod is asked again
-                    saved[path.parent.name] = ReplicaState(**json.loads(path.read_text()))
-            self._final[key] = saved
-        return self._final[key]
+        if key not in self._attempts:
+            saved = {path.parent.name: read(path) for path in attempt_folder(job).glob("*/state")}
+            self._attempts[key] = _Attempt(
+                Clocks(lambda: 0.0),
+                Starts(self._api, self._options.start_timeout),
+                # After a power cut one may be empty, and its pod is asked again.
+                {name: ReplicaState(**state) for name, state in saved.items() if state},
+            )
+        return self._attempts[key]
 
     def _state(self, job: Job, pod: Manifest, role: str, index: int) -> ReplicaState:
-        state = states.replica_state(pod, role, index)
+        attempt = self._attempt(job)
+        attempt.clocks.learn(pod)
+        # After an outage, a node may report an exit only once the host has begun to stop it.
+        stopping = read(attempt_folder(job) / "stopping") if states.has_exited(pod) else None
+        first = stopping is not None and attempt.clocks.ended_before(pod, stopping)
+        state = attempt.clocks.on_host(states.replica_state(pod, role, index, ended_first=first))
         if state.disrupted and not job.launched and not states.has_started(pod):
             return ReplicaState(role=role, index=index, live=state.live)  # a gang rolled back
-        stuck = self._stuck.setdefault(names.attempt_name(job), {})
-        obstacle = states.obstacle(pod) if state.status == "pending" else None
-        if not obstacle and state.status == "pending" and states.lacks_sandbox(pod):
-            obstacle = self._sandbox_obstacle(job, pod, state)
-        if obstacle is None:
-            if state.reason != states.STARTING:  # which it also says between two pulls
-                stuck.pop(state.name, None)
-            return state
-        waited = time.monotonic() - stuck.setdefault(state.name, time.monotonic())
-        failed = obstacle[1] or waited >= self._start_timeout
-        return replace(state, status="failed" if failed else "pending", reason=obstacle[0])
-
-    def _sandbox_obstacle(
-        self, job: Job, pod: Manifest, state: ReplicaState
-    ) -> tuple[str, bool] | None:
-        """Only events say that a volume cannot be mounted. They are read seldom, for one pod."""
-        key, uid = names.attempt_name(job), pod["metadata"]["uid"]
-        if time.time() - (state.started_at or time.time()) < _SANDBOX_SECONDS:
-            return None
-        read_at, about, said = self._events.get(key, (-_EVENT_SECONDS, "", ""))
-        if time.monotonic() - read_at >= _EVENT_SECONDS:
-            about, said = uid, ""
-            with contextlib.suppress(ApiError):  # reading events may not be permitted
-                events, _ = self._api.list(
-                    names.EVENT, {"fieldSelector": f"involvedObject.uid={uid}"}
-                )
-                last = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
-                said = last["message"][:300] if last.get("reason") in _SANDBOX_FAILURES else ""
-            self._events[key] = (time.monotonic(), about, said)
-        return (f"cannot be set up: {said}", False) if said and about == uid else None
+        if state.status == "running" and states.silent_since(pod) is not None:
+            limit = f"it counts as lost after {self._lost_after:g}s"
+            return replace(state, reason=f"its node {state.node} is silent; {limit}")
+        return attempt.starts.judge(pod, state)

@@ -45,8 +45,8 @@ done
 # kills the rest. This stops the tree in the order that a local supervisor does, and outlasts it:
 # each process gets TERM once, when its parent has ended. A shell's foreground command gets it with
 # the shell, the `tee` of a pipeline after its writer, and what had left the tree before last.
-# `&` makes a command ignore INT and QUIT. Where `env` can undo that, an ignored QUIT marks the
-# commands that a script itself put in the background; those are left to its trap for 3 seconds.
+# `&` makes a command ignore INT and QUIT. Where `env` or Python can undo that, an ignored QUIT
+# marks what a script itself put in the background; that is left to its trap for 3 seconds.
 _SUPERVISOR = """\
 if [ -d /oarlock/python ]; then
   export PYTHONPATH=/oarlock/python${PYTHONPATH:+:$PYTHONPATH}
@@ -102,14 +102,21 @@ stop() {
     oarlock_overdue && kill -s KILL $roots $found
   done
 }
-case $1 in *=*) ;; *)
-  env --default-signal=INT true 2>/dev/null && set -- env --default-signal=INT,QUIT "$@" ;;
-esac
+marked=1
+if [ "${1#*=}" = "$1" ] && env --default-signal=INT true 2>/dev/null; then
+  set -- env --default-signal=INT,QUIT "$@"
+elif python3 -ISc '' 2>/dev/null; then
+  set -- python3 -ISc 'import os, signal, sys
+for number in 2, 3, 13, 25: signal.signal(number, signal.SIG_DFL)
+with open("/proc/self/environ", "rb") as file: pairs = file.read().split(b"\\0")[:-1]
+words = ["sh", "-c", "exec \\"$@\\"", "oarlock", *sys.argv[1:]]
+os.execve("/bin/sh", words, dict(pair.split(b"=", 1) for pair in pairs))' "$@"
+else marked=
+fi
 oarlock_before
 exec 6</dev/null
 oarlock_begin
-"$@" <&6 6<&- 9>&- & child=$!
-marked=; [ "$2" = --default-signal=INT,QUIT ] && marked=1
+"$@" <&6 >&3 2>&4 3>&- 4>&- 6<&- 8>&- 9>&- & child=$!
 trap 'stop 5>&2 2>/dev/null' TERM
 wait $child 2>/dev/null; code=$?
 wait $child 2>/dev/null; last=$?

@@ -20,8 +20,10 @@ from oarlock_kubernetes._names import (
 )
 from oarlock_kubernetes._output_scripts import NOTE_PREFIX
 from oarlock_kubernetes._scripts import PEERS_TIMEOUT_CODE, TIMEOUT_CODE
+from oarlock_kubernetes._setup import FAILED_NOTE
 
 STARTING = "starting its containers"
+AWAITS_PEERS = "waiting for its peers"
 _TIMED_OUT = "at the job's timeout"
 _NOTE = re.compile(rf"\n{NOTE_PREFIX}(.*)\n?")
 _USAGE = re.compile(rf"\A{USAGE_PREFIX}(\d*) *(\d*) *\n?")
@@ -46,10 +48,57 @@ def has_started(pod: Manifest) -> bool:
     return "running" in state or _ran(state.get("terminated"))
 
 
-def has_readable_log(pod: Manifest) -> bool:
+def silent_since(pod: Manifest) -> float | None:
     """The node controller withdraws `Ready` from the pods of a node that does not answer."""
-    ready = (_condition(pod, kind).get("status") == "True" for kind in ("ContainersReady", "Ready"))
-    return has_started(pod) and tuple(ready) != (True, False)
+    ready = condition(pod, "Ready")
+    withdrawn = ready.get("status") == "False" and ready.get("reason") != "ReadinessGatesNotReady"
+    if withdrawn and condition(pod, "ContainersReady").get("status") == "True":
+        return timestamp(ready.get("lastTransitionTime"))
+    return None
+
+
+def is_evicted_by_taint(pod: Manifest) -> bool:
+    target = condition(pod, "DisruptionTarget")
+    return (target.get("status"), target.get("reason")) == ("True", "DeletionByTaintManager")
+
+
+def has_readable_log(pod: Manifest) -> bool:
+    return has_started(pod) and silent_since(pod) is None
+
+
+def node(pod: Manifest) -> str | None:
+    name: str | None = pod.get("spec", {}).get("nodeName")
+    return name
+
+
+def is_unplaced(pod: Manifest) -> bool:
+    """Whether it has no node, and neither a gate nor a preemption explains that."""
+    gated = condition(pod, "PodScheduled").get("reason") == "SchedulingGated"
+    return not (node(pod) or gated or pod.get("status", {}).get("nominatedNodeName"))
+
+
+def finished_at(pod: Manifest) -> float | None:
+    exited = _container(pod, "containerStatuses", MAIN).get("state", {}).get("terminated")
+    return timestamp(exited.get("finishedAt")) if _ran(exited) else None
+
+
+def last_event(pod: Manifest) -> float:
+    """The latest time that its node has stamped."""
+    status = pod.get("status", {})
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    stamps = [
+        state.get(key) or ""
+        for container in containers
+        for state in container.get("state", {}).values()
+        for key in ("startedAt", "finishedAt")
+    ]
+    return timestamp(max([status.get("startTime", ""), *stamps])) or 0.0
+
+
+def reported_at(pod: Manifest) -> float | None:
+    """When the API server last wrote any part of it."""
+    writes = pod["metadata"].get("managedFields", ())
+    return timestamp(max((write.get("time", "") for write in writes), default=""))
 
 
 def is_starting(pod: Manifest) -> bool:
@@ -95,7 +144,7 @@ def is_held(pod: Manifest) -> bool:
 
 
 def is_initializing(pod: Manifest) -> bool:
-    return _condition(pod, "Initialized").get("status") != "True"
+    return condition(pod, "Initialized").get("status") != "True"
 
 
 def awaits_files(pod: Manifest) -> bool:
@@ -116,7 +165,7 @@ def sidecar_end(pod: Manifest) -> Manifest | None:
 
 
 def start_time(pod: Manifest) -> float:
-    return _time(pod.get("status", {}).get("startTime")) or time.time()
+    return timestamp(pod.get("status", {}).get("startTime")) or time.time()
 
 
 def _sidecar(pod: Manifest) -> Manifest:
@@ -134,7 +183,7 @@ def _last_message(pod: Manifest) -> str:
 
 def lacks_sandbox(pod: Manifest) -> bool:
     """Whether its node has yet to set up its volumes and network."""
-    return _condition(pod, "PodReadyToStartContainers").get("status") == "False"
+    return condition(pod, "PodReadyToStartContainers").get("status") == "False"
 
 
 def obstacle(pod: Manifest) -> tuple[str, bool] | None:
@@ -154,23 +203,26 @@ def obstacle(pod: Manifest) -> tuple[str, bool] | None:
     return None
 
 
-def replica_state(pod: Manifest, role: str, index: int) -> ReplicaState:
+def replica_state(
+    pod: Manifest, role: str, index: int, *, ended_first: bool = False
+) -> ReplicaState:
+    """`ended_first` says that its command had ended before the host began to stop it."""
     status = pod.get("status", {})
     state = ReplicaState(
         role=role,
         index=index,
         live=not is_gone(pod),
-        node=pod.get("spec", {}).get("nodeName"),
+        node=node(pod),
         # The kubelet counts activeDeadlineSeconds from here, so the host's timeout does too.
-        started_at=_time(status.get("startTime")),
+        started_at=timestamp(status.get("startTime")),
     )
     exited = _container(pod, "containerStatuses", MAIN).get("state", {}).get("terminated")
     exited = exited if _ran(exited) else None
     if exited:
         state = replace(
-            state, exit_code=exited["exitCode"], finished_at=_time(exited.get("finishedAt"))
+            state, exit_code=exited["exitCode"], finished_at=timestamp(exited.get("finishedAt"))
         )
-    if STOPPED in pod["metadata"].get("annotations", {}):
+    if STOPPED in _annotations(pod) and not ended_first:
         if has_exited(pod):
             return replace(state, status="terminated")
         return replace(state, status="running" if has_started(pod) else "pending")
@@ -195,7 +247,7 @@ def replica_state(pod: Manifest, role: str, index: int) -> ReplicaState:
 
 def _timed_out(pod: Manifest, exited: Manifest) -> bool:
     """Its probe has ended it, so a clean exit on TERM is no success."""
-    began, ended = (_time(exited.get(key)) for key in ("startedAt", "finishedAt"))
+    began, ended = (timestamp(exited.get(key)) for key in ("startedAt", "finishedAt"))
     limit = _annotations(pod).get(TIMEOUT)
     return bool(limit and began and ended and ended - began >= int(limit))
 
@@ -208,6 +260,8 @@ def _ran(terminated: Manifest | None) -> bool:
 def _exit_reason(exited: Manifest) -> str:
     if exited.get("reason") == "OOMKilled":
         return "out of memory (OOMKilled); ask for more"
+    if FAILED_NOTE in _NOTE.findall(exited.get("message", "")):
+        return "in its setup"
     return (
         "" if exited.get("reason") == "Error" else _without_notes(exited.get("message", ""))[:300]
     )
@@ -220,12 +274,15 @@ def _without_notes(message: str) -> str:
 def _disruption(pod: Manifest, finished_at: float | None) -> str | None:
     """What took the pod away, unless its program had ended by itself before."""
     metadata, status = pod["metadata"], pod.get("status", {})
-    target = _condition(pod, "DisruptionTarget")
+    target = condition(pod, "DisruptionTarget")
     if target.get("status") == "True":
-        since = _time(target.get("lastTransitionTime"))
+        since = timestamp(target.get("lastTransitionTime"))
         # The kubelet sets its condition only after it has stopped the containers.
         if target.get("reason") == "TerminationByKubelet" or not _before(finished_at, since):
-            return f"was evicted (Evicted): {target.get('message') or target.get('reason')}"
+            why = target.get("message") or target.get("reason")
+            if is_evicted_by_taint(pod):
+                why = f"its node {node(pod)} is silent, not ready, or has a NoExecute taint"
+            return f"was evicted (Evicted): {why}"
     # Timestamps cannot show that it ended first, and a clean exit on TERM is no success.
     if "deletionTimestamp" in metadata:
         return "lost its pod, which was deleted"
@@ -263,14 +320,16 @@ def _failed_to_start(pod: Manifest, state: ReplicaState) -> ReplicaState:
 def _waiting(pod: Manifest) -> str:
     if stuck := obstacle(pod):
         return stuck[0]
-    scheduled = _condition(pod, "PodScheduled")
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("reason") == "SchedulingGated":
+        return "held by a scheduling gate"
     if scheduled.get("status") == "False":
         message = scheduled.get("message", "").partition(" preemption:")[0]
         return f"fits no node ({scheduled.get('reason')}): {message}"
-    if not pod.get("spec", {}).get("nodeName"):
+    if not node(pod):
         return "waiting for the scheduler"
     if "running" in _container(pod, "initContainerStatuses", INIT).get("state", {}):
-        return "receiving its files" if awaits_files(pod) else "waiting for its peers"
+        return "receiving its files" if awaits_files(pod) else AWAITS_PEERS
     return STARTING
 
 
@@ -278,10 +337,10 @@ def _container(pod: Manifest, key: str, name: str) -> Manifest:
     return next((c for c in pod.get("status", {}).get(key, ()) if c["name"] == name), {})
 
 
-def _condition(pod: Manifest, kind: str) -> Manifest:
+def condition(pod: Manifest, kind: str) -> Manifest:
     return next((c for c in pod.get("status", {}).get("conditions", ()) if c["type"] == kind), {})
 
 
-def _time(text: Any) -> float | None:
+def timestamp(text: Any) -> float | None:
     seconds = datetime.fromisoformat(text).timestamp() if text else 0
     return seconds if seconds > 0 else None

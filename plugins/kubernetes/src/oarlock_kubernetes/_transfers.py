@@ -25,6 +25,7 @@ _MAX_TRANSFERS = 4
 _MIN_TRIES = 5
 _MAX_PAUSE = 10.0
 _SIGNAL_SECONDS = 10.0
+_REPORT_SECONDS = 30.0
 _FINISH_SECONDS = 5.0
 
 
@@ -205,7 +206,8 @@ class Transfers:
         except ApiError as error:
             return error.status in (404, 409)  # it has changed, and its event will bring us back
         except OarlockError:
-            return time.monotonic() - since < _SIGNAL_SECONDS
+            # Its command may have ended during an outage, which its node has yet to report.
+            return time.monotonic() - since < (_SIGNAL_SECONDS if force else _REPORT_SECONDS)
         signals[key] = (time.monotonic(), True)
         return True
 

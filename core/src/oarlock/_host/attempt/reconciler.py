@@ -188,6 +188,7 @@ class Reconciler:
         seen = handler.get_status(attempt)
         if seen.live:
             return commit(host, job, lifecycle.observe(job, seen, host.clock())), seen
+        job = commit(host, job, lifecycle.reconsider(job, seen, host.clock()))
         try:
             warnings, lost = handler.runtime.keep_outputs(attempt), ""
         except UnavailableError:

@@ -16,7 +16,9 @@ from .step import shared_folders
 # In a function, so that sourced scripts do not get the command as their arguments.
 # The job's start-up code is for its own Pythons, and not for conda's or pip's.
 _SETUP = """\
-oarlock_setup() { eval "$OARLOCK_SETUP"; }
+eval "oarlock_setup() { :
+$OARLOCK_SETUP
+}" || exit
 case $OARLOCK_SETUP in *module*|*"ml "*)
   command -v module >/dev/null || for f in /etc/profile.d/*.sh; do . "$f"; done >/dev/null 2>&1
 esac
