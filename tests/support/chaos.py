@@ -32,7 +32,7 @@ _PATIENCE = 240
 class Round:
     """Runs in a `Scratch` whose home is in the environment; on pods if given its `Lab`.
 
-    The `failing` nodes are killed too, one at a time. They are not cut off, as a replica may then run on.
+    The `failing` nodes are killed too, in turns. None is cut off, as its replicas would run on.
     """
 
     odds = 0.3

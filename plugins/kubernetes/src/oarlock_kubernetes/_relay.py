@@ -12,7 +12,7 @@ from oarlock_kubernetes._inside_scripts import MONITOR
 FALSE_END = b"\x1b[8;28m\n"
 
 # It reads 3 and 4. Once its input closes, one more read of each has all that the command wrote.
-# containerd drops what it has not logged soon after a container ends, so a flood gets time to drain.
+# containerd drops what it has not logged soon after a container ends, so it waits after a flood.
 _PROGRAM = f"""\
 import os, select, time
 due, left, drained = {{}}, [0, 3, 4], 0

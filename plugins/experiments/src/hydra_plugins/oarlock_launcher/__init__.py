@@ -14,7 +14,7 @@ _KEYWORDS = (
     *("framework", "replicas", "nnodes", "processes", "env", "expand", "labels", "annotations"),
     *("timeout", "stall_timeout", "pending_timeout", "grace_period", "after", "after_any"),
     *("max_restarts", "max_disruptions", "restart_backoff", "fatal_exit_codes"),
-    *("snapshot", "working_dir", "outputs", "options"),
+    *("snapshot", "working_dir", "outputs", "options", "warn_signal", "warn_before", "preload"),
 )
 
 
