@@ -176,15 +176,19 @@ def test_a_bad_entry_is_named_and_no_credential_is_quoted(server, user, cluster,
     assert not server.seen
 
 
-def test_an_edited_kubeconfig_applies_at_once_unless_it_is_unusable(server):
+def test_an_edited_kubeconfig_applies_at_once_unless_it_is_unusable(server, clock):
+    def later():
+        clock.ahead += 1
+        return who(api)
+
     api = server.api({"token": "first"})
     assert who(api) == "first"
     server.write({"token": "second"})
-    assert who(api) == "second"
+    assert later() == "second"
     server.path.write_text("{")
-    assert who(api) == "second"
+    assert later() == "second"
     server.write({"token": "third"}, {"server": "https://127.0.0.1:1"})
-    assert who(api) == "second"
+    assert later() == "second"
     server.revoked.add("second")
     assert "it now leads to https://127.0.0.1:1" in refusal(api)
 

@@ -24,6 +24,8 @@ from oarlock_kubernetes._shells import Shell, Shells, digest
 
 _FIRST_PAUSE, _MAX_PAUSE = 5.0, 300.0
 _REREAD_SECONDS = 60.0
+# How often requests look for a changed kubeconfig. A gang's would be slower if each did.
+_LOOK_SECONDS = 0.1
 # A clock that is ahead makes every answer look expired.
 _MIN_SECONDS = 10.0
 
@@ -60,7 +62,7 @@ class Login:
         self._refused_tokens: set[str] = set()
         self._read_versions: list[object] = []
         self._problem = ""
-        self._pause = self._retry_at = 0.0
+        self._pause = self._retry_at = self._looked_at = 0.0
         self._failed_with: object = None
         self._has_plugin = self._submitting = False
         self._profile = ""
@@ -68,8 +70,8 @@ class Login:
         self._answer: dict[str, object] = {}
 
     def credentials(self) -> Credentials:
-        held = self._held
-        if held and time.time() < held.until and self._versions() == self._read_versions:
+        held, now = self._held, time.time()
+        if held and now < held.until and abs(now - self._looked_at) < _LOOK_SECONDS:
             return held
         with self._lock:
             if self._held and self._is_outdated(self._held):
@@ -77,6 +79,7 @@ class Login:
             if self._held is None:
                 self._read_versions = self._versions()
                 self._held = self._next()
+            self._looked_at = now
             return self._held
 
     def refused(self, credentials: Credentials) -> None:
@@ -145,7 +148,7 @@ class Login:
         self._pause = self._retry_at = 0.0
 
     def _versions(self) -> list[object]:
-        """Of the kubeconfig's files. They are looked at before every request."""
+        """Of the kubeconfig's files."""
         found: list[object] = []
         for path in self._paths:
             with contextlib.suppress(OSError):
