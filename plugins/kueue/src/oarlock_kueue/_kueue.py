@@ -49,6 +49,7 @@ class KueueGang(ClusterGang):
     name = "kueue"
     options_model = KueueOptions
     job_options_model = KueueOptions
+    option_grants = dict.fromkeys(["queue"], "options.kueue")  # it may be another team's quota
     options: KueueOptions
 
     def check(self) -> None:
