@@ -25,6 +25,7 @@ from harness import Bench, Result, Scratch, Stopwatch, require, until
 from subjects.admission import Home, opened
 
 from oarlock import Client
+from oarlock._host.inputs import attempt_to_launch
 from oarlock._host.submission.job_files import read_requests
 from oarlock._host.submission.requests import check_requests
 
@@ -84,7 +85,7 @@ class Gang:
 
     def oarlock(self) -> float:
         self._job = replace(self._job, attempt=self._job.attempt + 2)
-        attempt = self._host.attempt(self._job)
+        attempt = attempt_to_launch(self._host, self._job, {})
         with Stopwatch() as watch:
             self._handler.submit(attempt)
         clear_pods(_PODS)

@@ -308,8 +308,8 @@ def connect(lab, tmp_path):
 
 
 def test_operators_and_gang_schedulers_see_pods_as_they_will_be_admitted(lab, connect, tmp_path):
-    enforce(lab, "restricted")
     limit_range(lab, {"default": {"cpu": 1}})
+    enforce(lab, "restricted")
     spec = JobSpec(roles={"w": {"command": "x"}})
     job = Job(id="j", spec=spec, attempt=1, sizes={"w": 2}, folder=tmp_path)
     pod = Pod(role="w", index=0, command=("x",), env={}, image="i", resources=Resources(cpu=2))

@@ -47,7 +47,7 @@ from oarlock_kubernetes._options import (
 )
 
 # A cluster that is slower than this to answer does not hold up a submission.
-_SUBMISSION_SECONDS = 3.0
+_SUBMISSION_SECONDS = 5.0
 _PERMISSION_SECONDS = 30.0
 
 
