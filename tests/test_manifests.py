@@ -113,6 +113,39 @@ def test_queue_labels_choose_the_queue_and_stay_off_the_pods(render):
     assert one(annotated)[0].queue == "v"
 
 
+def scripted(script, replicas=1):
+    return replica(
+        replicas, {"terminationGracePeriodSeconds": 1}, "Never", command=["sh", "-c", script]
+    )
+
+
+AFTER_MASTER = "until oarlock status $OARLOCK_JOB_ID | grep -q 'master-0.*succeeded'; do :; done"
+
+
+@pytest.mark.parametrize(
+    ("roles", "spec", "status"),
+    [
+        ({"Master": scripted("true"), "Worker": scripted("sleep 600", 2)}, {}, 0),
+        ({"Master": scripted("true"), "Worker": scripted(f"{AFTER_MASTER}; exit 3")}, {}, 0),
+        ({"Master": scripted("sleep 600"), "Worker": scripted("exit 3")}, {}, 1),
+        ({"Worker": scripted("[ $RANK = 1 ] || sleep 600", 2)}, {"elasticPolicy": {}}, 0),
+    ],
+    ids=["workers hang", "a worker fails later", "a worker fails first", "elastic"],
+)
+def test_a_pytorchjob_ends_by_kubeflows_rule(oarlock, roles, spec, status):
+    path = oarlock.write("job.json", json.dumps(kubeflow(roles=roles, **spec)))
+    oarlock("run", path, status=None)
+    assert oarlock.client.list()[0].status == ("succeeded", "failed")[status]
+
+
+def test_workers_may_finish_after_the_master(oarlock):
+    worker = replica(restart="Never", command=["sh", "-c", f"{AFTER_MASTER}; echo saved"])
+    worker["template"]["spec"]["terminationGracePeriodSeconds"] = 120
+    roles = {"Master": scripted("true"), "Worker": worker}
+    path = oarlock.write("job.json", json.dumps(kubeflow(roles=roles)))
+    assert "saved" in oarlock("run", path).stdout
+
+
 def test_a_minimum_makes_the_largest_role_elastic():
     job, [warning] = one(volcano({"ps": replica(1), "work": replica(4)}, minAvailable=3))
     assert [(r.replicas, r.bounds) for r in job.roles.values()] == [(1, (1, 1)), (4, (2, 4))]

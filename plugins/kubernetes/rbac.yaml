@@ -28,7 +28,7 @@ rules:
     verbs: [create, get, list, watch, patch, deletecollection]
   - apiGroups: [""]
     resources: [services]
-    verbs: [create, get, delete]
+    verbs: [create, get, list, watch, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

@@ -92,6 +92,7 @@ def test_a_higher_priority_preempts_a_lower_which_comes_back(oarlock, kueue):
     high = submit_gated(lab, priority=10)
     oarlock.until(high, "running")
     oarlock.until(low, "pending", attempt=2)  # although its replicas exit 0 on TERM
+    assert any("evicted by Kueue" in event.message for event in oarlock.client.events(low))
     lab.says(low, "insufficient unused quota")
     oarlock.write(high, "")
     oarlock.until(low, "running", attempt=2)
@@ -146,10 +147,9 @@ def test_a_queue_that_is_wrong_or_stopped_is_named(oarlock, kueue):
     assert lab.wait(job).status == "succeeded"
 
 
+@pytest.mark.nodes
 def test_a_pod_on_a_dead_node_holds_neither_its_finalizer_nor_quota(oarlock, kueue):
     lab = kueue
-    if len(lab.get("nodes")) < 3:
-        pytest.skip("set LAB_NODES=3")
     lab.configure(f'{KUEUE}node_lost_timeout = "8s"')
     elsewhere = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["lab"]}
     required = {"nodeSelectorTerms": [{"matchExpressions": [elsewhere]}]}

@@ -9,7 +9,7 @@ from chaos import Round
 from nodes import NAMES, cut_off, killed
 from scratch import ROOT, eventually
 
-# MARK
+pytestmark = pytest.mark.nodes
 LOST_AFTER = 'node_lost_timeout = "8s"\n'
 WHOLE_NODE = {"resources": {"gpu": 8}}
 

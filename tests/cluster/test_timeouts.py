@@ -31,11 +31,11 @@ def test_what_ended_in_time_during_an_outage_has_not_timed_out(oarlock, lab):
     assert lab.wait(bad).reason.startswith("worker-0 exited with code 3")
 
 
-@pytest.mark.parametrize("ahead", [-3600, 3600])
-def test_a_nodes_clock_changes_no_verdict(oarlock, lab, ahead):
+@pytest.mark.parametrize(("whose", "ahead"), [("node", -600), ("node", 600), ("cluster", 600)])
+def test_a_wrong_clock_changes_no_verdict(oarlock, lab, whose, ahead):
     lab.claim()
     lab.configure('output_claim = "outputs"')
-    with Skewed(lab, ahead):
+    with Skewed(lab, whose, ahead):
         timely = gated(lab, 3, timeout="20s")
         endless = lab.submit("exec sleep 600", timeout="10s", max_restarts=1)
         began = max(oarlock.until(job, "running").started_at for job in (timely, endless))

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from lab import installed_crds, kubectl
 from oarlock.testing import GangConformance, QueueConformance
@@ -149,6 +150,36 @@ def test_a_queue_that_exists_is_never_altered_or_deleted(oarlock, volcano):
     for verb in ("close", "open", "delete"):
         oarlock("queue", verb, "theirs")
     assert (volcano.get("queue", "theirs"), volcano.get("commands")) == (before, [])
+
+
+def test_installed_settings_are_amended_and_checked_for_the_capacity_plugin(oarlock, volcano):
+    lab, name = volcano, "volcano-scheduler-configmap"
+
+    def install(plugin):
+        settings = {"actions": "allocate, reclaim", "tiers": [{"plugins": [{"name": plugin}]}]}
+        kubectl("-n", "kube-public", "delete", "configmap", name, "--ignore-not-found")
+        data = f"--from-literal=volcano-scheduler.conf={json.dumps(settings)}"
+        kubectl("-n", "kube-public", "create", "configmap", name, data)
+
+    def verdict():
+        [check] = [c for c in oarlock.client.doctor() if c.name.endswith("capacity plugin")]
+        return check.ok, check.detail
+
+    assert "no ConfigMap volcano-system/" in verdict()[1]
+    assert "settings cannot be read" in oarlock("extender", "config").stderr
+    lab.configure(f'{VOLCANO}[options.volcano]\nconfig_map = "kube-public/{name}"')
+    install("proportion")
+    amended = yaml.safe_load(oarlock("extender", "config").stdout)
+    assert amended["actions"] == "allocate, reclaim"
+    assert [each["name"] for each in amended["tiers"][0]["plugins"]] == ["proportion", "extender"]
+    assert verdict()[0]
+    oarlock("queue", "create", "lent", "--runtime", "prod", "--min", "gpu=2")
+    assert "capacity plugin, which is off, so Volcano ignores that of lent" in verdict()[1]
+    assert not verdict()[0]
+    install("capacity")
+    assert verdict() == (True, "is on")
+    oarlock("queue", "delete", "lent")
+    kubectl("-n", "kube-public", "delete", "configmap", name)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import random
 import re
 import ssl
 import threading
+import time
 from collections import Counter
 from datetime import datetime, timedelta
 
@@ -18,6 +19,8 @@ FAULTS = ("429", "500", "500 after acting")
 
 class Overloaded(http.server.ThreadingHTTPServer):
     """Fails `share` of the requests. Inside `with`, the lab's kubeconfig leads through it."""
+
+    ahead = 0
 
     def __init__(self, lab, share, seed=0):
         super().__init__(("127.0.0.1", 0), _Relay)
@@ -43,15 +46,18 @@ class Overloaded(http.server.ThreadingHTTPServer):
 
 
 class Skewed(Overloaded):
-    """Shows pods as if their node's clock were `seconds` ahead."""
+    """Shows pods as if the clock of the `node`, or of the whole `cluster`, were `seconds` ahead."""
 
-    def __init__(self, lab, seconds):
+    def __init__(self, lab, whose, seconds):
         super().__init__(lab, share=0)
+        self.ahead = seconds if whose == "cluster" else 0
+        keys = rb"\w+" if whose == "cluster" else b"startTime|startedAt|finishedAt"
+        self._stamps = re.compile(rb'("(?:%s)":")([\d-]{10}T[\d:]{8}Z)' % keys)
         self._shift = timedelta(seconds=seconds)
 
     def body(self, reply):
         for line in reply:
-            yield re.sub(rb'("(?:startTime|startedAt|finishedAt)":")([^"]+)', self._moved, line)
+            yield self._stamps.sub(self._moved, line)
 
     def _moved(self, found):
         moved = datetime.fromisoformat(found[2].decode()) + self._shift
@@ -85,6 +91,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         self.send_response_only(status)
         self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
+        self.send_header("Date", self.date_time_string(time.time() + self.server.ahead))
         self.end_headers()
         for chunk in chunks:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))

@@ -39,7 +39,9 @@ def installed_crds(project):
         pytest.skip("the CRDs are other people's files, and are not beside this checkout")
     files = [f"--filename={path}" for path in sorted(folder.glob(f"{project}*.yaml"))]
     kubectl("create", *files)
-    kubectl("wait", "--for=condition=Established", *files)
+    # `wait` fails on a CRD that has no conditions yet.
+    wait = ["wait", "--for=condition=Established", *files]
+    eventually(lambda: kubectl(*wait, check=False).count("condition met") == len(files))
     yield
     kubectl("delete", *files)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
+from oarlock._contracts.gang import GangScheduler
 from oarlock._contracts.plugin import Plugin
 from oarlock._contracts.runtime import RuntimeClient
 from oarlock._model.attempt import Job
@@ -35,6 +36,12 @@ class VerbContext:
         record = self._host.store.find(job)
         runtime = self._host.plugins.bound_runtime(record.runtime, record.binding)
         return runtime, self._host.attempt(record)
+
+    def gang_schedulers(self, name: str) -> list[GangScheduler]:
+        """One for each runtime whose `gang_scheduler` is `name`, in the configuration's order."""
+        plugins, runtimes = self._host.plugins, self._host.config.runtimes
+        chosen = [key for key, entry in runtimes.items() if entry.gang_scheduler == name]
+        return [plugins.gang(plugins.runtime(key), name) for key in chosen]
 
     def record_event(self, job: str, kind: str, message: str) -> None:
         """Add an event of that type to a job's history, in the name of `user`."""

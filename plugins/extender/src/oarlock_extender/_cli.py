@@ -111,7 +111,8 @@ def extender(
     "--from",
     "source",
     type=click.File("rb"),
-    help="The volcano-scheduler.conf to amend, or its ConfigMap; - is standard input.",
+    help="The volcano-scheduler.conf to amend, or its ConfigMap; - is standard input.  "
+    "[default: the cluster's]",
 )
 @_shared_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -140,7 +141,7 @@ def config(
         url,
         timeout=timeout,
         permit_on_error=on_error == "permit",
-        installed=_installed(source),
+        installed=_installed(client, source),
     )
     for caution in volcano.cautions():
         click.echo(f"note: {caution}", err=True)
@@ -150,19 +151,30 @@ def config(
         click.echo(yaml.safe_dump(volcano.settings(), sort_keys=False), nl=False)
 
 
-def _installed(source: BinaryIO | None) -> oarlock.Manifest | None:
+def _installed(client: "oarlock.Client", source: BinaryIO | None) -> oarlock.Manifest | None:
     from oarlock_extender._volcano_config import parse_settings
 
-    if source is None:
-        note = (
-            "This amends Volcano's defaults. To keep a site's own settings, pass them with --from."
-        )
+    text = source.read() if source else _from_cluster(client)
+    if text is None:
+        note = "This amends Volcano's defaults. To keep a site's settings, pass them with --from."
         click.echo(f"note: {note}", err=True)
         return None
     try:
-        return parse_settings(source.read())
+        return parse_settings(text)
     except oarlock.InputError as error:
-        raise oarlock.InputError(error.message, field="--from") from None
+        where = "--from" if source else "Volcano's ConfigMap"
+        raise oarlock.InputError(error.message, field=where) from None
+
+
+def _from_cluster(client: "oarlock.Client") -> str | None:
+    if not any(each.name == "volcano-gang" and not each.error for each in client.plugins()):
+        return None
+    try:
+        text: str | None = client.call("volcano-settings")
+    except oarlock.OarlockError as error:
+        click.echo(f"note: Volcano's installed settings cannot be read: {error}", err=True)
+        return None
+    return text
 
 
 def _policies(client: "oarlock.Client", host: str, port: int) -> list[oarlock.Policy]:

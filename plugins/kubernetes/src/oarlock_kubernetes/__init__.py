@@ -1,4 +1,4 @@
-"""The Kubernetes runtime for Oarlock. The `kubernetes` client loads on the first request."""
+"""The Kubernetes runtime for Oarlock."""
 
 from typing import TYPE_CHECKING
 

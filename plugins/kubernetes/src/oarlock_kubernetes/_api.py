@@ -9,6 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
@@ -60,6 +61,8 @@ class Api:
         self._lock = threading.Lock()
         self._transport: Transport | None = None
         self._quiet_until = 0.0
+        # How far the server's clock is ahead of ours, if that is over two seconds.
+        self.clock_offset = 0.0
         self._last_down = -math.inf
         # By kind: its plural, and whether it lives in a namespace.
         self._resources = {
@@ -223,10 +226,11 @@ class Api:
             if pause > 0:
                 time.sleep(pause)
             try:
-                reply = self._connect().send(
-                    method, url, data, headers, self.timeout, silence=silence
-                )
+                transport, sent = self._connect(), time.time()
+                reply = transport.send(method, url, data, headers, self.timeout, silence=silence)
                 if reply.status < 300:
+                    if method == "GET":
+                        self._compare_clocks(reply.headers.get("Date"), sent)
                     return reply
                 problem = _message(b"".join(self._chunks(reply)) if silence else reply.data)
                 # A starting server forbids everything, so only a ready one's refusal is final.
@@ -248,6 +252,14 @@ class Api:
             else:
                 raise ApiError(reply.status, problem)
         raise failure or self._unreachable("it has asked for fewer requests")
+
+    def _compare_clocks(self, date: str | None, sent: float) -> None:
+        """The server stamped its reply, to the second, between `sent` and now."""
+        if parts := parsedate_tz(date or ""):
+            stamp = mktime_tz(parts)
+            least, most = stamp - time.time(), stamp + 1 - sent
+            if not least - 2 <= self.clock_offset <= most + 2:
+                self.clock_offset = 0.0 if least - 2 <= 0 <= most + 2 else (least + most) / 2
 
     def _no_reply(self, method: str, error: ConnectionError) -> UnavailableError:
         """The server may wait for a webhook for longer than we wait for the server."""

@@ -178,9 +178,11 @@ class Informer:
     def _trim(self, manifest: Manifest) -> Manifest:
         if self._digest:
             return self._digest(manifest)
-        manifest["metadata"].pop("managedFields", None)
+        writes = manifest["metadata"].pop("managedFields", None) or ()
         if self._kind == POD:  # its environment lists every peer, which adds up in a large gang
             manifest["spec"] = {"nodeName": manifest.get("spec", {}).get("nodeName")}
+            last = max((write.get("time", "") for write in writes), default="")
+            manifest["metadata"]["managedFields"] = [{"time": last}]
         return manifest
 
 

@@ -289,7 +289,7 @@ class Replicas:
         if key not in self._attempts:
             saved = {path.parent.name: read(path) for path in attempt_folder(job).glob("*/state")}
             self._attempts[key] = _Attempt(
-                Clocks(lambda: 0.0),
+                Clocks(lambda: self._api.clock_offset),
                 Starts(self._api, self._options.start_timeout),
                 # After a power cut one may be empty, and its pod is asked again.
                 {name: ReplicaState(**state) for name, state in saved.items() if state},

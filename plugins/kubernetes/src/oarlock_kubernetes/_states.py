@@ -40,6 +40,9 @@ _STUCK = {
 
 def is_gone(pod: Manifest) -> bool:
     """Whether nothing of it runs or will run."""
+    # Only a finalizer, such as Kueue's, keeps it; a deleted pod can no longer be given a node.
+    if "deletionTimestamp" in pod.get("metadata", {}) and not node(pod):
+        return True
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
@@ -283,6 +286,8 @@ def _disruption(pod: Manifest, finished_at: float | None) -> str | None:
             if is_evicted_by_taint(pod):
                 why = f"its node {node(pod)} is silent, not ready, or has a NoExecute taint"
             return f"was evicted (Evicted): {why}"
+    if (kueue := condition(pod, "TerminationTarget")).get("status") == "True":
+        return f"was evicted by Kueue ({kueue.get('reason')}): {kueue.get('message', '')}"
     # Timestamps cannot show that it ended first, and a clean exit on TERM is no success.
     if "deletionTimestamp" in metadata:
         return "lost its pod, which was deleted"

@@ -33,6 +33,10 @@ def pytorch_job(draft: Draft, spec: Fields) -> None:
     # Under the option kubeflow, one process per replica would mean one per GPU.
     alone = processes == 1 and any(t.requests.get("gpu", 0) > 1 for t in draft.roles.values())
     use_pytorch(draft, "none" if alone else "kubeflow")
+    if "master" in draft.roles and len(draft.roles) > 1:
+        draft.options["pytorch"]["success_policy"] = "master"
+    elif elastic and "master" not in draft.roles:
+        draft.options["pytorch"]["success_policy"] = "any"
     restarts = _rendezvous(draft, policy) if elastic else None
     _run_policy(draft, spec, "OnFailure", restarts)
     worker = draft.roles.get("worker")

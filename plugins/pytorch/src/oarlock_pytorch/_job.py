@@ -17,7 +17,7 @@ class PyTorch(ReplicatedJob):
 
     framework = "pytorch"
     job_options_model = PyTorchOptions
-    option_grants = dict.fromkeys(["launcher"], "")
+    option_grants = dict.fromkeys(["launcher", "success_policy"], "")
     roles: ClassVar[Mapping[str, Role]] = {
         "master": Role(ports=[PORT], max_replicas=1, multiprocess=True),
         "worker": Role(ports=[PORT], multiprocess=True),
@@ -86,6 +86,16 @@ class PyTorch(ReplicatedJob):
         from oarlock_pytorch import _variables
 
         return _variables.python_startup(replica)
+
+    def succeeded(self, job: Job, replicas: Sequence[ReplicaState]) -> bool:
+        from oarlock_pytorch import _success
+
+        return super().succeeded(job, replicas) or _success.has_succeeded(job, replicas)
+
+    def tolerates(self, job: Job, failed: ReplicaState, replicas: Sequence[ReplicaState]) -> bool:
+        from oarlock_pytorch import _success
+
+        return _success.is_decided(job, replicas)
 
     def attempt_warnings(
         self, job: Job, replicas: Sequence[ReplicaState], reports: Mapping[str, Sequence[str]]

@@ -17,6 +17,10 @@ class PyTorchOptions(Options):
         description="torchrun: the command calls it, out of sight. none: never add a launcher. "
         "kubeflow: never add one, and count RANK and WORLD_SIZE as Kubeflow's operator does.",
     )
+    success_policy: Literal["all", "master", "any"] = Field(
+        default="all",
+        description="Which replicas must succeed. The others then get the grace_period to end.",
+    )
 
 
 def launcher(spec: JobSpec) -> str:

@@ -1,8 +1,9 @@
 """Volcano gangs and queues for Oarlock's Kubernetes runtime."""
 
-from oarlock import GangScheduler, QueueInterface, hookimpl
+from oarlock import GangScheduler, QueueInterface, Verb, hookimpl
 from oarlock_volcano_gang._gang import VolcanoGang
 from oarlock_volcano_gang._queue import VolcanoQueue
+from oarlock_volcano_gang._settings import VolcanoSettings
 
 __all__: list[str] = []
 
@@ -17,3 +18,8 @@ def oarlock_gang_schedulers() -> list[type[GangScheduler]]:
 @hookimpl
 def oarlock_queues() -> list[type[QueueInterface]]:
     return [VolcanoQueue]
+
+
+@hookimpl
+def oarlock_verbs() -> list[type[Verb]]:
+    return [VolcanoSettings]

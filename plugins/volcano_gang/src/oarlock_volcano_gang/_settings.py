@@ -3,7 +3,15 @@
 import contextlib
 
 import oarlock_kubernetes
-from oarlock import Check, FrameworkVersion, NotFoundError, RuntimeClient
+from oarlock import (
+    Check,
+    FrameworkVersion,
+    InputError,
+    NotFoundError,
+    RuntimeClient,
+    Verb,
+    VerbContext,
+)
 from oarlock_volcano_gang._objects import QUEUE, cluster
 
 _CONFIG_MAP = FrameworkVersion("ConfigMap", "v1")
@@ -26,6 +34,19 @@ def installed_settings(runtime: RuntimeClient, config_map: str) -> str:
         fix = "set [options.volcano] config_map"
         raise NotFoundError(f"no ConfigMap {config_map} has a {_KEY}; {fix}")
     return str(found["data"][_KEY])
+
+
+class VolcanoSettings(Verb):
+    """For `oarlock extender config`. None unless a runtime's gang scheduler is Volcano."""
+
+    name = "volcano-settings"
+
+    def run(self, context: VerbContext, arguments: object) -> str | None:
+        gangs = context.gang_schedulers("volcano")
+        found = {installed_settings(gang.runtime, gang.options.config_map) for gang in gangs}
+        if len(found) > 1:
+            raise InputError("the runtimes' Volcano schedulers differ; pass one's with --from")
+        return next(iter(found), None)
 
 
 def check_capacity_plugin(runtime: RuntimeClient, config_map: str) -> Check:

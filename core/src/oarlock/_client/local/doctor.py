@@ -72,8 +72,10 @@ def _runtime(host: Host, name: str) -> Iterator[Check]:
     for check in runtime.diagnose():
         yield check._replace(name=f"runtime {name}: {check.name}")
     if gang := host.config.runtimes[name].gang_scheduler:
-        host.plugins.gang(runtime, gang).check()
-        yield Check(f"runtime {name}: gang scheduler", True, gang)
+        scheduler = host.plugins.gang(runtime, gang)
+        scheduler.check()
+        for check in (Check("gang scheduler", True, gang), *scheduler.diagnose()):
+            yield check._replace(name=f"runtime {name}: {check.name}")
 
 
 def _installation() -> Check:
