@@ -32,6 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # Only so that `submit` can refuse a gang that is larger than the whole quota.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
   # Only for frameworks whose replicas share a secret. Other jobs run without this rule.
   - apiGroups: [""]
     resources: [secrets]

@@ -1,3 +1,5 @@
+"""Tests change the whole cluster, so each pytest worker needs one of its own."""
+
 import os
 import zlib
 from pathlib import Path

@@ -1,11 +1,9 @@
 """A quick chaos round with real pods; benchmarks/subjects/chaos.py has the long one."""
 
-import pytest
 
 from chaos import Round
 
 
-@pytest.mark.alone
 def test_the_guarantees_hold_while_commands_and_controllers_are_killed(oarlock, lab):
     chaos = Round(oarlock, seed=1, lab=lab)
     assert chaos.run(kills=12) == []

@@ -51,7 +51,6 @@ def test_verbs_work_on_a_custom_resource(lab, runtime, monkeypatch):
     assert [widget["metadata"]["name"] for widget in runtime.list(WIDGET, {"k": "v"})] == [*"ade"]
 
 
-@pytest.mark.alone
 def test_a_watch_that_is_told_410_lists_again_and_reports_what_it_missed(lab, runtime, stop):
     lab.create("ConfigMap", "doomed")
     api, keys, lists = runtime._api, queue.SimpleQueue(), []
@@ -73,7 +72,6 @@ def test_a_watch_that_is_told_410_lists_again_and_reports_what_it_missed(lab, ru
     assert (informer.objects("doomed"), len(lists)) == ({}, 2)
 
 
-@pytest.mark.alone
 def test_node_quota_counts_as_the_scheduler_does(oarlock, lab):
     assert "forbidden" in oarlock("nodes", "--runtime", "prod", status=1).stderr
     lab.grant("oarlock-nodes")

@@ -10,8 +10,6 @@ from oarlock.testing import GangConformance
 from oarlock_kueue import CoschedulingGang
 from scratch import eventually
 
-pytestmark = pytest.mark.alone
-
 COSCHEDULING = 'gang_scheduler = "coscheduling"\n'
 GROUPS = "podgroups.scheduling.x-k8s.io"
 

@@ -12,8 +12,6 @@ from lab import installed_crds, kubectl
 from scratch import eventually
 from volcano import running_scheduler, start_extender
 
-pytestmark = pytest.mark.alone
-
 HOUSE_RULES = """
     import oarlock
 

@@ -49,7 +49,6 @@ def test_a_killed_controller_adopts_its_pods_wherever_the_context_now_points(oar
     finishes_whole(lab, job)
 
 
-@pytest.mark.alone
 @pytest.mark.filterwarnings("ignore:.*unreachable")
 def test_jobs_ride_out_an_api_server_restart_and_local_ones_carry_on(oarlock, lab):
     job = gated(lab)

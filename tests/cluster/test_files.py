@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from oarlock import InputError
 from scratch import eventually
 
 ODD = "$(HOME) $$ it's caf\u00e9 $"
@@ -95,7 +96,8 @@ def test_only_a_job_with_a_secret_needs_permission_for_it(oarlock, lab, submit):
     lab.kubectl("patch", "role", "oarlock", "-p", json.dumps({"rules": rules}))
     eventually(lambda: "may not create secrets" in oarlock("doctor").stdout)
     roles = {"worker": {"command": "$OARLOCK_FILES_DIR/show"}}
-    plain, secretive = submit(roles), submit(roles, env={"SHARE": "1"})
-    assert "needs permission to create, get and delete secrets" in lab.wait(secretive).reason
+    plain = submit(roles)
+    with pytest.raises(InputError, match="needs permission to create, get and delete secrets"):
+        submit(roles, env={"SHARE": "1"})
     assert (lab.wait(plain).status, oarlock.log(plain).strip()) == ("succeeded", f"{ODD}worker-0")
     assert lab.leftovers() == []

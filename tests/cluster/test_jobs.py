@@ -9,6 +9,7 @@ import signal
 
 import pytest
 
+from oarlock import InputError
 from savers import SAVED, SAVER, WRAPPERS
 from scratch import eventually
 
@@ -102,11 +103,10 @@ def test_an_unschedulable_job_says_why(lab):
 
 
 def test_a_full_quota_is_waited_out_without_half_a_gang(oarlock, lab):
-    lab.create("ResourceQuota", "few", spec={"hard": {"pods": "2"}})
-    eventually(lambda: lab.get("resourcequota", "few")["status"].get("hard"))
+    lab.quota_of_pods("few", 3, used=1)
     job = lab.submit("echo ran", 3)
-    assert "limited: pods=2" in lab.says(job, "the namespace's quota is full")
-    eventually(lambda: not lab.get("pods"))
+    assert "limited: pods=3" in lab.says(job, "the namespace's quota is full")
+    eventually(lambda: not lab.get("pods", "-l", "oarlock/job"))
     lab.kubectl("delete", "resourcequota", "few")
     assert (lab.wait(job).attempt, oarlock.log(job)) == (1, "ran\n" * 3)
 
@@ -264,8 +264,14 @@ def test_ten_mebibytes_of_code_arrive_whole_and_the_total_is_capped(oarlock, lab
     assert ("limit of 10Mi" in refusal, "Largest: blob" in refusal) == (True, True)
 
 
-def test_what_the_cluster_refuses_fails_the_job_with_its_words(lab):
-    job = lab.submit("true", options={"kubernetes": {"service_account": "nobody"}})
+def test_what_the_cluster_refuses_fails_the_job_with_its_words(oarlock, lab):
+    options = {"kubernetes": {"service_account": "nobody"}}
+    with pytest.raises(InputError, match='serviceaccount "nobody" not found'):
+        lab.submit("true", options=options)
+    lab.create("ServiceAccount", "nobody")
+    job = lab.submit("true", options=options, suspend=True)
+    lab.kubectl("delete", "serviceaccount", "nobody")
+    oarlock("resume", job)
     assert 'serviceaccount "nobody" not found' in lab.wait(job).reason
 
 

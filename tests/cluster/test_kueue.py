@@ -7,9 +7,7 @@ import pytest
 from kueue import API, FINALIZER, GATE, GROUP, KUEUE, defined, gating_pods
 from oarlock.testing import GangConformance
 from oarlock_kueue import KueueGang
-from scratch import eventually
-
-pytestmark = pytest.mark.alone
+from scratch import ROOT, eventually
 
 KINDS = {"Workload": "workloads", "LocalQueue": "localqueues"}
 
@@ -81,3 +79,11 @@ class TestGangs(GangConformance):
     @pytest.fixture
     def connect(self, kueue, context):
         return kueue.connector(context)
+
+
+def test_a_wrong_queue_is_named_for_an_operators_job_too(kueue):
+    kueue.kubectl("apply", "-f", ROOT / "plugins/manifests/rbac.yaml")
+    kueue.configure(f'{KUEUE}operator = "kubeflow"')
+    with defined(kueue, "kubeflow.org/v1", {"PyTorchJob": "pytorchjobs"}):
+        job = kueue.submit("true", framework="pytorch", options={"kueue": {"queue": "typo"}})
+        assert "Kueue has no LocalQueue named typo" in kueue.wait(job).reason

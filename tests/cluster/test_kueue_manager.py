@@ -11,8 +11,6 @@ from oarlock.testing import GangConformance
 from oarlock_kueue import KueueGang
 from scratch import eventually
 
-pytestmark = pytest.mark.alone
-
 TWO_GPUS = {"resources": {"gpu": 2}}
 
 

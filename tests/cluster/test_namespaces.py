@@ -241,7 +241,6 @@ def test_a_gang_that_kueue_would_admit_pod_by_pod_is_refused(oarlock, lab):
         assert pods(lab, lab.submit("true"))
 
 
-@pytest.mark.alone
 def test_kueues_own_webhook_is_recognised_and_lets_a_single_pod_through(oarlock, lab):
     earlier = lab.submit("true", 3, suspend=True)
     with kueue.kueue_crds(), kueue.running_manager(lab):

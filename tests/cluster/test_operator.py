@@ -10,8 +10,6 @@ from scratch import ROOT, eventually
 
 OPERATOR = 'operator = "kubeflow"\ngang_scheduler = "none"\n'
 
-pytestmark = pytest.mark.alone
-
 
 def test_without_its_crds_the_job_fails_and_says_why(oarlock, lab):
     lab.configure(OPERATOR)

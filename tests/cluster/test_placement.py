@@ -62,7 +62,6 @@ def bound(lab, job, count):
     return eventually(nodes)
 
 
-@pytest.mark.alone
 def test_two_gangs_that_need_six_of_eight_gpus_take_turns(oarlock, seeing):
     options = {"kubernetes": {"volumes": [{"path": "/gate", "host_path": str(oarlock.folder)}]}}
     role = {"command": GATED, "replicas": 3, "resources": {"gpu": 2}}
@@ -94,7 +93,6 @@ def test_two_gangs_that_need_six_of_eight_gpus_take_turns(oarlock, seeing):
     assert decisions[second]["decided_at"] >= max(r.finished_at for r in before.replicas)
 
 
-@pytest.mark.alone
 def test_kube_scheduler_binds_every_pod_where_the_engine_said(oarlock, by_hand):
     draw = random.Random(6)
     for number in range(20):
@@ -127,7 +125,6 @@ def test_kube_scheduler_binds_every_pod_where_the_engine_said(oarlock, by_hand):
         assert decision["placements"] == forecast["placements"]
 
 
-@pytest.mark.alone
 def test_a_gang_waits_for_a_node_and_is_withdrawn_if_it_is_not_bound(oarlock, by_hand):
     by_hand.configure('[options.placement]\nhold = "3s"')
     options = FAKE | {"pod_patch": {"spec": {"schedulingGates": [{"name": "never"}]}}}
@@ -150,7 +147,6 @@ def test_a_gang_waits_for_a_node_and_is_withdrawn_if_it_is_not_bound(oarlock, by
     assert oarlock.client.status(job).restarts == 0
 
 
-@pytest.mark.alone
 def test_rules_about_other_pods_are_left_to_kube_scheduler(by_hand):
     for name in ("fake-a", "fake-b"):
         add_node(by_hand, name)
@@ -161,7 +157,6 @@ def test_rules_about_other_pods_are_left_to_kube_scheduler(by_hand):
     assert sorted(bound(by_hand, job, 2).values()) == ["fake-a", "fake-b"]
 
 
-@pytest.mark.alone
 def test_pods_are_judged_as_admission_will_leave_them(oarlock, by_hand):
     for name in ("fake-a", "fake-b"):
         add_node(by_hand, name, cpu=4)
@@ -182,7 +177,6 @@ def test_pods_are_judged_as_admission_will_leave_them(oarlock, by_hand):
     assert oarlock.client.status(job).attempt == 1
 
 
-@pytest.mark.alone
 def test_a_waiting_gang_follows_the_configuration_and_its_priority(oarlock, by_hand):
     add_node(by_hand, "fake-a", gpu=16)
     ready_nodes(by_hand, 1)
@@ -202,12 +196,10 @@ def test_a_waiting_gang_follows_the_configuration_and_its_priority(oarlock, by_h
         oarlock.client.update(old, queue="default")
 
 
-@pytest.mark.alone
 def test_a_gang_that_the_quota_refuses_reserves_nothing(oarlock, by_hand):
     add_node(by_hand, "fake-a", gpu=16)
     ready_nodes(by_hand, 1)
-    by_hand.create("ResourceQuota", "few", spec={"hard": {"pods": "1"}})
-    eventually(lambda: by_hand.get("resourcequota", "few")["status"])
+    by_hand.quota_of_pods("few", 2, used=1)
     options = {"kubernetes": FAKE}
     refused = by_hand.submit("x", 2, {"resources": {"gpu": 8}}, options=options)
     by_hand.says(refused, "quota is full")

@@ -60,6 +60,9 @@ def test_a_user_ships_code_to_the_cluster_within_their_grants(oarlock, lab, serv
     mounting = job | {"options": {"kubernetes": {"volumes": volumes}}}
     with pytest.raises(api.OarlockError, match=r"volumes\.0\.host_path: needs the grant host-p"):
         ana.submit(mounting)
+    # The cluster is asked only after the grants, or it would tell which accounts exist.
+    with pytest.raises(api.OarlockError, match="needs the grant service-accounts"):
+        ana.submit(job | {"options": {"kubernetes": {"service_account": "nobody"}}})
     waiting = ana.submit(job, suspend=True).id
     with pytest.raises(api.OarlockError, match="grant pod-patch"):
         ana.update(waiting, annotations={"k8s.v1.cni.cncf.io/networks": "other"})

@@ -19,7 +19,6 @@ def gated(lab, code, **keys):
     return lab.submit(command, options={"kubernetes": {"volumes": volumes}}, **keys)
 
 
-@pytest.mark.alone
 def test_what_ended_in_time_during_an_outage_has_not_timed_out(oarlock, lab):
     jobs = good, bad = [gated(lab, code, timeout="25s") for code in (0, 3)]
     began = max(oarlock.until(job, "running").started_at for job in jobs)

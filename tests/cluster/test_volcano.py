@@ -11,8 +11,6 @@ from oarlock_volcano_gang import VolcanoGang, VolcanoQueue
 from scratch import ROOT, eventually
 from volcano import running_scheduler, start_extender
 
-pytestmark = pytest.mark.alone
-
 VOLCANO = 'gang_scheduler = "volcano"\n'
 
 

@@ -132,6 +132,14 @@ class Lab:
         self.create("CustomResourceDefinition", name, api, spec=spec, cluster_wide=True)
         eventually(lambda: plural in kubectl("get", "--raw", f"/apis/{api_version}", check=False))
 
+    def quota_of_pods(self, name, most, used):
+        """One that other people's pods have partly used."""
+        self.create("ResourceQuota", name, spec={"hard": {"pods": str(most)}})
+        eventually(lambda: self.get("resourcequota", name)["status"].get("used"))
+        spec = {"schedulerName": "nobody", "containers": [{"name": "a", "image": self.image}]}
+        for number in range(used):
+            self.create("Pod", f"other-{number}", spec=spec)
+
     def grant(self, cluster_role):
         name, account = f"{self.namespace}-{cluster_role}", f"{self.namespace}:oarlock"
         binding = ["clusterrolebinding", name, "--clusterrole", cluster_role]

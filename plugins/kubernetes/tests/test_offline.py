@@ -397,3 +397,13 @@ def test_restricting_a_pod_keeps_what_its_user_has_chosen(render):
     main = spec["containers"][0]
     assert main["securityContext"]["capabilities"] == {"drop": ["ALL"], **own["capabilities"]}
     assert "HOME" not in [variable["name"] for variable in main["env"]]
+
+
+@pytest.mark.parametrize(("image", "as_root"), [("site", True), ("mine", False)])
+def test_only_the_runtimes_image_is_root_against_its_security_context(render, image, as_root):
+    config = 'image = "site"\noutput_claim = "c"\npods.pod_patch.spec.securityContext.runAsUser = 7'
+    options = KubernetesOptions.model_validate(tomllib.loads(config))
+    spec = JobSpec.model_validate({"roles": {"w": {"command": "x"}}})
+    pod = Admission(options, spec).fitted(render(config=config, image=image))
+    users = [c.get("securityContext", {}).get("runAsUser") for c in pod["spec"]["initContainers"]]
+    assert (0 in users) == as_root

@@ -29,14 +29,26 @@ rules:
     verbs: [create, get, list, watch, patch, deletecollection]
   - apiGroups: [""]
     resources: [services]
-    verbs: [create, get, delete]
+    verbs: [create, get, list, watch, delete]
   - apiGroups: [""]
     resources: [events]
+    verbs: [list]
+  # Only so that `submit` can refuse a gang that is larger than the whole quota.
+  - apiGroups: [""]
+    resources: [resourcequotas]
     verbs: [list]
   # Only for frameworks whose replicas share a secret. Other jobs run without this rule.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, get, delete]
+  # Only for gang_scheduler = "kueue".
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, localqueues]
+    verbs: [get, list]
+  # Only for gang_scheduler = "coscheduling".
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create, get, list, watch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

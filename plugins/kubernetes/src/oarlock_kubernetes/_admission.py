@@ -60,7 +60,8 @@ class Admission:
 
     def _fit(self, pod: Manifest, demands: _Demands) -> Manifest:
         spec, metadata = pod["spec"], pod["metadata"]
-        if demands.no_root or spec.get("securityContext", {}).get("runAsNonRoot"):
+        forbidden = spec.get("securityContext", {}).get("runAsNonRoot") or self._bars_root(spec)
+        if demands.no_root or forbidden:
             spec = claim_folder.without_root(spec, self._image_for_claim(spec))
         if demands.restricted:
             spec = pod_security.restricted(spec)
@@ -71,6 +72,14 @@ class Admission:
             kept = {key: value for key, value in given if DO_NOT_DISRUPT.get(key) != value}
             metadata = {**metadata, "annotations": kept}
         return {**pod, "metadata": metadata, "spec": spec}
+
+    def _bars_root(self, spec: Manifest) -> bool:
+        """The runtime's own securityContext holds for all code in an image that the job chose."""
+        patch = self._options.pods.pod_patch.get("spec") or {}
+        parts = (patch, *(patch.get("containers") or ()))
+        image = (claim_folder.container_of(spec) or {}).get("image")
+        trusted = image in (self._options.image, self._options.pods.init_image) and image
+        return not trusted and any(part.get("securityContext") for part in parts)
 
     def _image_for_claim(self, spec: Manifest) -> str | None:
         """A server's users may be barred from mounting the runtime's claim in their own images."""

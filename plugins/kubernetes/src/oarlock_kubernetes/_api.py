@@ -214,7 +214,11 @@ class Api:
         # A merge patch is the one type that built-in and custom resources both accept.
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": accept, "Content-Type": content, "User-Agent": "oarlock"}
-        data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        data = (
+            None
+            if body is None
+            else json.dumps(body, separators=(",", ":"), check_circular=False).encode()
+        )
         url = f"{path}?{urlencode(query)}" if query else path
         deadline, ready = time.monotonic() + self.timeout, False
         failure: UnavailableError | None = None

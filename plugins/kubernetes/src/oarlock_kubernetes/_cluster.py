@@ -35,8 +35,8 @@ from oarlock_kubernetes._options import (
 
 class ClusterClient(RuntimeClient):
     """Beyond the contract, it offers gang and queue plugins `watched`, `watch_cluster`, `labels`,
-    `metadata`, `priority_class`, `pod_spec`, `admitted_spec`, `requests`, `quantities` and
-    `denied`.
+    `metadata`, `priority_class`, `pod_spec`, `admitted_spec`, `dry_run_pod`, `requests`,
+    `quantities` and `denied`.
     """
 
     options: KubernetesOptions
@@ -141,19 +141,25 @@ class ClusterClient(RuntimeClient):
         """Offline: the spec that the scheduler will see, patches and sidecars included."""
         return dict(self._manifests(job, None).pod(pod, 0)["spec"])
 
-    def admitted_spec(self, job: Job, pod: Pod) -> Manifest:
-        """As `pod_spec`, with what the cluster's admission adds. It is a dry run.
+    def dry_run_pod(self, job: Job, pod: Pod) -> Manifest | None:
+        """The pod as the cluster would store it, or None if it is refused; creation says why.
 
-        `UnavailableError` while the quota is full. Creation reports any other refusal.
+        `UnavailableError` while the quota is full.
         """
-        manifest = self._manifests(job, None).pod(pod, 0)
         try:
-            path, query = self._api.path(names.POD), {"dryRun": "All"}
-            return dict(self._api.request("POST", path, manifest, query)["spec"])
+            return self._admission(job).dry_run(self._api, self._manifests(job, None).pod(pod, 0))
         except lazy.api.ApiError as error:
             if why := lazy.launch.quota_refusal(error):
                 raise UnavailableError(why) from None
-            return dict(manifest["spec"])
+            return None
+
+    def admitted_spec(self, job: Job, pod: Pod) -> Manifest:
+        """As `pod_spec`, with what the cluster's admission adds in `dry_run_pod`."""
+        admitted = self.dry_run_pod(job, pod)
+        return dict(admitted["spec"]) if admitted else self.pod_spec(job, pod)
+
+    def _admission(self, job: Job) -> lazy.admission.Admission:
+        return lazy.admission.Admission(self.options, job.spec)
 
     def requests(self, job: Job, pods: Sequence[Pod]) -> Resources:
         """What the scheduler will count for these pods."""

@@ -21,6 +21,8 @@ _CORE_KINDS = ("ConfigMap", "Service", "Secret")
 # Jobs that are submitted together, and differ in nothing that matters, are checked once.
 _REMEMBERED_SECONDS = 5.0
 _NO_IMAGE = "oarlock-doctor"
+# A namespace that is only moments old, and Volcano's webhook before the gang has its PodGroup.
+_PASSING = ('serviceaccount "default" not found', "failed to get PodGroup")
 
 
 @dataclass
@@ -85,8 +87,7 @@ class _Trial:
         if full := quotas.quota_refusal(error):
             outcome.full = full
             outcome.refusal = outcome.refusal or quotas.too_large(error, copies)
-        # Neither lasts: a race over the quota's count, and a namespace that is only moments old.
-        elif error.status != 409 and 'serviceaccount "default" not found' not in str(error):
+        elif error.status != 409 and not any(words in str(error) for words in _PASSING):
             denied = error.status == 403 and "cannot create resource" in str(error)
             verbs = "create, get and delete" if kind == "Secret" else "create"
             needed = f"this job needs permission to {verbs} {kind.lower()}s"

@@ -41,6 +41,8 @@ def is_lost(pod: Manifest, now: float, timeout: float) -> bool:
         return False
     if evicted:  # one that was not ready shows no sign of its node's silence
         return now >= due + _ANSWER_SECONDS
-    # A cluster whose nodes are all silent evicts nothing, and a user may tolerate it for ever.
+    # Evictions pause while most nodes are silent, and a user may tolerate silence for ever.
+    if states.has_exited(pod) or not states.has_started(pod):
+        return now >= due + max(timeout, _ANSWER_SECONDS)
     asked = due - int(metadata.get("deletionGracePeriodSeconds", 0))
     return is_overdue(pod, now, timeout) and now >= asked + _ANSWER_SECONDS

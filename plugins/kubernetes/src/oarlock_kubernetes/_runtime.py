@@ -32,7 +32,6 @@ from oarlock import (
     Resources,
     RuntimeContext,
     Submitter,
-    UnavailableError,
 )
 from oarlock_kubernetes import _grants
 from oarlock_kubernetes import _lazy as lazy
@@ -145,6 +144,7 @@ class KubernetesRuntime(ClusterClient):
         return "distributed", frameworks.get(kind, kind.framework)
 
     def diagnose(self) -> Sequence[Check]:
+        self._api.keep_shell()  # for jobs whose login has lapsed
         return [
             *lazy.checks.diagnose(self._api),
             lazy.dry_runs.diagnose(self._api, self.options, self.context.home_id),
@@ -171,19 +171,6 @@ class KubernetesRuntime(ClusterClient):
         placed = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
         pods, _ = self._api.list(names.POD, placed, everywhere=True)
         return lazy.nodes.node_quota(nodes, pods, self.options.gpu_resource)
-
-    def admitted_spec(self, job: Job, pod: Pod) -> Manifest:
-        """With what the namespace demands of the pod, too."""
-        manifest, admission = self._manifests(job, None).pod(pod, 0), self._admission(job)
-        try:
-            return dict(admission.dry_run(self._api, manifest)["spec"])
-        except lazy.api.ApiError as error:
-            if why := lazy.launch.quota_refusal(error):
-                raise UnavailableError(why) from None
-            return dict(admission.fitted(manifest)["spec"])
-
-    def _admission(self, job: Job) -> lazy.admission.Admission:
-        return lazy.admission.Admission(self.options, job.spec)
 
     # For job plugins that hand off to an operator
 

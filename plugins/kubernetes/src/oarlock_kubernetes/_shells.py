@@ -19,7 +19,7 @@ NAME = re.compile(r"oarlock-shell-[0-9a-f]{16}-[0-9a-f]{16}")
 _KEEP_SECONDS = 7 * 24 * 3600
 # These say whose login it is, and stay the same when it is renewed. None is a secret.
 _PROFILE = re.compile(
-    r"(?!ITERM_|OARLOCK_|SLURM_|SBATCH_)\w+_(PROFILE|ACCOUNT)"
+    r"(?!ITERM_|OARLOCK_|SLURM_|SBATCH_)\w+_PROFILE|CLOUDSDK_CORE_ACCOUNT"
     r"|AWS_(VAULT|ROLE_ARN|CONFIG_FILE|SHARED_CREDENTIALS_FILE)"
     r"|CLOUDSDK_(CONFIG|ACTIVE_CONFIG_NAME)|GOOGLE_APPLICATION_CREDENTIALS"
     r"|AZURE_(CONFIG_DIR|CLIENT_ID|TENANT_ID)"

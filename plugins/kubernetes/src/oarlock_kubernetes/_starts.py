@@ -13,6 +13,8 @@ from oarlock_kubernetes._api import Api, ApiError
 
 _SANDBOX_SECONDS = 5.0
 _EVENT_SECONDS = 30.0
+# Kubernetes takes a disk from a lost node only after this long.
+_DETACH_SECONDS = 360.0
 _SANDBOX_FAILURES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 # What the cluster autoscaler and Karpenter tell a pod, and whether that promises it a node.
 _AUTOSCALING = {"TriggeredScaleUp": True, "Nominated": True, "NotTriggerScaleUp": False}
@@ -38,7 +40,8 @@ class Starts:
                 self._stuck.pop(state.name, None)
             return state
         waited = time.monotonic() - self._stuck.setdefault(state.name, time.monotonic())
-        failed = obstacle[1] or waited >= self._timeout
+        limit = self._timeout + _DETACH_SECONDS * ("Multi-Attach" in obstacle[0])
+        failed = obstacle[1] or waited >= limit
         return replace(state, status="failed" if failed else "pending", reason=obstacle[0])
 
     def judge_gang(

@@ -128,10 +128,11 @@ class KueueGang(ClusterGang):
         return f"Kueue has no LocalQueue named {queue} in {self._cluster.cluster()}; {fix}"
 
     def _unhandled(self, job: Job, pods: Sequence[Pod]) -> str:
+        if self._cluster.options.operator and not pods:
+            return ""
         pod = self.bind_pod_to_gang(job, pods[0], self.preview_gang(job, pods))
-        spec = self._cluster.admitted_spec(job, pod)
-        refused = spec == self._cluster.pod_spec(job, pod)  # creating it will say why
-        if refused or {"name": _GATE} in spec.get("schedulingGates", ()):
+        admitted = self._cluster.dry_run_pod(job, pod)
+        if admitted is None or {"name": _GATE} in admitted["spec"].get("schedulingGates", ()):
             return ""
         return _NOT_HANDLED.format(cluster=self._cluster.cluster())
 

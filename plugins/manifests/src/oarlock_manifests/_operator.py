@@ -91,6 +91,12 @@ class Operator(JobInterface):
         return [self._resource(job, dry_run=True)]
 
     def submit(self, job: Job) -> None:
+        # With no pods, that only checks the LocalQueue.
+        if (
+            self.gang.name == "kueue"
+            and (gang := self.gang.create_gang(job, ())).state == "waiting"
+        ):
+            raise UnavailableError(gang.reason)
         try:
             self.runtime.create(self._kind, self._resource(job, dry_run=False))
         except ApiError as error:

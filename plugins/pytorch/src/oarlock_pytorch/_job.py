@@ -100,9 +100,9 @@ class PyTorch(ReplicatedJob):
     def attempt_warnings(
         self, job: Job, replicas: Sequence[ReplicaState], reports: Mapping[str, Sequence[str]]
     ) -> Sequence[str]:
-        from oarlock_pytorch import _warnings
+        from oarlock_pytorch import _success, _warnings
 
-        return _warnings.about_attempt(job, replicas, reports)
+        return [*_warnings.about_attempt(job, replicas, reports), *_success.warnings(job, replicas)]
 
     def find_error(self, lines: Sequence[str]) -> str | None:
         from oarlock_pytorch import _errors

@@ -66,6 +66,8 @@ def store_and_wake(
     local = [submission.job.binding.runtime_type == "local" for submission in submissions]
     warnings = waiting.hand_over(host, submissions)
     warnings += waiting.snapshots_taken_too_soon(host, submissions)
+    for submission in submissions:
+        submission.ask_runtime()
     with storing.job_folders(host, submissions):
         lock = connection.stop_controller_with_lower_limits() if any(local) else None
         try:

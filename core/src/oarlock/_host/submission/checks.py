@@ -122,16 +122,18 @@ class Submission:
                 check_nodes(self.job, self.job.sizes_with(), runtime.node_capacities())
         except InputError as error:
             self._refuse_unless_offline(error)
-        if not offline:
-            self.ask_runtime()
 
     def ask_runtime(self) -> None:
-        """A runtime that is out of reach refuses nothing; the job will wait for it."""
+        """Once the job is approved. A runtime that is out of reach refuses nothing."""
         first = replace(self.job, attempt=1, sizes=self.job.sizes_with())
-        with contextlib.suppress(UnavailableError):
-            attempt = self._host.attempt(first, self.shell_env)
-            for warning in self.runtime.check_submission(attempt, self.rendered):
-                self.warn(warning)
+        try:
+            with contextlib.suppress(UnavailableError):
+                attempt = self._host.attempt(first, self.shell_env)
+                for warning in self.runtime.check_submission(attempt, self.rendered):
+                    self.warn(warning)
+        except InputError as error:
+            error.source = self.source
+            raise
 
     @property
     def remote(self) -> bool:
