@@ -1,6 +1,5 @@
 """A quick chaos round with real pods; benchmarks/subjects/chaos.py has the long one."""
 
-
 from chaos import Round
 
 

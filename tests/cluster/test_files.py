@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from oarlock import InputError
 from scratch import eventually
 
 ODD = "$(HOME) $$ it's caf\u00e9 $"
@@ -97,7 +96,7 @@ def test_only_a_job_with_a_secret_needs_permission_for_it(oarlock, lab, submit):
     eventually(lambda: "may not create secrets" in oarlock("doctor").stdout)
     roles = {"worker": {"command": "$OARLOCK_FILES_DIR/show"}}
     plain = submit(roles)
-    with pytest.raises(InputError, match="needs permission to create, get and delete secrets"):
-        submit(roles, env={"SHARE": "1"})
+    refusal = oarlock("submit", "job.json", "-e", "SHARE=1", status=2).stderr
+    assert "needs permission to create, get and delete secrets" in refusal
     assert (lab.wait(plain).status, oarlock.log(plain).strip()) == ("succeeded", f"{ODD}worker-0")
     assert lab.leftovers() == []

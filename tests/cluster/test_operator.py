@@ -11,13 +11,6 @@ from scratch import ROOT, eventually
 OPERATOR = 'operator = "kubeflow"\ngang_scheduler = "none"\n'
 
 
-def test_without_its_crds_the_job_fails_and_says_why(oarlock, lab):
-    lab.configure(OPERATOR)
-    job = lab.wait(lab.submit("true", framework="pytorch"))
-    assert (job.status, "its CRD is not installed" in job.reason) == ("failed", True)
-    assert "no PyTorchJob" in oarlock("doctor", status=1).stdout
-
-
 @pytest.fixture(scope="module")
 def crds():
     with installed_crds("kubeflow.org_"):

@@ -1,7 +1,6 @@
 """What a command finds in its pod: signals, a log that shows progress bars, and its `setup`."""
 
 import os
-import signal
 import sys
 import zipfile
 
@@ -112,7 +111,7 @@ def test_a_deleted_service_is_made_again_even_by_a_later_controller(oarlock, lab
         [new] = eventually(lambda: oarlock.client.status(job) and lab.get("services"))
         assert new["spec"] == old["spec"]
         assert new["metadata"]["ownerReferences"] == old["metadata"]["ownerReferences"]
-        os.kill(oarlock.controller(), signal.SIGKILL)
+        oarlock.switch_off()
     peer = ["getent", "hosts", f"worker-1.{job}-1"]
     eventually(lambda: lab.kubectl("exec", f"{job}-1-worker-0", "--", *peer, check=False))
     assert oarlock.client.status(job).attempt == 1

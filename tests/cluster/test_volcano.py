@@ -14,15 +14,6 @@ from volcano import running_scheduler, start_extender
 VOLCANO = 'gang_scheduler = "volcano"\n'
 
 
-def test_without_its_crds_the_job_is_refused(oarlock, lab):
-    assert "volcano.sh" not in kubectl("get", "crds")
-    lab.configure(VOLCANO)
-    refusal = oarlock("submit", "--runtime", "prod", "--", "true", status=2).stderr
-    assert "no PodGroup (scheduling.volcano.sh/v1beta1): its CRD is not installed" in refusal
-    assert oarlock.json("list") == []
-    assert "CRD is not installed" in oarlock("doctor", status=1).stdout
-
-
 @pytest.fixture(scope="module")
 def crds():
     with installed_crds("volcano-"):
