@@ -129,7 +129,7 @@ class Launcher:
             if isinstance(refusal, UnavailableError):
                 # Half a gang would hold quota that others could use.
                 record.unlink(missing_ok=True)
-                self.delete_pods(manifests.labels)
+                self._delete_pods(manifests.labels)
             raise refusal from None
 
     def _create_pod(self, manifest: Manifest, admission: Admission, copies: int) -> Manifest:
@@ -167,7 +167,12 @@ class Launcher:
             if error.status != 403:  # it was never created, or it goes with its owner
                 raise
 
-    def delete_pods(self, labels: dict[str, str]) -> None:
+    def remove_ended_pods(self, labels: dict[str, str]) -> None:
+        """For an attempt of which nothing runs, so there is nothing to wait for."""
+        query = {"labelSelector": names.selector(labels)}
+        self._api.request("DELETE", self._api.path(names.POD), {"gracePeriodSeconds": 0}, query)
+
+    def _delete_pods(self, labels: dict[str, str]) -> None:
         """Pods that have ended go at once, even those that an earlier deletion gave time."""
         path, query = self._api.path(names.POD), {"labelSelector": names.selector(labels)}
         ended = ",".join(f"status.phase!={phase}" for phase in ("Pending", "Running", "Unknown"))

@@ -304,7 +304,7 @@ class KubernetesRuntime(ClusterClient):
     def release(self, job: Job) -> None:
         """Each kind is deleted by name or label, so nothing waits for the garbage collector."""
         self._replicas.forget(job)
-        self._launcher.delete_pods(self.labels(job))
+        self._launcher.remove_ended_pods(self.labels(job))
         self.delete(names.SERVICE, names.attempt_name(job))
         self._launcher.delete_secret(job)
         lazy.readers.delete_ended(self._api, self.labels())

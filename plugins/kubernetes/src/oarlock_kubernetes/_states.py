@@ -43,7 +43,13 @@ def is_gone(pod: Manifest) -> bool:
     # Only a finalizer, such as Kueue's, keeps it; a deleted pod can no longer be given a node.
     if "deletionTimestamp" in pod.get("metadata", {}) and not node(pod):
         return True
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    status = pod.get("status", {})
+    if status.get("phase") in ("Succeeded", "Failed"):
+        return True
+    # The phase follows a second or two after the last container has ended.
+    containers = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+    ends = (container.get("state", {}).get("terminated") for container in containers)
+    return has_started(pod) and all(map(_ran, ends))
 
 
 def has_started(pod: Manifest) -> bool:
