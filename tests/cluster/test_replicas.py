@@ -134,9 +134,11 @@ def test_a_slow_peer_costs_nothing_and_one_that_cannot_come_is_given_up(oarlock,
 
 
 @pytest.mark.filterwarnings("ignore:.*unreachable")
-def test_a_job_that_never_reached_its_cluster_times_out_and_can_be_stopped(oarlock, lab):
+@pytest.mark.parametrize("config", ["", 'operator = "kubeflow"'], ids=["pods", "operator"])
+def test_a_job_that_never_reached_its_cluster_times_out_and_can_be_stopped(oarlock, lab, config):
     lab.write_kubeconfig(port=1)
-    lab.says(stopped := lab.submit("true"), "is unreachable")
-    reason = lab.wait(lab.submit("true", pending_timeout="5s")).reason
+    lab.configure(config)
+    lab.says(stopped := lab.submit("true", framework="pytorch"), "is unreachable")
+    reason = lab.wait(lab.submit("true", framework="pytorch", pending_timeout="5s")).reason
     assert ("pending_timeout of 5s" in reason, "is unreachable" in reason) == (True, True)
     assert oarlock.client.stop(stopped).status == "terminated"

@@ -216,6 +216,7 @@ def test_a_pod_that_went_unseen_is_a_loss_unless_it_is_known_not_to_have_run(tmp
     phases = {"vanished": [], "stopped": ["Pending"], "refused": ["Failed"]}[fate]
     pods = [pod_of(job, phase=phase) for phase in phases]
     api = SimpleNamespace(list=lambda *_: (pods, ""), path=lambda *_: "", request=lambda *_, **k: 0)
+    api.clock_offset = 0.0
     transfers = _transfers.Transfers(api, KubernetesOptions(), print)
     options = KubernetesRuntime.options_model()
     replicas = Replicas(api, SimpleNamespace(home_id="h"), options, None, transfers, lambda: None)

@@ -91,6 +91,7 @@ class Operator(JobInterface):
         return [self._resource(job, dry_run=True)]
 
     def submit(self, job: Job) -> None:
+        self.runtime.allot(job, dict.fromkeys(job.sizes, ()))  # first, for `has_allocated`
         # With no pods, that only checks the LocalQueue.
         if (
             self.gang.name == "kueue"
@@ -105,6 +106,8 @@ class Operator(JobInterface):
             raise OarlockError(f"the cluster refused it: {error}") from None
 
     def get_status(self, job: Job) -> AttemptStatus:
+        if not self._may_exist(job):
+            return AttemptStatus(phase="pending", live=False)
         resource, seen = self._find(job), self._pods.observe(job)
         live = resource is not None or any(replica.live for replica in seen)
         status = AttemptStatus(phase="pending", live=live, replicas=tuple(seen))
@@ -155,19 +158,25 @@ class Operator(JobInterface):
                 self.runtime.patch(self._kind, old["name"], {"metadata": changes})
 
     def stop(self, job: Job, *, force: bool = False) -> None:
+        if not self._may_exist(job):
+            return
         self._pods.observe(job)  # first, so that every log is saved or has its follower
         if self._find(job):
             self.runtime.delete(self._kind, resource_name(job))
         self._pods.delete(job, force=force)
 
     def delete(self, job: Job) -> None:
-        self.runtime.release(job)
+        if self._may_exist(job):
+            self.runtime.release(job)
 
     def get_log(self, job: Job, request: LogRequest) -> LogPage:
         try:
             return self._pods.read_log(job, request)
         except UnavailableError:  # with no kubeconfig, what is saved is still worth reading
             return self.runtime.read_log(job, request)
+
+    def _may_exist(self, job: Job) -> bool:
+        return job.launched or self.runtime.has_allocated(job)
 
     def _framework(self) -> ReplicatedJob:
         if framework := find_framework(self._name):
