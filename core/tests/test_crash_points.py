@@ -98,6 +98,13 @@ def commands_end(run):
         pod.state = replace(pod.state, exit_code=143)
 
 
+def crash_comes_to_light(run):
+    """One that was in its first second."""
+    for pod in run.cluster.pods():
+        end = {"exit_code": 1, "finished_at": (pod.state.started_at or 0) + 1}
+        pod.state = replace(pod.state, status="failed", live=False, **end)
+
+
 def together(*steps):
     return lambda run: [step(run) for step in steps]
 
@@ -135,6 +142,19 @@ SCENARIOS = {
         "succeeded 1",
     ),
     "evicted": ([submit(), happen("evict", "w-0"), DONE], "succeeded 2"),
+    "crash beside a lost machine": (
+        [SLOW, submit(max_restarts=1), CRASH, happen("evict", "w-0"), DONE],
+        "succeeded 2",
+    ),
+    "fatal crash beside a lost machine": (
+        [SLOW, submit(fatal_exit_codes=[1]), CRASH, happen("evict", "w-0")],
+        "failed 1",
+    ),
+    "crash hidden until the timeout": (
+        [SLOW, submit(timeout=9, max_restarts=1), wait(9), crash_comes_to_light, DONE],
+        "succeeded 2",
+    ),
+    "crash after the timeout": ([submit(timeout=9), together(wait(10), CRASH)], "failed 1"),
     "service": ([submit(roles=SERVED), happen("exit", "w-0")], "succeeded 1"),
     "stop": (
         [SLOW, submit(), submit("k"), ask("stop", name="k"), ask("stop"), wait(10)],

@@ -159,7 +159,7 @@ def reconsider(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     # When a machine dies, its peers often crash long before it is given up.
     lost = [r for r in seen.replicas if r.disrupted and r.finished_at and r.exit_code is None]
     blamed = next((r for r in job.replicas if ending.reason.startswith(f"{r.name} ")), None)
-    if not (lost and blamed) or blamed in lost or blamed.disrupted:
+    if not (lost and blamed) or blamed.disrupted or blamed.name in {r.name for r in lost}:
         return job
     if blamed.exit_code in job.spec.fatal_exit_codes:
         return job
