@@ -57,7 +57,7 @@ def test_a_progress_bar_shows_and_is_no_stall(oarlock, lab):
 
 
 def test_a_flood_arrives_whole_though_a_daemon_keeps_the_output_open(oarlock, lab):
-    job = lab.submit("sleep 600 & seq -f %0200g 10000")
+    job = lab.submit("sleep 600 & seq -f %0200g 9999 >&2; printf %0200d 10000")
     assert lab.wait(job).status == "succeeded"
     assert oarlock.log(job).split() == [f"{n + 1:0200}" for n in range(10000)]
 
@@ -65,7 +65,7 @@ def test_a_flood_arrives_whole_though_a_daemon_keeps_the_output_open(oarlock, la
 def test_output_arrives_where_python_does_not_work(oarlock, lab):
     job = lab.submit("echo out; echo error >&2", **on_path(lab, python3="exit 1"))
     assert lab.wait(job).status == "succeeded"
-    assert sorted(oarlock.log(job).split()) == ["error", "out"]
+    assert oarlock.log(job).split() == ["out", "error"]
 
 
 def test_setup_installs_a_package_for_the_command_and_for_exec(oarlock, lab):
@@ -105,13 +105,14 @@ def test_a_failure_says_whether_it_was_in_the_setup(oarlock, lab):
 def test_a_deleted_service_is_made_again_even_by_a_later_controller(oarlock, lab):
     job = lab.submit(FOREVER, 2)
     oarlock.until(job, "running")
-    for _ in range(2):
+    for later in (False, True):
+        if later:
+            oarlock.switch_off()
         [old] = lab.get("services")
         lab.kubectl("delete", "services", "--all")
         [new] = eventually(lambda: oarlock.client.status(job) and lab.get("services"))
         assert new["spec"] == old["spec"]
         assert new["metadata"]["ownerReferences"] == old["metadata"]["ownerReferences"]
-        oarlock.switch_off()
     peer = ["getent", "hosts", f"worker-1.{job}-1"]
     eventually(lambda: lab.kubectl("exec", f"{job}-1-worker-0", "--", *peer, check=False))
     assert oarlock.client.status(job).attempt == 1

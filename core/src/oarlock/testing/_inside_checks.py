@@ -19,7 +19,7 @@ _AROUND = """\
 """
 _WARNED = """\
 trap 'echo warned; exit' USR1; trap 'echo terminated; exit' TERM
-echo ready; while :; do sleep 0.1; done
+echo ready; while :; do sleep 0.1; done 2>/dev/null
 """
 # It holds 64 MiB for a while, and keeps a core busy.
 _HUNGRY = """\
