@@ -17,10 +17,11 @@ until [ -e "$0" ]; do sleep 0.05; done
 [ "$RANK" = 0 ] && exec sleep 600
 printf 'Traceback (most recent call last):\\nValueError: bad batch\\n'; exit 4
 """
+# Slurm may signal `sleep` before the shell, which must then still be there for its own signal.
 SAVER = """
 trap 'echo $OARLOCK_ATTEMPT >>"$OARLOCK_OUTPUT_DIR/saved"; exit 0' TERM
 [ "$OARLOCK_ATTEMPT" = 1 ] || exec cat "$OARLOCK_OUTPUT_DIR/saved"
-echo up; sleep 600 & wait
+echo up; while :; do sleep 600 & wait; done
 """
 
 
