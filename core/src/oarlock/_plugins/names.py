@@ -27,6 +27,7 @@ _PROVIDED = {
         *("gang scheduler coscheduling", "plugin coscheduling"),
     ),
     "manifests": ("command convert", "reader manifests"),
+    "mpi": ("framework mpi", "plugin mpi"),
     "notify": ("plugin notify",),
     "paddle": ("framework paddle", "plugin paddle"),
     "placement": (
@@ -36,6 +37,8 @@ _PROVIDED = {
         "command history",
     ),
     "pytorch": ("framework pytorch", "plugin pytorch"),
+    "ray": ("framework ray", "plugin ray"),
+    "sbatch": ("framework sbatch", "plugin sbatch"),
     "server": ("command serve", "command token", "plugin server"),
     "slurm": ("runtime type slurm", "plugin slurm"),
     "volcano_gang": ("gang scheduler volcano", "queue plugin volcano", "plugin volcano"),

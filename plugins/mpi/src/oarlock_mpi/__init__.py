@@ -1,0 +1,3 @@
+"""MPI jobs for Oarlock."""
+
+OARLOCK_API = 1

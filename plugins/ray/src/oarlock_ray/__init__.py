@@ -1,0 +1,3 @@
+"""Ray jobs for Oarlock."""
+
+OARLOCK_API = 1

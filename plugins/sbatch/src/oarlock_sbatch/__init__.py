@@ -1,0 +1,3 @@
+"""Slurm batch scripts for Oarlock."""
+
+OARLOCK_API = 1
