@@ -9,7 +9,7 @@ from oarlock_extender._server import Application, http_server, listen
 from oarlock_extender._views import Views
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _listening():
     """One real server, whose application each test replaces."""
     current = []

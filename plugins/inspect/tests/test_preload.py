@@ -401,7 +401,8 @@ draws = [torch.rand(1).item(), numpy.random.rand()]
 loader = torch.utils.data.DataLoader(range(4), num_workers=1)
 work = (torch.ones(1 << 20) * 2).sum().item()
 facts = [total.item(), torch.get_num_threads(), sum(loader).item(), work]
-print("result", json.dumps([preloaded, facts, draws]) + "\\n", end="")
+# One write, since under torchrun the ranks share their output.
+sys.stdout.write(f"result {json.dumps([preloaded, facts, draws])}\\n")
 dist.destroy_process_group()
 """
 

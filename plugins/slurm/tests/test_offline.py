@@ -148,7 +148,7 @@ def test_nodes_with_several_kinds_of_gpu():
 @pytest.mark.parametrize("answers", [True, False])
 def test_at_most_six_queries_in_any_minute_and_a_failed_one_loses_no_job(monkeypatch, answers):
     now, asked = [1000.0], []
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(_queue, "time", SimpleNamespace(monotonic=lambda: now[0], time=time.time))
 
     def call(method, **_):
         asked.append(now[0])
@@ -201,7 +201,8 @@ def test_output_that_could_not_be_read_is_not_silence(tmp_path, monkeypatch):
     found = {"submitted": None, "claim": "7", "output": "", "state": None, "exists": True}
     found |= {"more": False, "lagging": False, "ended": False, "pieces": [], "files": []}
     now = [time.time()]
-    monkeypatch.setattr(time, "time", lambda: now[0])
+    clock = SimpleNamespace(time=lambda: now[0], monotonic=time.monotonic)
+    monkeypatch.setattr("oarlock_slurm._watcher.time", clock)
     login = SimpleNamespace(call=lambda *_, **__: {"now": now[0], "attempts": [found]})
     queue = SimpleNamespace(hurry=lambda _: None, problem="", row=lambda *_, **__: None)
     with _record.changing(job) as record:
