@@ -1,3 +1,11 @@
-"""Slurm batch scripts for Oarlock."""
+"""The framework `sbatch`, which runs a Slurm batch script on any runtime."""
+
+from oarlock import JobInterface, hookimpl
+from oarlock_sbatch._job import BatchJob
 
 OARLOCK_API = 1
+
+
+@hookimpl
+def oarlock_jobs() -> list[type[JobInterface]]:
+    return [BatchJob]
