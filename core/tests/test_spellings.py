@@ -51,6 +51,7 @@ def test_a_job_file_is_one_whatever_it_is_called(oarlock, name):
 
 @pytest.mark.parametrize(("name", "runner"), [("go.sh", "bash"), ("go.py", "python")])
 def test_a_slurm_script_is_never_taken_for_a_plain_command(oarlock, name, runner):
+    oarlock.configure('[plugins]\ndisabled = ["manifests"]')
     oarlock.write(name, "#!/bin/bash\n#SBATCH --nodes=4\ntrue\n").chmod(0o755)
     refusal = oarlock("run", name, status=2).stderr
     assert "is a Slurm script" in refusal

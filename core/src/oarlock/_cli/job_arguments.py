@@ -5,13 +5,15 @@ import re
 import shlex
 import shutil
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
 
-from oarlock._cli import spellings
+from oarlock._cli import output, spellings
 from oarlock._client.client import Client
+from oarlock._files.batch_scripts import batch_script_text
 from oarlock._host.submission.job_files import is_job_file
 from oarlock._model.errors import InputError
 
@@ -19,6 +21,7 @@ _KEY = "oarlock.command"
 _FILE_TYPES = (".toml", ".yaml", ".yml", ".json")
 _SCRIPT_TYPES = (".py", ".sh", ".bash", ".zsh", ".sbatch", ".slurm")
 _BINARIES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_READS_ARGUMENTS = re.compile(r"\$\{?[@*1-9]|\b(getopts|argv|argparse)\b")
 
 
 @dataclass
@@ -54,6 +57,10 @@ class JobCommand(click.Command):
                 break
             if word.startswith("-") and word != "-":
                 split.own += _flag(word, words, known)
+            elif self.takes_program and not after_file and (script := _batch_script(word)):
+                split.own.append(script)
+                _after_batch_script(ctx, script, words, known, split)
+                break
             elif after_file or not (self.takes_program and (program := _program(ctx, word))):
                 split.own.append(word)
                 after_file = True
@@ -87,6 +94,49 @@ def _flag(word: str, rest: deque[str], known: dict[str, bool]) -> list[str]:
         raise click.UsageError(f"{name} needs a value")
     value = attached[0] if attached else rest.popleft()
     return [name, value] if name in known else spellings.FLAGS_WITH_VALUES[name](value)
+
+
+def _batch_script(word: str) -> str:
+    """Its path, if it is one. As sbatch does, this also looks on the PATH."""
+    path = word if os.path.isfile(word) else shutil.which(word)
+    if word == "-" or not path or Path(path).suffix.lower() in _FILE_TYPES:
+        return ""
+    with suppress(OSError), open(path, "rb") as file:
+        if not file.read(4).startswith(_BINARIES) and batch_script_text(Path(path)):
+            return path
+    return ""
+
+
+def _after_batch_script(
+    ctx: click.Context, script: str, words: deque[str], known: dict[str, bool], split: _Split
+) -> None:
+    """Our flags and further job files may follow, as after any job file. The rest is its own."""
+    ours = []
+    while words:
+        word = words.popleft()
+        name = word.partition("=")[0] if word.startswith("--") else word[:2]
+        if name in known or name in spellings.FLAGS_WITH_VALUES:
+            split.own += _flag(word, words, known)
+            ours.append(name)
+        elif _is_another_job(ctx, word):
+            split.own.append(word)
+        else:
+            split.command = [*words] if word == "--" else [word, *words]
+            if word == "--":
+                return
+            break
+    if ours and not ctx.resilient_parsing:
+        if _READS_ARGUMENTS.search(batch_script_text(Path(script))):
+            output.warn(f"{', '.join(ours)}: taken as Oarlock's; {script} gets what follows --")
+
+
+def _is_another_job(ctx: click.Context, word: str) -> bool:
+    """So that `submit *.sh` submits them all."""
+    if not os.path.isfile(word):
+        return False
+    if Path(word).suffix.lower() in _FILE_TYPES:
+        return is_job_file(word, ctx.ensure_object(Client)._connection.load_plugins)
+    return bool(_batch_script(word))
 
 
 def _program(ctx: click.Context, word: str) -> list[str]:

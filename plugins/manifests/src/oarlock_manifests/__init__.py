@@ -7,6 +7,7 @@ import click
 
 from oarlock import JobInterface, JobReader, Source, hookimpl
 from oarlock_manifests._hand_off import PaddleHandOff, PyTorchHandOff
+from oarlock_manifests._sbatch import SbatchReader
 
 __all__: list[str] = []
 
@@ -50,7 +51,7 @@ def convert(file: str, as_json: bool) -> None:
 
 @hookimpl
 def oarlock_readers() -> list[type[JobReader]]:
-    return [ManifestReader]
+    return [SbatchReader, ManifestReader]
 
 
 @hookimpl

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from oarlock import InputError, JobSpec, Source, print_json
 from oarlock_manifests._documents import convert
+from oarlock_manifests._sbatch import convert_script
 
 _WIDTH = 100
 
@@ -21,7 +22,7 @@ def print_jobs(file: str, *, as_json: bool) -> None:
         print(f"oarlock: warning: {source.name}: {message}", file=sys.stderr)
 
     try:
-        jobs = convert(source, warn)
+        jobs = convert_script(source, warn) or convert(source, warn)
         if jobs is None:
             source.documents()  # a syntax error is the better message
             raise InputError("is missing, so this is not a manifest", field="kind")

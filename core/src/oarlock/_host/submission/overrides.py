@@ -71,7 +71,11 @@ def override(
             role |= {key: overrides[key] for key in _MAIN_ROLE_KEYS if key in overrides}
             role |= {"processes": role["resources"]["gpu"]} if per_gpu else {}
     if arguments := overrides.get("arguments"):
-        _append(keys["roles"], arguments, warn)
+        table = keys["options"].get(keys["framework"], {})
+        if "script" in table and not any(role["command"] for role in keys["roles"].values()):
+            table["arguments"] = [*table.get("arguments", ()), *arguments]
+        else:
+            _append(keys["roles"], arguments, warn)
     return parse_options(JobSpec, keys)
 
 
