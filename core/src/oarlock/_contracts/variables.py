@@ -15,8 +15,8 @@ _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 # Linux starts no program with a longer argument or variable, and references can nest.
 _MAX_LENGTH = 128 << 10
 _IDENTITY = (
-    "OARLOCK_(JOB_ID|ATTEMPT|REPORT_FILE|(INPUT|OUTPUT|STARTUP|FILES)_DIR|ROLE|INDEX|RANK|GANG_SIZE"
-    "|REPLICA_ID|(PEERS|REPLICAS|HOSTS?|PORT)(_.*)?)"
+    "OARLOCK_(JOB_ID|ATTEMPT|REPORT_FILE|(INPUT|OUTPUT|STARTUP|FILES|TEMP)_DIR|ROLE|INDEX|RANK"
+    "|GANG_SIZE|REPLICA_ID|EARLIER_ATTEMPTS|(PEERS|REPLICAS|HOSTS?|PORT)(_.*)?)"
 )
 
 
@@ -65,6 +65,7 @@ def gang_references(peers: Peers) -> dict[str, str]:
         known[_variable("REPLICAS", role)] = str(len(members))
         known[_variable("HOSTS", role)] = ",".join(peer.host for peer in members)
         for peer in members:
+            known["OARLOCK_EARLIER_ATTEMPTS"] = str(peer.job.attempt - 1)
             known[_variable("HOST", peer.name)] = peer.host
             known[_variable("PORT", peer.name)] = str(next(iter(peer.ports.values())))
     return known

@@ -22,6 +22,7 @@ from oarlock._model.pod import Pod
 from oarlock._supervisor import environment, plans
 from oarlock._supervisor.launcher import Launcher
 from oarlock._supervisor.replica import LocalReplica
+from oarlock._supervisor.standalone import temporary
 from oarlock._supervisor.standalone.files import open_fifo
 
 _ENTER = (
@@ -134,6 +135,7 @@ class ReplicaSupervisor:
             end_marked([plans.shared_marker(job)])
         for replica in self._replicas(job):
             Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
+            temporary.remove_recorded(replica.folder)
             Path(replica.folder, "environ").unlink(missing_ok=True)
             shutil.rmtree(f"{replica.folder}/files", ignore_errors=True)
         job.replica_folder("secret").unlink(missing_ok=True)

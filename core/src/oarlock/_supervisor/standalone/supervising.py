@@ -6,7 +6,7 @@ import select
 import sys
 import time
 
-from . import processes
+from . import processes, temporary
 from .files import (
     insist_on_record,
     open_fifo,
@@ -59,6 +59,7 @@ class Supervisor:
 
             self._sharing = sharing.Sharing(plan["shared_marker"], self._folder)
             replica["env"][sharing.VARIABLE] = self._sharing.address
+        self._temp_dir = replica["env"][temporary.VARIABLE] = temporary.new_path()
         self._lock, *self._controls = held
         self._grace_period: float = replica.get("grace_period", plan["grace_period"])
         self._log = Log(self._folder, plan["log_max_size"])
@@ -98,6 +99,7 @@ class Supervisor:
                     self._stop("self")
                 self._terminate_when_due()
                 self._wait(0.2 if self._kill_at else 3600.0)
+        temporary.remove(self._temp_dir)
         self._restore()
         if self._sharing:
             self._sharing.close()
