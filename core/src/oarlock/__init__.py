@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.policy import TaskView as TaskView
     from oarlock._contracts.queue import QueueInterface as QueueInterface
     from oarlock._contracts.reader import JobReader as JobReader
+    from oarlock._contracts.reader import ReaderContext as ReaderContext
     from oarlock._contracts.remote import Remote as Remote
     from oarlock._contracts.replicated import ReplicatedJob as ReplicatedJob
     from oarlock._contracts.replicated import Role as Role
@@ -112,7 +113,7 @@ _EXPORTS = {
     "_contracts.pod_process": "PodProcess",
     "_contracts.policy": "JobView Policy Refusal Session TaskView",
     "_contracts.queue": "QueueInterface",
-    "_contracts.reader": "JobReader",
+    "_contracts.reader": "JobReader ReaderContext",
     "_contracts.remote": "Remote",
     "_contracts.replicated": "ReplicatedJob Role",
     "_contracts.runtime": "JobType Manifest RuntimeClient RuntimeContext",

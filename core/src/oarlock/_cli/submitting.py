@@ -19,6 +19,7 @@ from oarlock._cli.reading import print_stream
 from oarlock._cli.verdicts import verdict
 from oarlock._client.client import Client
 from oarlock._contracts.verdicts import INPUT_CUT_SHORT
+from oarlock._host.submission.further_files import with_further_files
 from oarlock._host.submission.job_files import JobLike
 from oarlock._model.errors import NotFoundError
 from oarlock._model.info import JobInfo
@@ -57,6 +58,7 @@ def run(
     --json, logs go to standard error. Of a sweep or a pipeline, it shows the progress instead.
     """
     jobs, overrides = jobs_and_overrides(files, flags)
+    jobs = [*with_further_files(jobs, client._connection.load_plugins)]
     if len(jobs) > 1:
         raise click.UsageError(
             "run takes one job file; `oarlock submit` takes several, and arguments go after --"
@@ -174,7 +176,8 @@ def validate(client: Client, files: Sequence[str], runtime: str | None, as_json:
     With --json, print each job with its defaults.
     """
     overrides = {"runtime": runtime} if runtime else {}
-    checked = [(file, spec) for file in files for spec in client.validate(file, **overrides)]
+    jobs = with_further_files(files, client._connection.load_plugins)
+    checked = [(file, spec) for file in jobs for spec in client.validate(file, **overrides)]
     if as_json:
         specs = [spec for _, spec in checked]
         output.print_json(specs[0] if len(specs) == 1 else specs)
@@ -188,6 +191,7 @@ def validate(client: Client, files: Sequence[str], runtime: str | None, as_json:
 def _dry_run(
     client: Client, jobs: Sequence[JobLike], overrides: dict[str, Any], as_json: bool
 ) -> None:
+    jobs = with_further_files(jobs, client._connection.load_plugins)
     rendered = [manifest for job in jobs for manifest in client.dry_run(job, **overrides)]
     if as_json:
         output.print_json(rendered)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from oarlock._client.backend import Backend
 from oarlock._client.client import Client
 from oarlock._client.local.backend import LocalBackend
+from oarlock._host.submission.further_files import with_further_files
 from oarlock._host.submission.job_files import JobLike, about_file, read_jobs, require_one
 from oarlock._host.submission.storing import git_commit
 from oarlock._model.errors import NotFoundError
@@ -58,7 +59,7 @@ class RemoteClient(Client):
         only_one: bool | Literal["or related"] = False,
     ) -> list[JobBundle]:
         """Read job files with this machine's readers, apply `overrides`, and check `only_one`."""
-        warn, files = cache(self._connection.warn), [*jobs]
+        warn, files = cache(self._connection.warn), with_further_files(jobs, lambda: self._registry)
 
         def bundle(spec: JobSpec, _warn: object, source: str) -> JobBundle:
             folder = os.path.abspath(spec.working_dir or ".")

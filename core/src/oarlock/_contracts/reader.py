@@ -2,10 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from oarlock._contracts.plugin import Plugin
 from oarlock._files.documents import Source
+from oarlock._model.job import FrameworkVersion
+
+Lookup = Callable[[FrameworkVersion, str, str | None], Mapping[str, Any] | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReaderContext:
+    """Where a reader finds what a job file refers to.
+
+    Attributes:
+        further: The files that were given with it, and that a reader's `is_further_file` took.
+        lookup: Takes a kind, a name, and the queue that the job names, if any. Returns that object
+            of the runtime that the job is meant for, as `RuntimeClient.get` does. It is None
+            for a job that goes to a server.
+        offline: Nothing is being submitted, so `lookup` is only for what cannot be done without.
+    """
+
+    further: Sequence[Source] = ()
+    lookup: Lookup | None = None
+    offline: bool = True
 
 
 class JobReader(Plugin, ABC):
@@ -32,3 +53,17 @@ class JobReader(Plugin, ABC):
         Raises:
             InputError: It is in this format, but is wrong.
         """
+
+    def read_with(
+        self, source: Source, warn: Callable[[str], None], context: ReaderContext
+    ) -> Sequence[Mapping[str, Any]] | None:
+        """What Oarlock calls. Override it for jobs that refer to things outside their file."""
+        return self.read(source, warn)
+
+    @classmethod
+    def is_further_file(cls, source: Source) -> bool:
+        """Whether the file holds no job, only what jobs in other files may refer to.
+
+        Asked of each file when several are given together.
+        """
+        return False

@@ -428,7 +428,8 @@ class ReplicatedJob(JobInterface):
         waiting = {replica.role for replica in pending}
         awaited = {other for role in waiting for other in self._awaited_roles(job.spec, role)}
         for peer in status.replicas:
-            if peer.status == "succeeded" and peer.role in awaited:
+            has_ports = peer.role in awaited and self._open_ports(job.spec, peer.role)
+            if peer.status == "succeeded" and has_ports:
                 failure = Failure(
                     message=f"{peer.name} exited while {pending[0].name} waited for its ports",
                     collateral=True,  # the waiting replica may just be about to start

@@ -7,6 +7,7 @@ from typing import Any
 from oarlock._client.connection import Connection
 from oarlock._contracts.gang import GangScheduler
 from oarlock._host.host import Host
+from oarlock._host.submission.further_files import with_further_files
 from oarlock._host.submission.job_files import JobLike, read_jobs, runtime_of
 from oarlock._model.attempt import Job
 from oarlock._model.errors import InputError
@@ -17,6 +18,7 @@ def forecast(
     connection: Connection, jobs: Iterable[JobLike], overrides: Mapping[str, Any], **how: Any
 ) -> list[Mapping[str, Any]]:
     host, warn = connection.current_host(), cache(connection.warn)
+    jobs = with_further_files(jobs, lambda: host.registry)
     specs = [s for job in jobs for s in read_jobs(host, job, overrides, warn, lambda s, *_: s)]
     return forecast_specs(host, specs, warn, **how)
 

@@ -11,6 +11,7 @@ from oarlock._host.admission.shortfall import Shortfalls
 from oarlock._host.info import job_info
 from oarlock._host.submission import storing, waiting
 from oarlock._host.submission.checks import Submission
+from oarlock._host.submission.further_files import with_further_files
 from oarlock._host.submission.job_files import JobLike, read_requests, require_one
 from oarlock._host.submission.requests import Request, check_requests
 from oarlock._host.submission.reruns import Reruns
@@ -41,7 +42,7 @@ def submit(
     overrides: Mapping[str, Any],
     only_one: bool | Literal["or related"],
 ) -> list[JobInfo]:
-    requests = _read(connection, jobs, overrides)
+    requests = _read(connection, jobs, overrides, offline=False)
     if only_one:
         specs = [request.spec for request in requests]
         require_one(specs, jobs[0], or_related=only_one == "or related")
@@ -91,7 +92,15 @@ def store_and_wake(
 
 
 def _read(
-    connection: Connection, jobs: Iterable[JobLike], overrides: Mapping[str, Any]
+    connection: Connection,
+    jobs: Iterable[JobLike],
+    overrides: Mapping[str, Any],
+    *,
+    offline: bool = True,
 ) -> list[Request]:
     host, warn_once = connection.current_host(), cache(connection.warn)
-    return [one for job in jobs for one in read_requests(host, job, overrides, warn_once)]
+    return [
+        one
+        for job in with_further_files(jobs, lambda: host.registry)
+        for one in read_requests(host, job, overrides, warn_once, offline=offline)
+    ]

@@ -9,15 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from oarlock._contracts.reader import JobReader
+from oarlock._contracts.reader import JobReader, ReaderContext
 from oarlock._files import misplaced
 from oarlock._files.documents import Source
 from oarlock._host.host import Host
 from oarlock._host.submission.checks import absolute_folder
+from oarlock._host.submission.further_files import JobFile
 from oarlock._host.submission.lint import lint
 from oarlock._host.submission.overrides import override
 from oarlock._host.submission.requests import Request
 from oarlock._model.errors import InputError, OarlockError, describe, quote
+from oarlock._model.job import FrameworkVersion
 from oarlock._model.options import Options, parse_options
 from oarlock._model.spec import JobSpec, RoleSpec
 from oarlock._plugins.names import how_to_install
@@ -32,12 +34,17 @@ _SBATCH = re.compile(r"^#SBATCH\s", re.MULTILINE)
 
 
 def read_requests(
-    host: Host, job: JobLike, overrides: Mapping[str, Any], warn: Callable[[str], None]
+    host: Host,
+    job: JobLike,
+    overrides: Mapping[str, Any],
+    warn: Callable[[str], None],
+    *,
+    offline: bool = True,
 ) -> list[Request]:
     def request(spec: JobSpec, warn_here: Callable[[str], None], name: str) -> Request:
         return Request(spec=spec, warn=warn_here, source=name)
 
-    return read_jobs(host, job, overrides, warn, request)
+    return read_jobs(host, job, overrides, warn, request, offline=offline)
 
 
 def read_jobs(
@@ -47,19 +54,26 @@ def read_jobs(
     warn: Callable[[str], None],
     build: Callable[[JobSpec, Callable[[str], None], str], _T],
     count: Callable[[JobSpec], int] | None = None,
+    *,
+    offline: bool = True,
 ) -> list[_T]:
     """Read each job, apply the overrides, and return `build(spec, warn, file name)` for it.
 
     A remote client has no host, so it passes a registry, and its own way to `count` GPUs.
     """
-    source = None
-    if isinstance(job, str | os.PathLike):
+    source, further = None, tuple[Source, ...]()
+    if isinstance(job, JobFile):
+        source, further = job.source, job.further
+    elif isinstance(job, str | os.PathLike):
         source = Source.read(os.fspath(job))
     name = source.name if source else ""
     known = host if isinstance(host, Host) else None
     with about_file(name, warn) as warn_here:
         if source:
-            specs = [_parse(source, keys, warn_here) for keys in _read(host, source, warn_here)]
+            lookup = partial(_lookup, known, overrides) if known else None
+            context = ReaderContext(further=further, lookup=lookup, offline=offline)
+            found = _read(host, source, warn_here, context)
+            specs = [_parse(source, keys, warn_here) for keys in found]
         else:
             keys = job.model_dump(exclude_unset=True) if isinstance(job, JobSpec) else job
             specs = [parse_options(JobSpec, dict(keys) if isinstance(keys, Mapping) else keys)]
@@ -73,6 +87,14 @@ def read_jobs(
         for spec in specs:
             lint(spec, warn_here)
         return [build(spec, warn_here, name) for spec in specs]
+
+
+def _lookup(
+    host: Host, overrides: Mapping[str, Any], kind: FrameworkVersion, name: str, queue: str | None
+) -> Mapping[str, Any] | None:
+    place = {"runtime": overrides.get("runtime"), "queue": overrides.get("queue", queue)}
+    spec = parse_options(JobSpec, {**place, "roles": {"worker": {}}})
+    return host.plugins.runtime(runtime_of(host, spec)).get(kind, name)
 
 
 def _without_absent_runtimes(
@@ -111,7 +133,7 @@ def is_job_file(script: str, load_plugins: Callable[[], Registry]) -> bool:
     if _SBATCH.search(source.text) or script.endswith(".py"):
         return bool(_SBATCH.search(source.text))
     try:
-        jobs = _read(load_plugins(), source, lambda _: None)
+        jobs = _read(load_plugins(), source, lambda _: None, ReaderContext())
     except OarlockError:  # a job file with a mistake must not be handed to a shell
         return not (source.text.startswith("#!") or script.endswith(".sh")) and _has_roles(source)
     return all(isinstance(job, Mapping) and job.keys() & {"roles", "kind"} for job in jobs)
@@ -143,7 +165,9 @@ def about_file(name: str, warn: Callable[[str], None]) -> Iterator[Callable[[str
         raise
 
 
-def _read(host: Host | Registry, source: Source, warn: Callable[[str], None]) -> Sequence[object]:
+def _read(
+    host: Host | Registry, source: Source, warn: Callable[[str], None], context: ReaderContext
+) -> Sequence[object]:
     registry = host.registry if isinstance(host, Host) else host
 
     def make(reader: type[JobReader]) -> JobReader:
@@ -153,7 +177,7 @@ def _read(host: Host | Registry, source: Source, warn: Callable[[str], None]) ->
 
     for name, reader in registry.readers.items():
         try:
-            jobs = make(reader).read(source, warn)
+            jobs = make(reader).read_with(source, warn, context)
         except OarlockError:
             raise
         except Exception as error:
