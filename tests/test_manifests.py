@@ -440,8 +440,8 @@ HELM = yaml.safe_dump(kubeflow())
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        (manifest("kubeflow.org/v1", "MPIJob"), "kind: MPIJob (kubeflow.org/v1) cannot"),
-        (yaml.safe_dump_all([kubeflow(), manifest("batch/v1", "Job")]), "Job (batch/v1) cannot"),
+        (manifest("kubeflow.org/v1", "MXJob"), "kind: MXJob (kubeflow.org/v1) cannot"),
+        (yaml.safe_dump_all([kubeflow(), manifest("batch/v1", "CronJob")]), "(batch/v1) cannot"),
         (worker_with(replicas="$NUM_NODES"), "Worker.replicas: '$NUM_NODES' is an unexpanded"),
         (worker_with(replicas=True), "Worker.replicas: expected a whole number"),
         (worker_with(resources={"limits": {"cpu": "${N}"}}), "limits.cpu: '${N}' is an unexp"),

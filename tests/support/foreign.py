@@ -12,8 +12,6 @@ _PUBLIC = ROOT.parent / "shared/data/manifests"
 _SPECS = {"PyTorchJob": "pytorch", "PaddleJob": "paddle", "TFJob": "tf", "XGBoostJob": "xgb"}
 # By file: what its refusal must name.
 REFUSED = {
-    "mpi-kubeflow-v1.yaml": "MPIJob",
-    "mpi-kueue-v2beta1.yaml": "MPIJob",
     "pytorch-aws-fsdp-envsubst.yaml": "Worker.replicas",
     "volcano-invalid-minavailable.yaml": "spec.minAvailable",
     "volcano-queues-hierarchical.yaml": "Queue",

@@ -1,28 +1,33 @@
 """`oarlock convert`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tomli_w
 import yaml
 from pydantic import ValidationError
 
-from oarlock import InputError, JobSpec, Source, print_json
-from oarlock_manifests._documents import convert
+from oarlock import InputError, JobSpec, ReaderContext, Source, print_json
+from oarlock_manifests._documents import convert, holds_only_runtimes
 from oarlock_manifests._sbatch import convert_script
 
 _WIDTH = 100
 
 
-def print_jobs(file: str, *, as_json: bool) -> None:
-    source = Source.read(file)
+def print_jobs(files: Sequence[str], *, as_json: bool) -> None:
+    sources = [*map(Source.read, files)]
+    further = [each for each in sources if len(sources) > 1 and holds_only_runtimes(each)]
+    source, *others = [each for each in sources if each not in further] or sources[:1]
+    if others:
+        message = "is a second job's file; convert one at a time"
+        raise InputError(message, source=others[0].name)
 
     def warn(message: str) -> None:
         print(f"oarlock: warning: {source.name}: {message}", file=sys.stderr)
 
     try:
-        jobs = convert_script(source, warn) or convert(source, warn)
+        jobs = convert_script(source, warn) or convert(source, warn, ReaderContext(further=further))
         if jobs is None:
             source.documents()  # a syntax error is the better message
             raise InputError("is missing, so this is not a manifest", field="kind")

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from oarlock import InputError, Source
-from oarlock_manifests import _kubeflow, _paddle, _volcano
+from oarlock import InputError, ReaderContext, Source
+from oarlock_manifests import _batch, _job_set, _kubeflow, _mpi, _paddle, _ray, _train_job, _volcano
 from oarlock_manifests._draft import Draft
 from oarlock_manifests._fields import Fields, Warn, shown
+from oarlock_manifests._neighbours import Neighbours, name_of
 
 _KUBEFLOW = ("kubeflow.org", "training.kubedl.io")
 _CONVERTERS: dict[tuple[str, str], Callable[[Draft, Fields], None]] = {
@@ -21,62 +22,83 @@ _CONVERTERS: dict[tuple[str, str], Callable[[Draft, Fields], None]] = {
     ("batch.paddlepaddle.org", "PaddleJob"): _paddle.operator_job,
     ("paddlepaddle.org", "TrainingJob"): _paddle.training_job,
     ("batch.volcano.sh", "Job"): _volcano.volcano_job,
+    ("batch", "Job"): _batch.job,
+    ("jobset.x-k8s.io", "JobSet"): _job_set.job_set,
+    ("trainer.kubeflow.org", "TrainJob"): _train_job.train_job,
+    **{(group, "MPIJob"): _mpi.mpi_job for group in _KUBEFLOW},
+    ("ray.io", "RayJob"): _ray.ray_job,
 }
 _SUPPORTED = (
-    "Oarlock reads Kubeflow's and KubeDL's PyTorchJob, TFJob and XGBoostJob, Kubeflow's and the "
-    "Paddle operator's PaddleJob, Paddle's TrainingJob and Volcano's Job"
+    "Oarlock reads Kubernetes' and Volcano's Job, JobSet, RayJob, Kubeflow's TrainJob, PyTorchJob, "
+    "TFJob, XGBoostJob and MPIJob, PaddleJob and Paddle's TrainingJob"
 )
+# What a job may take from a further file.
+_RUNTIMES = ("ClusterTrainingRuntime", "TrainingRuntime", "RayCluster")
 _KIND = re.compile(r"""(?m)^[ \t-]*["']?(kind|apiVersion)["']?[ \t]*:""")
 _HELM = re.compile(r"\{\{[^{}\n]{0,200}?(\.(Values|Release|Chart)\b|\b(include|template) \")")
 _RENDER = "render it first, as with `helm template`"
 
 
-def convert(source: Source, warn: Warn) -> list[dict[str, Any]] | None:
+def convert(source: Source, warn: Warn, context: ReaderContext) -> list[dict[str, Any]] | None:
     """Each job in the job file's keys, or None if the file holds no manifest."""
     documents = _load(source)
     if not any(map(_is_manifest, documents)):
         return None
     objects = [*_flatten(documents)]
+    further = [each for file in context.further for each in _further_objects(file)]
     jobs = [each for each in objects if _type(each) in _CONVERTERS]
     others = [each for each in objects if _type(each) not in _CONVERTERS]
     # Running a file's other jobs without this one would look like success.
-    refused = [each for each in others if _type(each)[1].endswith("Job")]
+    refused = [each for each in others if each["kind"].endswith(("Job", "JobSet"))]
     if refused or not jobs:
         names = ", ".join(dict.fromkeys(map(_versioned, refused or others))) or "an empty list"
-        raise InputError(f"{names} cannot be run; {_SUPPORTED}", field="kind")
-    priorities = {
-        _name(each): value
-        for each in others
-        if _type(each)[1].endswith("PriorityClass")
-        and (value := Fields(each, _name(each)).number("value", -(2**31), 2**31)) is not None
-    }
-    converted, warnings = (
-        [],
-        [f"{_type(each)[1]} {_name(each)} is not a job, and is not applied" for each in others],
-    )
+        alone = not refused and any(each["kind"] in _RUNTIMES for each in others)
+        hint = "give it together with the file of the job that uses it" if alone else _SUPPORTED
+        raise InputError(f"{names} cannot be run; {hint}", field="kind")
+    neighbours = Neighbours([*further, *others], context)
+    converted, warnings = [], []
     for manifest in jobs:
-        label = f"{manifest['kind']} {_name(manifest)}: " if len(jobs) > 1 else ""
+        label = f"{manifest['kind']} {name_of(manifest)}: " if len(jobs) > 1 else ""
         try:
-            draft = _draft(manifest, priorities)
-            converted.append(draft.finish())
+            draft = _draft(manifest, neighbours)
+            converted += [each.finish() for each in (*draft.earlier, draft)]
         except InputError as error:
             raise InputError(error.message, field=f"{label}{error.field}") from None
         warnings += [label + warning for warning in draft.warnings]
-    for warning in dict.fromkeys(warnings):
+    for_others = {id(each) for each in further if each["kind"] in _RUNTIMES}
+    unused = [
+        f"{each['kind']} {name_of(each)} is not a job, and is not applied"
+        for each in neighbours.unused()
+        if id(each) not in for_others
+    ]
+    for warning in dict.fromkeys([*unused, *warnings]):
         warn(warning)
     return converted
 
 
-def _draft(manifest: dict[str, Any], priorities: dict[str, int]) -> Draft:
+def holds_only_runtimes(source: Source) -> bool:
+    """With their neighbours, perhaps, but with no job."""
+    return bool(_further_objects(source))
+
+
+def _further_objects(source: Source) -> list[dict[str, Any]]:
+    documents = _load(source)
+    objects = [*_flatten(documents)] if any(map(_is_manifest, documents)) else []
+    kinds = {each["kind"] for each in objects}
+    has_job = any(kind.endswith(("Job", "JobSet")) for kind in kinds)
+    return objects if kinds.intersection(_RUNTIMES) and not has_job else []
+
+
+def _draft(manifest: dict[str, Any], neighbours: Neighbours) -> Draft:
     top = Fields(manifest, "")
     top.discard("apiVersion", "kind", "status")
-    _refuse_helm({**top.rest, "metadata": {"name": _name(manifest)}}, "")
+    _refuse_helm({**top.rest, "metadata": {"name": name_of(manifest)}}, "")
     if "spec" not in top:
         raise InputError("is required; add it", field="spec")
-    draft = Draft(top.table("metadata"), priorities)
+    draft = Draft(top.table("metadata"), neighbours)
+    draft.version = manifest["apiVersion"].rpartition("/")[2]
     _CONVERTERS[_type(manifest)](draft, top.table("spec"))
-    for field in top.unread():
-        draft.warn(field, "has no equivalent, and is left out")
+    draft.warn_of_unread(top)
     return draft
 
 
@@ -134,8 +156,3 @@ def _type(manifest: dict[str, Any]) -> tuple[str, str]:
 
 def _versioned(manifest: dict[str, Any]) -> str:
     return f"{manifest['kind']} ({manifest['apiVersion']})"
-
-
-def _name(manifest: dict[str, Any]) -> str:
-    metadata = Fields(manifest.get("metadata"), "metadata")
-    return metadata.text("name") or metadata.text("generateName") or "(unnamed)"

@@ -1,5 +1,6 @@
 """A job file in the making, with what all kinds of manifest have in common."""
 
+import copy
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -7,13 +8,16 @@ from typing import Any
 from oarlock import InputError
 from oarlock_manifests._fields import Fields
 from oarlock_manifests._kueue import PRIORITY_LABEL, QUEUE_LABEL, SET_ASIDE
+from oarlock_manifests._neighbours import Neighbours
 from oarlock_manifests._references import PodNames, check_other_containers
 from oarlock_manifests._template import RESTART_POLICIES, Template, given
 
 MAX_REPLICAS = 2048
 DEFAULT_RESTARTS = 3
+_LONGEST = 3650 * 86400
 _PRIORITIES = ("very-low", "low", "normal", "high", "very-high")
 _QUEUE_KEYS = (QUEUE_LABEL, "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
+_KUEUE_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 _BOOKKEEPING = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("finalizers", "ownerReferences", "deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -21,14 +25,19 @@ _BOOKKEEPING = (
 _ORDER = (
     *("name", "framework", "queue", "priority", "max_restarts", "max_disruptions"),
     *("fatal_exit_codes", "timeout", "pending_timeout", "grace_period", "ttl", "suspend"),
+    *("after", "sweep"),
     *("image", "snapshot", "expand", "env", "labels", "annotations", "options"),
 )
 
 
 class Draft:
-    """`priorities` are the values of the file's own priority classes."""
+    """`earlier` are the jobs of the same manifest that come before it. `version` is its API's."""
 
-    def __init__(self, metadata: Fields, priorities: Mapping[str, int]) -> None:
+    def __init__(self, metadata: Fields, neighbours: Neighbours) -> None:
+        self.neighbours = neighbours
+        self.earlier: list[Draft] = []
+        self.version = ""
+        self._seconds = _LONGEST
         self.warnings: list[str] = []
         self.roles: dict[str, Template] = {}
         self.options: dict[str, dict[str, Any]] = {}
@@ -36,7 +45,6 @@ class Draft:
         self.cluster_only: list[str] = []
         self._classes: set[str] = set()
         self._reserved: set[str] = set()
-        self._priorities = priorities
         self._pod_prefixes: dict[str, str] = {}
         self._set_aside: dict[str, str] = {}
         prefix = metadata.text("generateName").rstrip("-")
@@ -46,10 +54,30 @@ class Draft:
         metadata.discard(*_BOOKKEEPING)
         if namespace := metadata.text("namespace"):
             self.warn("metadata.namespace", f"the runtime's namespace is used, not {namespace}")
+        self.read_labels(metadata)
+
+    def read_labels(self, metadata: Fields) -> None:
+        """And annotations. Those that the job already has stay."""
         for key in ("labels", "annotations"):
-            table = self.keys[key] = metadata.text_table(key)
+            table = metadata.text_table(key)
             table.pop("kubectl.kubernetes.io/last-applied-configuration", None)
             self._read_scheduling(table, metadata.at(key))
+            self.keys[key] = table | self.keys.get(key, {})
+
+    def add_earlier(self, suffix: str) -> "Draft":
+        """A job like this one, which has no roles yet. They share their warnings."""
+        other = copy.copy(self)
+        other.earlier, other.roles, other.options, other.env = [], {}, {}, {}
+        other.cluster_only, other._reserved, other._pod_prefixes = [], set(), {}
+        other._classes, other._set_aside = set(self._classes), dict(self._set_aside)
+        other.keys = copy.deepcopy(self.keys) | {"name": f"{self.name or 'job'}-{suffix}"}
+        self.keys["after"] = [other.keys["name"]]
+        self.earlier.append(other)
+        return other
+
+    def warn_of_unread(self, fields: Fields) -> None:
+        for field in fields.unread():
+            self.warn(field, "has no equivalent, and is left out")
 
     def warn(self, field: str, message: str) -> None:
         self.warnings.append(f"{field}: {message}")
@@ -65,9 +93,27 @@ class Draft:
             fields.hand_over()
             self.warn(fields.at("replicas"), "is 0, so the role is left out")
             return None
+        template = self.add_template(
+            role, Template(fields.path, replicas or default), fields, container
+        )
+        if known_as:
+            self._pod_prefixes[f"{self.name}-{known_as}"] = role
+        return template
+
+    def role_name(self, name: str, field: str, longest: int = 31) -> str:
+        role = re.sub(r"[^a-z0-9_-]", "-", name.lower())
+        role = (role if role[0].isalpha() else f"task-{role}")[:longest]
+        if role != name:
+            self.warn(field, f"is not a valid name for a role, which is called {role}")
+        return role
+
+    def add_template(
+        self, role: str, template: Template, fields: Fields, container: str
+    ) -> Template:
+        """Fills it from the `template` in `fields`."""
         if role in self.roles:
             raise InputError(f"is a second {role} role; keep one", field=fields.path)
-        template = self.roles[role] = Template(fields.path, replicas or default)
+        self.roles[role] = template
         template.read(fields.table("template"), container, self.name)
         for field in template.unknown:
             self.warn(field, "is not a known field, so a cluster may ignore it")
@@ -76,7 +122,6 @@ class Draft:
         self._read_scheduling(template.annotations, fields.at("template.metadata.annotations"))
         if isinstance(name := template.pod.get("priorityClassName"), str):
             self.keys["priority"] = self.keys.get("priority") or self._priority(name)
-        self._pod_prefixes[f"{self.name}-{known_as}"] = role
         return template
 
     def reserve(self, names: Collection[str]) -> None:
@@ -151,7 +196,19 @@ class Draft:
 
     def set_duration(self, key: str, fields: Fields, field: str, minimum: int = 1) -> None:
         if (seconds := fields.number(field, minimum, 2**63)) is not None:
-            self.keys[key] = _duration(min(seconds, 3650 * 86400))
+            self.keys[key] = _duration(min(seconds, _LONGEST))
+
+    def limit_time(self, seconds: int | None) -> None:
+        """The shortest limit holds."""
+        if seconds is not None:
+            self._seconds = min(seconds, self._seconds)
+            self.keys["timeout"] = _duration(self._seconds)
+
+    def read_lifetime(self, fields: Fields) -> None:
+        self.limit_time(fields.number("activeDeadlineSeconds", 1, 2**63))
+        self.set_duration("ttl", fields, "ttlSecondsAfterFinished", minimum=0)
+        if fields.flag("suspend"):
+            self.keys["suspend"] = True
 
     def read_clean_policy(self, fields: Fields) -> None:
         if fields.text("cleanPodPolicy") not in ("", "All", "Always", "Running"):
@@ -160,7 +217,7 @@ class Draft:
 
     def _priority(self, name: str) -> int | str | None:
         word = re.sub(r"^priority-|-priority$", "", name.lower().replace("_", "-"))
-        return self._priorities.get(name, word if word in _PRIORITIES else None)
+        return self.neighbours.priorities.get(name, word if word in _PRIORITIES else None)
 
     def _read_scheduling(self, table: dict[str, str], path: str) -> None:
         """These are taken out: on a pod, they would queue it a second time."""
@@ -178,6 +235,8 @@ class Draft:
         if not self.roles:
             raise InputError("has no replicas; add a role with at least one", field="spec")
         templates = [*self.roles.values()]
+        if (total := sum(template.replicas for template in templates)) > MAX_REPLICAS:
+            raise InputError(f"has {total} pods at once; the limit is {MAX_REPLICAS}", field="spec")
         names = PodNames(self.name, self._pod_prefixes, self.roles)
         folder = self.options.get("kubernetes", {}).get("host_files")
         for template in templates:
@@ -203,6 +262,9 @@ class Draft:
         shared = _common([t.env for t in templates]) or shared
         self.keys["env"] = self.env | shared
         self.keys["annotations"] |= self._set_aside
+        self.limit_time(
+            Fields(self.keys["labels"], "metadata.labels").number(_KUEUE_TIME, 1, 2**63)
+        )
         pods = {
             role: given({"limits": t.limits, "pod_patch": t.patch()})
             for role, t in self.roles.items()
@@ -228,7 +290,7 @@ class Draft:
                 "command": t.command,
                 "resources": t.requests,
                 "env": {name: value for name, value in t.env.items() if name not in shared},
-                "options": given({"kubernetes": pod}),
+                "options": given({**t.options, "kubernetes": pod}),
             }
         )
 

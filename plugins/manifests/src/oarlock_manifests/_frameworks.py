@@ -18,8 +18,15 @@ def use_framework(draft: Draft, name: str) -> None:
         return
     # Only the names are wanted, so a small gang of plain commands will do.
     sizes = {role: min(template.replicas, 2) for role, template in draft.roles.items()}
-    roles = {role: {"replicas": size, "command": ["true"]} for role, size in sizes.items()}
+    roles = {
+        role: {"replicas": size, "command": ["true"] if draft.roles[role].command else None}
+        for role, size in sizes.items()
+    }
     spec = JobSpec.model_validate({"framework": name, "roles": roles, "options": draft.options})
+    try:
+        spec = framework.configure(spec)
+    except InputError:  # the job still converts; submitting it says what is wrong
+        return
     job = Job(id="sample", spec=spec, attempt=1, sizes=sizes, folder=Path())
     peers = peers_of(framework, job, lambda role, index: f"{role}-{index}", 1)
     replicas = [replica for members in peers.values() for replica in members]

@@ -44,7 +44,8 @@ def peers_of(
     members = [(role, index) for role in peers for index in range(job.sizes.get(role, 0))]
     for rank, (role, index) in enumerate(members):
         known = framework.roles.get(role, Role())
-        ports = dict.fromkeys([*known.ports, *known.spare_ports] or ["main"], port)
+        names = [*known.ports, *job.spec.roles[role].ports, *known.spare_ports]
+        ports = dict.fromkeys(names or ["main"], port)
         peers[role].append(
             Replica(
                 role=role,

@@ -27,7 +27,7 @@ _TF_ROLES = {
 
 def pytorch_job(draft: Draft, spec: Fields) -> None:
     elastic, policy = "elasticPolicy" in spec, spec.table("elasticPolicy")
-    _roles(draft, spec, "pytorchReplicaSpecs", "pytorch", _MASTER_AND_WORKERS, policy)
+    read_roles(draft, spec, "pytorchReplicaSpecs", "pytorch", _MASTER_AND_WORKERS, policy)
     at_most_one(draft, "master")
     processes = _processes(draft, spec, policy)
     # Under the option kubeflow, one process per replica would mean one per GPU.
@@ -38,7 +38,7 @@ def pytorch_job(draft: Draft, spec: Fields) -> None:
     elif elastic and "master" not in draft.roles:
         draft.options["pytorch"]["success_policy"] = "any"
     restarts = _rendezvous(draft, policy) if elastic else None
-    _run_policy(draft, spec, "OnFailure", restarts)
+    read_run_policy(draft, spec, "OnFailure", restarts)
     worker = draft.roles.get("worker")
     if worker and worker.bounds and FIXED_NODES.search(worker.words):
         draft.warn(f"{worker.path}: command", "fixes --nnodes, so the job keeps its starting size")
@@ -47,18 +47,18 @@ def pytorch_job(draft: Draft, spec: Fields) -> None:
 def paddle_job(draft: Draft, spec: Fields) -> None:
     policy = spec.table("elasticPolicy")
     roles = {"Master": "pserver", "Worker": "worker"}
-    _roles(draft, spec, "paddleReplicaSpecs", "paddle", roles, policy)
+    read_roles(draft, spec, "paddleReplicaSpecs", "paddle", roles, policy)
     use_paddle(draft)
     servers = "pserver" in draft.roles
     if servers:
         draft.provide({"PADDLE_JOB_ID": "$(OARLOCK_JOB_ID)"})
         if any(template.bounds for template in draft.roles.values()):
             draft.options["paddle"] = {"fault_tolerant": True}
-    _run_policy(draft, spec, "OnFailure", policy.number("maxRestarts"), can_shrink=not servers)
+    read_run_policy(draft, spec, "OnFailure", policy.number("maxRestarts"), can_shrink=not servers)
 
 
 def tf_job(draft: Draft, spec: Fields, default_restart: str = "Never") -> None:
-    _roles(draft, spec, "tfReplicaSpecs", "tensorflow", _TF_ROLES)
+    read_roles(draft, spec, "tfReplicaSpecs", "tensorflow", _TF_ROLES)
     at_most_one(draft, "chief")
     if "chief" in draft.roles and draft.roles["chief"].path.lower().endswith("master"):
         draft.warn(draft.roles["chief"].path, "runs as the chief")
@@ -70,12 +70,12 @@ def tf_job(draft: Draft, spec: Fields, default_restart: str = "Never") -> None:
         draft.warn(spec.at("successPolicy"), "acts as AllWorkers: worker 0 does not end the job")
     if spec.flag("enableDynamicWorker"):
         draft.warn(spec.at("enableDynamicWorker"), "is left out: every worker sees all the others")
-    _run_policy(draft, spec, default_restart, can_shrink=False)
+    read_run_policy(draft, spec, default_restart, can_shrink=False)
 
 
 def xgboost_job(draft: Draft, spec: Fields) -> None:
     draft.keys["framework"] = "xgboost"
-    _roles(draft, spec, "xgbReplicaSpecs", "xgboost", _MASTER_AND_WORKERS)
+    read_roles(draft, spec, "xgbReplicaSpecs", "xgboost", _MASTER_AND_WORKERS)
     at_most_one(draft, "master")
     if draft.roles:
         provide_ranks(draft, "master", "worker")
@@ -83,10 +83,10 @@ def xgboost_job(draft: Draft, spec: Fields) -> None:
         draft.provide(
             {"WORKER_ADDRS": "$(OARLOCK_HOSTS_WORKER)", "WORKER_PORT": "$(OARLOCK_PORT_WORKER_0)"}
         )
-    _run_policy(draft, spec, "Never", can_shrink=False)
+    read_run_policy(draft, spec, "Never", can_shrink=False)
 
 
-def _roles(
+def read_roles(
     draft: Draft,
     spec: Fields,
     key: str,
@@ -158,7 +158,7 @@ def _rendezvous(draft: Draft, policy: Fields) -> int | None:
     return restarts
 
 
-def _run_policy(
+def read_run_policy(
     draft: Draft,
     spec: Fields,
     default_restart: str,
@@ -166,15 +166,13 @@ def _run_policy(
     *,
     can_shrink: bool = True,
 ) -> None:
+    """`restarts` is the limit where the manifest has no `backoffLimit`."""
     limit, field = None, spec.at("runPolicy.backoffLimit")
     # KubeDL, and Kubeflow before its operators were merged, have these keys in the spec itself.
     for policy in (spec, spec.table("runPolicy")):
         if "backoffLimit" in policy:
             limit, field = policy.number("backoffLimit", 0, 2**31), policy.at("backoffLimit")
-        draft.set_duration("timeout", policy, "activeDeadlineSeconds")
-        draft.set_duration("ttl", policy, "ttlSecondsAfterFinished", minimum=0)
-        if policy.flag("suspend"):
-            draft.keys["suspend"] = True
+        draft.read_lifetime(policy)
         draft.read_clean_policy(policy)
         draft.read_scheduling_policy(policy.table("schedulingPolicy"), can_shrink=can_shrink)
     if limit is None and any(t.restart != "Never" for t in draft.roles.values()):

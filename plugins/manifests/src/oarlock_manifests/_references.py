@@ -34,7 +34,7 @@ class PodNames:
 
         def reference(match: re.Match[str]) -> str:
             role = self._prefixes[match[1]]
-            if int(match[2]) >= self._roles[role].replicas:
+            if role not in self._roles or int(match[2]) >= self._roles[role].replicas:
                 return match[0]
             warn(template.path, f"{shown(match[0])} is replaced by that replica's host")
             return f"$(OARLOCK_HOST_{variable(role)}_{int(match[2])})"
@@ -43,34 +43,28 @@ class PodNames:
             return self.pattern.sub(reference, text)
 
         template.env = {name: replaced(value) for name, value in template.env.items()}
-        if isinstance(template.command, list):
-            template.command = [*map(replaced, template.command)]
-        if "args" in template.main:
-            template.main["args"] = [*map(replaced, template.main["args"])]
-            # A host becomes a variable only where the job's command or `env` names it.
-            for host in re.findall(r"\$\(OARLOCK_(HOST_\w+)\)", template.words):
-                template.env.setdefault(host, f"$(OARLOCK_{host})")
+        template.rewrite(replaced)
 
 
 def check_other_containers(
     template: Template, pods: PodNames, variables: Collection[str], folder: str | None, warn: WarnOf
 ) -> None:
     """Sidecars and init containers pass as they are, without the `variables` or host `folder`."""
-    groups = {"containers": template.sidecars, "initContainers": template.pod.get("initContainers")}
-    for key, containers in groups.items():
-        for container in containers if isinstance(containers, list) else ():
-            if not isinstance(container, dict):
-                continue
-            field = f"{template.path}.template.spec.{key}[{container.get('name')}]"
-            parts = [container.get(part) for part in ("command", "args", "env")]
-            text = re.sub(r'\\[nt]|\\(?=")', " ", json.dumps(parts))
-            lacking = [
-                name
-                for name in dict.fromkeys(re.findall(r"\$[({]?(\w+)", text))
-                if name in variables and f'"name": "{name}"' not in text
-            ]
-            lacking += [folder] if folder and folder in text else []
-            if lacking:
-                warn(field, f"uses {', '.join(lacking)}, which only the main container gets")
-            if found := pods.pattern.search(text):
-                warn(field, f"names the pod {found[0]}, which will not resolve")
+    for field, container in template.other_containers():
+        text = text_of(container)
+        lacking = [
+            name
+            for name in dict.fromkeys(re.findall(r"\$[({]?(\w+)", text))
+            if name in variables and f'"name": "{name}"' not in text
+        ]
+        lacking += [folder] if folder and folder in text else []
+        if lacking:
+            warn(field, f"uses {', '.join(lacking)}, which only the main container gets")
+        if found := pods.pattern.search(text):
+            warn(field, f"names the pod {found[0]}, which will not resolve")
+
+
+def text_of(container: Mapping[str, object]) -> str:
+    """Its command and variables, to search in."""
+    parts = [container.get(part) for part in ("command", "args", "env")]
+    return re.sub(r'\\[nt]|\\(?=")', " ", json.dumps(parts))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +10,10 @@ from oarlock import InputError, Resources
 from oarlock_manifests._fields import BOOLEANS, Fields, as_text, wrong
 
 MAIN = "main"
+INDEX_KEY = "batch.kubernetes.io/job-completion-index"
 FIXED_NODES = re.compile(r"--nnodes[= ]([0-9]{1,9}+)(?![0-9:])")
 RESTART_POLICIES = ("Always", "OnFailure", "Never", "ExitCode")
+PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _GPUS = ("nvidia.com/gpu", "alpha.kubernetes.io/nvidia-gpu")
 _FLEXIBLE = ("cpu", "memory", "ephemeral-storage")
 # The operators put these on their pods; Oarlock's pods have the same facts in variables.
@@ -24,6 +27,7 @@ _OPERATOR_FIELDS = {
 _OPERATOR_FIELD = re.compile(
     r"metadata\.\w+\[.(?:training\.kubeflow\.org/|volcano\.sh/)?([a-z-]+).\]"
 )
+_METADATA_FIELD = re.compile(r"""metadata\.(labels|annotations)\[['"](.+)['"]\]""")
 # What the downward API's variables are off a cluster.
 _STAND_INS = {
     "status.podIP": "$(OARLOCK_HOST)",
@@ -50,7 +54,7 @@ _POD_KEYS = re.compile(
     r"|topologySpreadConstraints"
 )
 _CONTAINER_KEYS = re.compile(
-    r"args|envFrom|imagePullPolicy|lifecycle|(liveness|readiness|startup)Probe|ports|resizePolicy"
+    r"args|envFrom|resources|imagePullPolicy|lifecycle|(liveness|readiness|startup)Probe|ports|resizePolicy"
     r"|restartPolicy(Rules)?|securityContext|stdin(Once)?|terminationMessage(Path|Policy)|tty"
     r"|volume(Devices|Mounts)|workingDir"
 )
@@ -68,7 +72,10 @@ _TEXTS = (
 
 @dataclass
 class Template:
-    """`pod` and `main` are what remains of the pod's spec and of the replica's container."""
+    """`pod` and `main` are what remains of the pod's spec and of the replica's container.
+
+    `stamped` has the labels that a controller would put on the pod, written as `env` values.
+    """
 
     path: str
     replicas: int = 1
@@ -88,12 +95,34 @@ class Template:
     main: dict[str, Any] = field(default_factory=dict)
     sidecars: list[dict[str, Any]] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
+    stamped: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    container: str = ""
+    subdomain: str = ""
 
     @property
     def words(self) -> str:
         """The command, or else the arguments of the image's own, as one line."""
         command = self.command or self.main.get("args", ())
         return command if isinstance(command, str) else " ".join(command)
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        """Change each word of the command or of the arguments."""
+        if isinstance(self.command, list):
+            self.command = [*map(change, self.command)]
+        if "args" in self.main:
+            self.main["args"] = [*map(change, self.main["args"])]
+            # A host becomes a variable only where the job's command or `env` names it.
+            for host in re.findall(r"\$\(OARLOCK_(HOSTS?_\w+)\)", self.words):
+                self.env.setdefault(host, f"$(OARLOCK_{host})")
+
+    def other_containers(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Sidecars and init containers, each with its field."""
+        groups = {"containers": self.sidecars, "initContainers": self.pod.get("initContainers")}
+        for key, containers in groups.items():
+            for container in containers if isinstance(containers, list) else ():
+                if isinstance(container, dict):
+                    yield f"{self.path}.template.spec.{key}[{container.get('name')}]", container
 
     def read(self, template: Fields, container: str, job_name: str) -> None:
         """`container` names the replica's own; failing that, it is the first."""
@@ -111,10 +140,12 @@ class Template:
                     message = f"a sidecar needs a name other than {MAIN}; rename it"
                     raise InputError(message, field=sidecar.at("name"))
                 self.sidecars.append(sidecar.hand_over())
-        name = main.text("name")
+        name = self.container = main.text("name")
         self._read_container(main, job_name)
         self.restart = spec.choice("restartPolicy", RESTART_POLICIES)
         self.grace = spec.number("terminationGracePeriodSeconds")
+        if INDEX_KEY in self.stamped:  # its host names are replaced
+            self.subdomain = spec.text("subdomain")
         fixed = {key: spec.take(key) for key in ("hostname", "subdomain")}
         self.pod, spec.rest = spec.hand_over(), fixed  # Oarlock names its pods; these are warned of
         self.pod = plain(self.pod, spec.path, main=name)
@@ -133,8 +164,10 @@ class Template:
         self.command = [*command, *arguments] if command else []
         for variable in main.tables("env"):
             self._read_variable(variable, job_name)
-        self.read_resources(main.table("resources"))
-        self.main = main.hand_over() | ({"args": arguments} if arguments and not command else {})
+        resources = main.table("resources")
+        self.read_resources(resources)
+        claims = given({"resources": given({"claims": resources.items("claims")})})
+        self.main = main.hand_over() | claims | given({"args": [] if command else arguments})
 
     def add_downward(self, name: str, path: str, job_name: str) -> None:
         """A variable from a field of the pod."""
@@ -153,6 +186,12 @@ class Template:
             return
         self.env.pop(name, None)
         path = Fields(source, variable.at("valueFrom")).table("fieldRef").text("fieldPath")
+        if (key := metadata_key(path)) in self.stamped:
+            self.env[name] = self.stamped[key]
+            return
+        table = self.labels if path.startswith("metadata.labels") else self.annotations
+        if key in table:
+            self.env[name] = literal(table[key])
         own = _OPERATOR_FIELD.fullmatch(path)
         if own and own[1] in _OPERATOR_FIELDS:
             self.env[name] = _OPERATOR_FIELDS[own[1]].format(name=job_name)
@@ -193,6 +232,16 @@ class Template:
         keys += ["resources.limits"] if any(self.limits.values()) else []
         sidecars = [f"containers[{sidecar['name']}] (a sidecar)" for sidecar in self.sidecars]
         return [*(["image"] if self.image else []), *keys, *sorted(self.pod), *sidecars]
+
+
+def metadata_key(path: str) -> str:
+    """The label or annotation that a `fieldPath` names, if any."""
+    return found[2] if (found := _METADATA_FIELD.fullmatch(path)) else ""
+
+
+def literal(text: str) -> str:
+    """Safe from the expansion of $(NAME)."""
+    return re.sub(r"\$(?=[$(])", "$$", text)
 
 
 def given(table: dict[str, Any]) -> dict[str, Any]:

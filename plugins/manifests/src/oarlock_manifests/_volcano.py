@@ -21,7 +21,7 @@ def volcano_job(draft: Draft, spec: Fields) -> None:
     minimums = []
     for number, task in enumerate(spec.tables("tasks")):
         name = task.text("name") or f"default{number}"
-        role = _role_name(draft, name, task)
+        role = draft.role_name(name, task.at("name"))
         if template := draft.add_role(role, task, "", known_as=name):
             tasks[name] = role
             rules += [(role, policy) for policy in task.tables("policies")]
@@ -40,14 +40,6 @@ def volcano_job(draft: Draft, spec: Fields) -> None:
     draft.set_duration("ttl", spec, "ttlSecondsAfterFinished", minimum=0)
     if spec.text("schedulerName"):
         draft.warn(spec.at("schedulerName"), "the runtime's gang_scheduler is used instead")
-
-
-def _role_name(draft: Draft, name: str, task: Fields) -> str:
-    role = re.sub(r"[^a-z0-9_-]", "-", name.lower())
-    role = (role if role[0].isalpha() else f"task-{role}")[:31]
-    if role != name:
-        draft.warn(task.at("name"), f"is not a valid name for a role, which is called {role}")
-    return role
 
 
 def _minimum(
