@@ -1,0 +1,68 @@
+"""Tells whether a command calls mpirun, also from shell text or a shell script."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+
+from oarlock_mpi._replica.processes import SHELLS
+
+_MAX_SCRIPTS = 32
+_MAX_SCRIPT_BYTES = 1 << 20
+_MPIRUN = re.compile(r"(mpirun|mpiexec)([.-]\w+)?(?<!\.sh)(?<!\.py)|orterun|prterun|horovodrun")
+# These run the command that follows their own arguments.
+_PREFIXES = (
+    *("exec", "time", "env", "nohup", "timeout", "nice", "stdbuf", "taskset", "numactl", "eval"),
+    *("conda", "mamba", "micromamba", "pixi", "uv", "poetry", "source", ".", "setsid", *SHELLS),
+)
+_KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")
+_COMMENT = re.compile(r"(^|\s)#.*")
+_MESSAGE = re.compile(r"""\b(echo|printf)( +-\w+)* +("[^"]*"|'[^']*')""")
+# A variable's value counts as a command, for RUN="mpirun -n 2" and ${RUN:-mpirun}.
+_COMMAND_START = re.compile(r"""[;&|()`\n]|(?<![\w-])\w+=["']?(?=[\w/.-]*(?:mpi|run))|:-""")
+
+
+def shell_texts(command: "Sequence[str]") -> "tuple[bool, list[str]]":
+    """Whether it calls mpirun, and its words with the text of the scripts that were read."""
+    texts, commands, seen = list(command), [list(command)], set()
+    for words in commands:
+        for word in _programs(words):
+            if _MPIRUN.fullmatch(os.path.basename(word)):
+                return True, texts
+            if word not in seen and len(texts) < len(command) + _MAX_SCRIPTS:
+                seen.add(word)
+                script = _script(word)
+                texts += [script] if script else []
+                commands += _commands(script or word)
+    return False, texts
+
+
+def _programs(words: "Sequence[str]") -> "list[str]":
+    """The words that may be run, or be shell text."""
+    found = []
+    for word in words:
+        if word in _KEYWORDS or re.match(r"\w+=\S*$", word):
+            continue
+        found.append(word)
+        if os.path.basename(found[0]) not in _PREFIXES or re.search(r"python[\d.]*$", word):
+            break
+    return found
+
+
+def _commands(text: str) -> "list[list[str]]":
+    text = _MESSAGE.sub("echo", _COMMENT.sub("", re.sub(r"\\\r?\n", " ", text)))
+    return [[word.strip("\"'}") for word in part.split()] for part in _COMMAND_START.split(text)]
+
+
+def _script(word: str) -> str:
+    """Other languages are not read: their comments so often say how to call mpirun."""
+    path = os.path.expandvars(os.path.expanduser(word))
+    try:
+        path = path if os.path.isfile(path) else shutil.which(path) or ""
+        with open(path, "rb") as file:
+            text = file.read(_MAX_SCRIPT_BYTES).decode("utf-8-sig", "replace")
+    except (OSError, ValueError):
+        return ""
+    if text.startswith("#!"):
+        return text if re.match(r"#!.*\b(ba|da|z|k|a)?sh\b", text) else ""
+    return text if re.search(r"(^|/)[^./]*$|\.(ba)?sh$", path) and "\0" not in text else ""

@@ -1,0 +1,91 @@
+"""The parent of one rank. It tells the replica's node how the rank ended, which mpirun does not."""
+
+import array
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Sequence
+
+from oarlock_mpi._replica.job import LEADER_DIR, NODE_DIR, RANK, read_json
+from oarlock_mpi._replica.variables import host_variables
+from oarlock_mpi.rsh._tree import shell_status, signal_group
+
+_STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_LOCAL_RANK = ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK")
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGXCPU)
+
+
+class RankParent:
+    def __init__(self, command: "Sequence[str]") -> None:
+        self._command = command
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopped = False
+        self._node = socket.socket(socket.AF_UNIX)
+        self._answers = self._node.makefile("rb")
+
+    def run(self) -> None:
+        rank = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ.get("PMI_RANK")
+        rank = rank or os.environ.get("PMIX_RANK") or os.environ["PMI_ID"]
+        env = _environment(int(rank))
+        folder = env.setdefault(NODE_DIR, env.get(LEADER_DIR, ""))
+        output, writer = os.pipe()
+        self._node.connect(f"{folder}/ranks")
+        fds = array.array("i", [output, 2])
+        self._node.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)])
+        os.close(output)
+        settings = json.loads(self._answers.readline().decode())
+        if settings["as_ranks"]:
+            env.update({RANK: rank, **host_variables(folder, "no-hosts")})
+        warning = getattr(signal, f"SIG{settings['warn_signal']}", None)
+        try:
+            # In a session of its own, it gets only the signals that are passed on.
+            self._process = subprocess.Popen(
+                self._command,
+                env=env,
+                stdout=writer if settings["as_ranks"] else None,
+                stderr=writer,
+                close_fds=False,  # MPICH's ranks inherit their connection
+                start_new_session=True,
+            )
+        except OSError as error:
+            os.write(writer, os.fsencode(f"cannot run {self._command[0]}: {error.strerror}\n"))
+        os.close(writer)
+        for number in (*_STOPPING, *_PASSED_ON):
+            # Oarlock warns the rank itself, and mpirun would repeat that.
+            signal.signal(number, signal.SIG_IGN if number == warning else self._pass_on)
+        self._tell(rank=int(rank), pid=self._process.pid if self._process else 0)
+        code = self._process.wait() if self._process else 127
+        self._tell(code=code, stopped=self._stopped)
+        for number in _STOPPING:
+            signal.signal(number, signal.SIG_DFL)
+        with contextlib.suppress(OSError):
+            self._answers.readline()
+        os._exit(shell_status(code))
+
+    def _tell(self, **facts: object) -> None:
+        with contextlib.suppress(OSError):
+            self._node.sendall(json.dumps(facts).encode() + b"\n")
+
+    def _pass_on(self, number: int, _: object) -> None:
+        self._stopped |= number in _STOPPING
+        if self._process and self._process.returncode is None:
+            signal_group(self._process.pid, number)
+
+
+def _environment(rank: int) -> "dict[str, str]":
+    """Where mpirun has started all ranks by itself, each takes on its own replica's variables."""
+    env, leader = dict(os.environ), os.environ.get(LEADER_DIR)
+    if NODE_DIR in env or not os.path.exists(f"{leader}/slots.json"):
+        return env
+    slots = read_json(f"{leader}/slots.json")
+    folder, local_rank, local_size = slots[rank % len(slots)]
+    leaders, own = (read_json(f"{path}/node.json") for path in (leader, folder))
+    for name in {*leaders, *own}:
+        if env.get(name) == leaders.get(name):  # or else the command has set it
+            env.pop(name, None)
+            env.update({name: own[name]} if name in own else {})
+    env.update(dict.fromkeys(_LOCAL_RANK, str(local_rank)))
+    return {**env, NODE_DIR: folder, "OMPI_COMM_WORLD_LOCAL_SIZE": str(local_size)}

@@ -1,0 +1,190 @@
+"""A replica's ranks, as its node sees them: their output, their failures, and their stop."""
+
+import array
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import socket
+import threading
+import time
+from typing import Any
+
+from oarlock_mpi._replica.job import NESTED
+from oarlock_mpi._replica.processes import terminate
+from oarlock_mpi.rsh._client import print_output
+from oarlock_mpi.rsh._tree import kill_tree, shell_status
+from oarlock_mpi.rsh._wire import CHUNK, in_background, own_name
+
+_TAIL_BYTES = 8 << 10
+_TAIL_LINES = 40
+_UNFINISHED_LINE_MS = 1000
+_ABORT = re.compile(r"MPI_ABORT was invoked on|application called MPI_Abort")
+_PEER_HAS_GONE = re.compile(
+    r"(?i)connection (reset|closed|refused)|broken pipe|MPI\.Exception|MPI_ERR_|Fatal error in"
+)
+
+
+class Ranks:
+    """Each rank's parent connects to a socket in `folder`, which only this user can enter."""
+
+    def __init__(self, folder: str, settings: Any) -> None:
+        self.as_ranks = False
+        self.started = 0
+        self.failures: list[dict[str, Any]] = []
+        self.failed = threading.Event()
+        self._folder, self._settings = folder, settings
+        self._running: set[int] = set()
+        self._connected = 0
+        self._stopping = False
+        self._changed = threading.Condition()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"{folder}/ranks")
+        self._listener.listen(socket.SOMAXCONN)
+        in_background(self._accept)
+
+    def stop(self) -> None:
+        """Give each rank TERM once, and return when all have ended."""
+        with self._changed:
+            if not self._stopping:
+                self._stopping = True
+                for pid in self._running:
+                    terminate(pid)
+            self._changed.wait_for(lambda: not self._running)
+
+    def settle(self) -> None:
+        """Wait for the last words of ranks that mpirun has killed."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._connected, 10)
+
+    def _accept(self) -> None:
+        while True:
+            connection = self._listener.accept()[0]
+            with self._changed:
+                self._connected += 1
+                self.started += 1
+            in_background(self._serve, connection)
+
+    def _serve(self, connection: socket.socket) -> None:
+        fds = array.array("i")
+        try:
+            with connection, contextlib.suppress(OSError, ValueError):
+                for _, _, data in connection.recvmsg(1, socket.CMSG_SPACE(2 * fds.itemsize))[1]:
+                    fds.frombytes(data)
+                answer = {"as_ranks": self.as_ranks, "warn_signal": self._settings["warn_signal"]}
+                connection.sendall(json.dumps(answer).encode() + b"\n")
+                self._watch(connection, *fds)
+        finally:
+            for fd in fds:
+                os.close(fd)
+            with self._changed:
+                self._connected -= 1
+                self._changed.notify_all()
+
+    def _watch(self, connection: socket.socket, source: int, mpirun: int) -> None:
+        with connection.makefile("rb", 0) as messages:
+            facts = json.loads(messages.readline().decode())
+            pid, tagged = facts["pid"], self.as_ranks and self._settings["tag_output"]
+            output = _Output(1 if self.as_ranks else mpirun, facts["rank"] if tagged else None)
+            with self._changed:
+                self._running.add(pid)
+                if self._stopping and pid:
+                    terminate(pid)
+            try:
+                output.copy(source, until=connection.fileno())
+                facts.update(json.loads(messages.readline().decode() or "{}"))
+                facts["time"] = time.time()
+            finally:
+                if pid:
+                    kill_tree(pid)  # as mpirun does
+                output.drain(source)
+                self._judge(facts, output.tail())
+                with self._changed:
+                    self._running.discard(pid)
+                    self._changed.notify_all()
+            if self._stopping:
+                # If mpirun learnt of this end, it would kill the ranks that are still saving.
+                messages.readline()
+
+    def _judge(self, facts: Any, output: "list[str]") -> None:
+        """`doubt` is higher the likelier it is that another rank's failure caused this one."""
+        code, text = facts.get("code"), "\n".join(output)
+        doubt = int(bool(_PEER_HAS_GONE.search("\n".join(output[-5:]))))
+        if os.path.exists(f"{self._folder}/nested") or "support recursive calls" in text:
+            how, code, doubt, output = f"failed: {NESTED}", code or 1, 0, []
+        elif _ABORT.search(text) and code != 0:
+            how, doubt = "called MPI_Abort", 0
+            output = [line for line in output if not _ABORT.search(line)]
+        elif not code or (facts["stopped"] and shell_status(code) in (130, 137, 143)):
+            return
+        else:
+            doubt += 2 * facts["stopped"]
+            how = f"exited with code {code}" if code > 0 else f"was killed by {_signal_name(-code)}"
+        self.failures.append(
+            {
+                "replica": own_name(),
+                "message": f"rank {facts['rank']} on {own_name()} {how}",
+                "code": code and shell_status(code),
+                "output": output,
+                "order": [doubt, facts.get("time", 0)],
+            }
+        )
+        self.failed.set()
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
+class _Output:
+    """Copies a rank's output in whole lines, so that those of several ranks do not mix."""
+
+    def __init__(self, target: int, tag: "int | None") -> None:
+        self._target = target
+        self._tag = b"" if tag is None else b"[rank %d] " % tag
+        self._held = self._tail = b""
+        self._at_line_start = True
+
+    def copy(self, source: int, until: int) -> None:
+        poll = select.poll()
+        for fd in (source, until):
+            poll.register(fd, select.POLLIN)
+        while True:
+            ready = dict(poll.poll(_UNFINISHED_LINE_MS if self._held else None))
+            if until in ready:
+                return
+            if not ready:
+                self._write(len(self._held))
+            elif not self._take(source):
+                poll.unregister(source)
+
+    def drain(self, source: int) -> None:
+        os.set_blocking(source, False)
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(16):  # the most that a pipe holds
+                if not self._take(source):
+                    break
+        self._write(len(self._held))
+
+    def tail(self) -> "list[str]":
+        lines = self._tail.decode("utf-8", "replace").replace("\r\n", "\n").split("\n")
+        return [line.rpartition("\r")[2] for line in lines if line.strip()][-_TAIL_LINES:]
+
+    def _take(self, source: int) -> bool:
+        data = os.read(source, CHUNK)
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        self._held += data
+        whole = max(self._held.rfind(b"\n"), self._held.rfind(b"\r")) + 1
+        self._write(len(self._held) if len(self._held) > CHUNK else whole)
+        return bool(data)
+
+    def _write(self, size: int) -> None:
+        data, self._held = self._held[:size], self._held[size:]
+        if data and self._tag:
+            tagged = data[:-1].replace(b"\n", b"\n" + self._tag) + data[-1:]
+            data = self._tag * self._at_line_start + tagged
+            self._at_line_start = data.endswith(b"\n")
+        with contextlib.suppress(OSError):
+            print_output(self._target, data)
