@@ -53,3 +53,6 @@ class BatchOptions(Options):
     export: tuple[Text, ...] | None = Field(
         default=None, description="The only variables to take from the submitting shell."
     )
+    signal_script: bool = Field(
+        default=False, description="`warn_signal` is for the script's trap, as with --signal=B:."
+    )

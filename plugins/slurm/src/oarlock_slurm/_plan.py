@@ -12,6 +12,7 @@ from typing import Any
 
 from oarlock import Job, Pod, ReplicaSupervisor
 from oarlock_slurm import _record, _script
+from oarlock_slurm._batch import is_batch
 from oarlock_slurm._options import SlurmOptions, flags_of, own_dependency
 
 _MAIN = b"""\
@@ -56,7 +57,7 @@ def request(
 ) -> dict[str, Any]:
     """Of the jobs that have one `shared_name`, Slurm runs one at a time."""
     words = _script.arguments(job, options, shared_name or name)
-    notes = _script.describe(pods, options.setup, variables=False)
+    notes = _script.describe(job, pods, options.setup, variables=False)
     return {
         "name": name,
         "script": _script.batch_script(words, options.python, notes),
@@ -74,13 +75,15 @@ def _plan(
 ) -> dict[str, Any]:
     spec, rules, layout = job.spec, job.restart_plan, _script.Layout.of(job)
     cwd = f"{folder.rpartition('/')[0]}/code" if job.snapshot else spec.working_dir or ""
+    batch = is_batch(spec)
+    held, pods = (pods[1:], pods[:1]) if batch else ((), pods)
     # Each text once, as every task reads the whole plan.
     sitecustomizes = [*dict.fromkeys(pod.sitecustomize for pod in pods)]
 
     def replica(pod: Pod) -> dict[str, Any]:
         role = spec.roles[pod.role]
         defaults = dict(pod.default_env)
-        if pod.resources.cpu:
+        if pod.resources.cpu and not batch:
             defaults["OMP_NUM_THREADS"] = str(max(1, int(pod.resources.cpu / role.processes)))
         own = f"{folder}/attempt-{job.placeholder('attempt')}/{pod.name}"
         # The agent keeps the time over all attempts, and its tasks wait for the ports.
@@ -88,9 +91,9 @@ def _plan(
         return {
             "role": pod.role,
             "service": role.service,
-            "image": pod.image,
+            "image": None if batch else pod.image,
             "gpus": pod.resources.gpu,
-            "ports": [*pod.ports.values()],
+            "ports": [] if batch else [*pod.ports.values()],
             "wait_for": pod.wait_for,
             "supervisor": {
                 **supervisor.plan(replace(job, time_left=None), bare, folder=own, cwd=cwd),
@@ -122,7 +125,10 @@ def _plan(
         "budgets": dict(rules.budgets) if rules else {},
         "tolerated": rules.tolerated if rules else [],
         "decisive": rules.decisive if rules else [],
-        "tasks": layout.tasks,
+        "batch": batch,
+        "held": [pod.name for pod in held],
+        "tasks": [[pods[0].name]] if batch else layout.tasks,
         "task_gpus": layout.gpus,
-        "replicas": {pod.name: replica(pod) for pod in pods},
+        "replicas": {pod.name: replica(pod) for pod in pods}
+        | {p.name: {"role": p.role, "service": False, "image": None, "wait_for": ()} for p in held},
     }

@@ -31,6 +31,7 @@ from oarlock import (
     RuntimeContext,
     UnavailableError,
 )
+from oarlock_slurm._batch import is_batch
 from oarlock_slurm._options import JobOptions, SlurmOptions, check_joinable
 
 if TYPE_CHECKING:
@@ -110,6 +111,8 @@ class SlurmRuntime(RuntimeClient):
                 for variable in env.keys() & _GPU_VARIABLES:
                     message = "is set from resources.gpu, to the GPUs that Slurm gives; remove it"
                     raise InputError(message, field=f"{where}.{variable}")
+            if is_batch(spec) and (role.image or spec.image):
+                warnings.append("image: is ignored, as a batch script needs the cluster's own srun")
         gpus = {role.resources.gpu for role in spec.roles.values()} - {0}
         if len(gpus) > 1:
             warnings.append(f"Slurm's tasks are all alike, so each with GPUs will hold {max(gpus)}")
@@ -148,7 +151,7 @@ class SlurmRuntime(RuntimeClient):
 
         options = self.options.for_job(job.spec)
         words = _script.arguments(job, options, self._cluster.name(job, job.attempt))
-        notes = _script.describe(pods, options.setup, variables=True)
+        notes = _script.describe(job, pods, options.setup, variables=True)
         script = _script.batch_script(words, options.python, notes)
         return [{"script": script, "replicas": super().render_pods(job, pods)}]
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from oarlock import Job, Pod, Resources
+from oarlock_slurm._batch import is_batch, shape
 from oarlock_slurm._options import SlurmOptions, flags_of
 
 _MAX_LISTED = 8
@@ -43,24 +44,9 @@ class Layout:
 
 
 def arguments(job: Job, options: SlurmOptions, name: str) -> list[str]:
-    layout, own = Layout.of(job), flags_of(options.sbatch or ())
-    count, kind = len(layout.tasks), f"{options.gpu_type}:" if options.gpu_type else ""
-    # Left out, it is the site's default, which often grows with the GPUs.
-    sized = (
-        layout.cpus > 1 or layout.memory or any(r.resources.cpu for r in job.spec.roles.values())
-    )
-    flags: dict[str, object] = {
-        "job-name": name,
-        "nodes": f"1-{count}" if count > 1 else 1,
-        "ntasks": count,
-        "cpus-per-task": sized and "cpus-per-gpu" not in own and layout.cpus,
-    }
-    if layout.memory and not own.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}:
-        per_cpu = math.ceil(layout.memory / _cpus(layout, own))
-        flags |= {"mem-per-cpu": f"{per_cpu}M"} if count > 1 else {"mem": f"{layout.memory}M"}
-    if layout.gpus and "gpu" not in own.get("gres", "") and not any("gpus" in k for k in own):
-        gpus = f"{kind}{layout.gpus}"
-        flags |= {"gpus-per-task": gpus} if count > 1 else {"gres": f"gpu:{gpus}"}
+    own, kind = flags_of(options.sbatch or ()), f"{options.gpu_type}:" if options.gpu_type else ""
+    flags: dict[str, object] = {"job-name": name}
+    flags |= shape(job.spec, kind, own) if is_batch(job.spec) else _shape(job, kind, own)
     if job.time_left is not None:
         flags["time"] = max(1, math.ceil(job.time_left / 60))
     for key in ("partition", "account", "qos", "constraint", "exclusive"):
@@ -72,6 +58,27 @@ def arguments(job: Job, options: SlurmOptions, name: str) -> list[str]:
         if value and flag not in own
     )
     return [*ours, *(options.sbatch or ())]
+
+
+def _shape(job: Job, kind: str, own: Mapping[str, str]) -> dict[str, object]:
+    layout = Layout.of(job)
+    count = len(layout.tasks)
+    # Left out, it is the site's default, which often grows with the GPUs.
+    sized = (
+        layout.cpus > 1 or layout.memory or any(r.resources.cpu for r in job.spec.roles.values())
+    )
+    flags: dict[str, object] = {
+        "nodes": f"1-{count}" if count > 1 else 1,
+        "ntasks": count,
+        "cpus-per-task": sized and "cpus-per-gpu" not in own and layout.cpus,
+    }
+    if layout.memory and not own.keys() & {"mem", "mem-per-cpu", "mem-per-gpu"}:
+        per_cpu = math.ceil(layout.memory / _cpus(layout, own))
+        flags |= {"mem-per-cpu": f"{per_cpu}M"} if count > 1 else {"mem": f"{layout.memory}M"}
+    if layout.gpus and "gpu" not in own.get("gres", "") and not any("gpus" in k for k in own):
+        gpus = f"{kind}{layout.gpus}"
+        flags |= {"gpus-per-task": gpus} if count > 1 else {"gres": f"gpu:{gpus}"}
+    return flags
 
 
 def _cpus(layout: Layout, own: Mapping[str, str]) -> int:
@@ -96,9 +103,11 @@ def _quoted(word: str) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
 
 
-def describe(pods: Sequence[Pod], setup: str | None, *, variables: bool) -> list[str]:
+def describe(job: Job, pods: Sequence[Pod], setup: str | None, *, variables: bool) -> list[str]:
     """For people who read the script. The agent has all this from its plan."""
     lines = ["The agent starts these replicas with srun, and restarts them if the job allows it."]
+    if is_batch(job.spec):
+        lines, pods = ["The agent runs the script once, and again if the job allows it."], pods[:1]
     lines += [f"setup: {setup}"] if setup else []
     for pod in pods if variables else pods[:_MAX_LISTED]:
         lines.append(f"{pod.name}: {shlex.join(pod.command)}"[: None if variables else 500])

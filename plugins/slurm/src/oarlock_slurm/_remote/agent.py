@@ -107,6 +107,7 @@ class Attempt:
             for name in names:
                 values[name] = self._step.tasks[number]["host"]
                 self.replicas[name]["node"] = self._step.tasks[number]["node"]
+        values.update(dict.fromkeys(self._plan["held"], self._step.tasks[0]["host"]))
         self._step.send(start=self.number, values=values)
         self._sent = True
 
@@ -202,7 +203,8 @@ class Agent:
     def serve_scripts(self, attempt: Attempt) -> None:
         self.request()  # which lists the folder
         with contextlib.suppress(OSError):
-            self._scripts.accept(self._present, attempt.number, attempt.replicas)
+            own = {k: v for k, v in attempt.replicas.items() if k not in self.plan["held"]}
+            self._scripts.accept(self._present, attempt.number, own)
         self._scripts.collect()
 
     def run(self) -> int:

@@ -91,7 +91,10 @@ class Replica:
 
     def _start(self) -> None:
         plan, own = self._plan, self._own["supervisor"]
-        env = node.environment(self._own["gpus"], plan["task_gpus"])
+        if plan["batch"]:
+            env = {**os.environ, "OARLOCK_SLURM_JOB_ID": os.environ["SLURM_JOB_ID"]}
+        else:
+            env = node.environment(self._own["gpus"], plan["task_gpus"])
         cwd = working_dir(plan)
         apptainer = self._container(cwd)
         command = [*apptainer, *own["command"]]

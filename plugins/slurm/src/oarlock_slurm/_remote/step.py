@@ -33,6 +33,7 @@ class Step:
             signal.signal(number, lambda *_: None)
         # Tasks divide a node's GPUs themselves. Bound by Slurm, they could not reach each other's.
         env = {k: v for k, v in os.environ.items() if not re.match(r"SLURM_(GPUS|TRES)_", k)}
+        env = dict(os.environ) if plan["batch"] else env
         pipe = subprocess.PIPE
         self._srun = subprocess.Popen(_command(plan), stdin=pipe, stdout=pipe, env=env, bufsize=0)
 
@@ -75,6 +76,9 @@ class Step:
 
 
 def _command(plan: "dict[str, Any]") -> "list[str]":
+    task = ["-IS", f"{plan['folder']}/agent.zip", plan["folder"]]
+    if plan["batch"]:  # a step of ours would hold what the script's own steps need
+        return [sys.executable, *task]
     words = ["srun", f"--ntasks={len(plan['tasks'])}", "--mpi=none", "--export=ALL", "--input=all"]
     words += ["--kill-on-bad-exit=1", "--wait=0"]
     if "SLURM_CPUS_PER_TASK" in os.environ:  # some versions do not inherit it
@@ -86,7 +90,7 @@ def _command(plan: "dict[str, Any]") -> "list[str]":
         mounts = ",".join(f"{path}:{path}" for path in shared_folders(plan))
         words += [f"--container-image={image}", f"--container-mounts={mounts}"]
         python = "python3"
-    return [*words, python, "-IS", f"{plan['folder']}/agent.zip", plan["folder"]]
+    return [*words, python, *task]
 
 
 def shared_folders(plan: "dict[str, Any]") -> "list[str]":

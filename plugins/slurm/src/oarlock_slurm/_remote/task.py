@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from . import node, records, scripts
+from . import batch, node, records, scripts
 from .replica import Replica
 
 
@@ -16,7 +16,7 @@ class Task:
     def __init__(self, plan: "dict[str, Any]") -> None:
         self._plan = plan
         self._number = int(os.environ["SLURM_PROCID"])
-        self._replicas: list[Replica] = []
+        self._replicas: list[Replica | batch.HeldNode] = []
         self._pending = bytearray()
         self._signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
@@ -47,11 +47,15 @@ class Task:
     def _obey(self, order: "dict[str, Any]") -> None:
         if "start" in order:
             names = self._plan["tasks"][self._number]
+            if self._plan["batch"] and self._replicas:
+                batch.cancel_steps()
             self._replicas = [Replica(self._plan, name, order["values"]) for name in names]
+            self._replicas += batch.held_nodes(self._plan["held"])
             return
         for replica in self._replicas:
             if "script" in order:
-                scripts.start(self._plan["folder"], order["script"], replica.name)
+                if isinstance(replica, Replica):
+                    scripts.start(self._plan["folder"], order["script"], replica.name)
             elif "warn" in order:
                 replica.warn()
             else:
@@ -62,6 +66,7 @@ class Task:
         with contextlib.suppress(ChildProcessError):
             for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
                 for replica in [one for one in self._replicas if one.pid == pid]:
+                    assert isinstance(replica, Replica)
                     replica.exited(status)
                     if os.WIFSIGNALED(status):  # its processes are now ours
                         node.kill_descendants(spare=[one.pid for one in self._replicas])

@@ -1,0 +1,70 @@
+"""Off Slurm: makes the replicas the nodes of an allocation."""
+
+import getpass
+import os
+import signal
+import socket
+import sys
+from typing import TYPE_CHECKING, Any
+
+from . import hosts, output
+
+if TYPE_CHECKING:
+    from oarlock_mpi import rsh
+else:
+    import oarlock_rsh as rsh
+
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+def serve(about: Any, ready: "int | None" = None) -> int:
+    _number_gpus(about)
+    described = {"names": list(os.environ), "gpus": _gpu_lists() if about["gpus"] else {}}
+    server = rsh.Server(requests={"describe": lambda: described})
+    signal.signal(signal.SIGTERM, lambda *_: server.stop())
+    if ready is not None:
+        os.write(ready, b".")
+    return server.wait()
+
+
+def serve_in_background(about: Any) -> None:
+    """Returns once every node serves, as Slurm starts a script only when it has them all."""
+    _number_gpus(about)
+    heard, ready = os.pipe()
+    if output.detach():
+        sys.exit(serve(about, ready))
+    os.close(ready)
+    if not os.read(heard, 1):
+        sys.exit("oarlock: cannot start the script, as its node cannot serve srun")
+    for replica in rsh.servers():
+        rsh.ask(replica, "describe", patience=float("inf"))
+
+
+def _gpu_lists() -> "dict[str, list[str]]":
+    return {name: os.environ[name].split(",") for name in GPU_VARIABLES if os.environ.get(name)}
+
+
+def _number_gpus(about: Any) -> None:
+    """A pod has only its own GPUs and so no list of them, but scripts read the one Slurm gives."""
+    if about["gpus"] and not _gpu_lists():
+        os.environ[GPU_VARIABLES[0]] = ",".join(map(str, range(about["gpus"])))
+
+
+def variables(about: Any) -> "dict[str, str]":
+    """Those that only a replica can know. The framework has given the rest."""
+    nodes = hosts.nodes()
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = str(os.getuid())
+    return {
+        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(nodes)),
+        **dict.fromkeys(("SLURMD_NODENAME", "HOSTNAME"), nodes[0]),
+        "SLURM_TASKS_PER_NODE": hosts.counts(about["tasks"]),
+        "SLURM_JOB_CPUS_PER_NODE": hosts.counts(about["cpus"]),
+        "SLURM_JOB_USER": user,
+        "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_GID": str(os.getgid()),
+        "SLURM_SUBMIT_HOST": socket.gethostname(),
+        "SLURM_TASK_PID": str(os.getpid()),
+    }
