@@ -125,9 +125,9 @@ def _after_batch_script(
             if word == "--":
                 return
             break
-    if ours and not ctx.resilient_parsing:
-        if _READS_ARGUMENTS.search(batch_script_text(Path(script))):
-            output.warn(f"{', '.join(ours)}: taken as Oarlock's; {script} gets what follows --")
+    told = ours and not ctx.resilient_parsing
+    if told and _READS_ARGUMENTS.search(batch_script_text(Path(script))):
+        output.warn(f"{', '.join(ours)}: taken as Oarlock's; {script} gets what follows --")
 
 
 def _is_another_job(ctx: click.Context, word: str) -> bool:

@@ -13,9 +13,9 @@ from oarlock_manifests._sbatch import _flags
 _T = TypeVar("_T")
 _SPACE = " \t\v\f"
 _MARK = re.compile("#SBATCH|#SLURM")
-_LOOKALIKE = re.compile(
-    r"(?i)(\s*#\s*[!$]?\s*s(?:batch|bacth|btach|bath|bach|batc|abtch)|\s*#batch):?\s+-"
-)
+# `# sbatch -N 2 job.sh` is a note on how to submit it, and `##SBATCH` is switched off on purpose.
+_MISSPELT = "SBATCH|SBACTH|SBTACH|SABTCH|SBATH|SBACH|SBATC|SBTCH|BATCH"
+_LOOKALIKE = re.compile(rf"\s*+#[!$]?(\s++({_MISSPELT})|(?i:{_MISSPELT})):?\s+-")
 _PLACEHOLDER = re.compile(r"\{\{|\{\w*\}|<[^<>]*>|^<|%\(\w+\)|@\w+@|__\w+__")
 _VARIABLE = re.compile(r"\$[\w{(]|`")
 _MAX_NAMED = 5
@@ -117,7 +117,7 @@ def _words(text: str, warn: Callable[[str], None]) -> Iterator[_Word]:
                 if line[mark.end() :].strip():
                     raise InputError(message, field=f"line {number}")
             yield from (_Word(word, number) for word in _split(line[mark.end() :], number))
-        elif _LOOKALIKE.match(line) and not line.startswith("#SBATCH"):
+        elif _LOOKALIKE.match(line):
             why = "a directive starts with exactly #SBATCH, in the first column"
         elif line.strip(_SPACE)[:1] not in ("", "#"):
             first_command = number

@@ -41,12 +41,10 @@ ALIASES = {
     "tasks-per-node": "ntasks-per-node",
     "workdir": "chdir",
 }
-SHORT = {
-    **{"A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint"},
-    **{"c": "cpus-per-task", "D": "chdir", "d": "dependency", "e": "error", "F": "nodefile"},
-    **{"G": "gpus", "H": "hold", "h": "help", "i": "input", "J": "job-name", "k": "no-kill"},
-    **{"L": "licenses", "M": "clusters", "m": "distribution", "N": "nodes", "n": "ntasks"},
-    **{"O": "overcommit", "o": "output", "p": "partition", "Q": "quiet", "q": "qos"},
-    **{"S": "core-spec", "s": "oversubscribe", "t": "time", "V": "version", "v": "verbose"},
-    **{"W": "wait", "w": "nodelist", "x": "exclude"},
-}
+_SHORT = """
+    A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency
+    e:error F:nodefile G:gpus H:hold h:help i:input J:job-name k:no-kill L:licenses M:clusters
+    m:distribution N:nodes n:ntasks O:overcommit o:output p:partition Q:quiet q:qos S:core-spec
+    s:oversubscribe t:time V:version v:verbose W:wait w:nodelist x:exclude
+"""
+SHORT = {word[0]: word[2:] for word in _SHORT.split()}

@@ -140,6 +140,7 @@ class _Job:
         if signal.name in _WARN_SIGNALS:
             self._keys |= {"warn_signal": signal.name, "warn_before": lead}
             if signal.shell_only:
+                self._batch["signal_script"] = True
                 message = "the script's trap gets it only if none of its programs has a handler"
                 self._directives.warn(directive, message)
         elif signal.name == "TERM":

@@ -44,6 +44,7 @@ class Size:
         self._read_gpus()
         self._read_tres_per_task()
         self._read_layout()
+        self._check_tasks_are_known()
         self._infer_from_gpus()
         self._spread = not (self._fewest or self._tasks_per_node) and self._tasks > 1
         self._nodes = self._settle_nodes()
@@ -96,7 +97,7 @@ class Size:
         self._gpus_per_task = self._gpu_count("gpus-per-task")
         per_node, gres = self._gpu_count("gpus-per-node"), self._gpu_count("gres")
         if per_node and gres and per_node != gres:
-            raise self._error(f"asks for {gres} GPUs, and --gpus-per-node for {per_node}", "gres")
+            self._directives.warn(self._given["gpus-per-node"], "is left out, as --gres wins")
         self._gpus_per_node = gres or per_node
         if gres:
             self._unused.add("gpus-per-node")  # newer versions of Slurm refuse the two together
@@ -111,7 +112,9 @@ class Size:
         listed = directive.parse(_values.resources if name == "gres" else _values.gpus)
         gpus = [resource for resource in listed if resource.name == "gpu"]
         typed = [gpu for gpu in gpus if gpu.type]
-        self._types.update(gpu.type for gpu in typed)
+        if gpus and self._types and bool(typed) == ("" in self._types):
+            raise directive.error("must name the type of GPU if other directives do, and only then")
+        self._types.update(gpu.type for gpu in typed or gpus)
         if len(listed) > 1 or gpus != listed:
             self.for_slurm.append(directive)
         if not gpus:
@@ -149,6 +152,18 @@ class Size:
                 self._tasks *= number
 
     # Working out the rest
+
+    def _check_tasks_are_known(self) -> None:
+        if not self._gpus_per_task or self._tasks or self._gpus:
+            return
+        fixed = 0 < self._fewest == self._most
+        if self._tasks_per_node and not self._fewest:
+            message = "comes with no number of nodes, so the job has one; -n gives it more"
+            self._directives.warn(self._given["ntasks-per-node"], message)
+        elif not (self._tasks_per_node or (fixed and not self._cpus_per_task)):
+            raise self._error("needs --ntasks, --ntasks-per-node or --gpus", "gpus-per-task")
+        elif fixed:
+            self._tasks = self._fewest * (self._tasks_per_node or 1)
 
     def _infer_from_gpus(self) -> None:
         if self._tasks and self._fewest:
@@ -221,7 +236,9 @@ class Size:
             self._unused.add("cpus-per-gpu")
             self._directives.warn(self._given["cpus-per-gpu"], "has no effect without a GPU")
         tasks = 1 if "overcommit" in self._directives else self._processes
-        cpus = self._cpus_per_task * tasks or self._cpus_per_gpu * self._gpu
+        cpus = self._cpus_per_task * tasks
+        if self._cpus_per_gpu and self._gpu:
+            cpus = max(self._cpus_per_gpu * self._gpu, tasks)
         if least := self._directives.peek("mincpus"):
             return max(cpus, tasks, least.parse(_values.count))
         return cpus
@@ -230,7 +247,7 @@ class Size:
         if not (name := next((name for name in _MEMORY if name in self._given), "")):
             return 0
         size = self._directives.value(name, _values.mebibytes) or 0
-        if name == "mem-per-gpu" and not self._gpu:
+        if name == "mem-per-gpu" and size and not self._gpu:
             raise self._error("needs a GPU; ask for one, or write --mem", name)
         if not size:  # all of the node's
             self.for_slurm.append(self._given[name])

@@ -11,11 +11,12 @@ _UNLIMITED = ("-1", "infinite", "unlimited")
 # Days, hours, minutes and seconds, by the forms that Slurm knows.
 _TIMES = ("{m}", "{m}:{s}", "{h}:{m}:{s}", "{d}-", "{d}-{h}", "{d}-{h}:{m}", "{d}-{h}:{m}:{s}")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_SIGNALS = {
-    **{1: "HUP", 2: "INT", 3: "QUIT", 6: "ABRT", 9: "KILL", 10: "USR1", 12: "USR2", 13: "PIPE"},
-    **{14: "ALRM", 15: "TERM", 17: "CHLD", 18: "CONT", 19: "STOP", 20: "TSTP", 21: "TTIN"},
-    **{22: "TTOU", 23: "URG", 24: "XCPU"},
-}
+# By their numbers on Linux, from 1.
+_SIGNAL_NAMES = """
+    HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP
+    TSTP TTIN TTOU URG XCPU
+"""
+_SIGNALS = dict(enumerate(_SIGNAL_NAMES.split(), 1))
 
 
 def count(text: str) -> int:
@@ -67,7 +68,7 @@ class Resource(NamedTuple):
 def resources(text: str) -> list[Resource]:
     """As `--gres` lists them. Of those with the same name and type, the last counts."""
     found = {}
-    for item in [] if text.lower() == "none" else filter(None, text.split(",")):
+    for item in [] if text.lower() in ("", "none") else text.split(","):
         name, *rest = re.split("[:=]", re.sub("^gres[:/]", "", item))
         amount = re.fullmatch(f"{_NUMBER}(?:([KMGTP])(?:i?B)?)?", rest[-1], re.I) if rest else None
         kind = rest[:-1] if amount else rest
