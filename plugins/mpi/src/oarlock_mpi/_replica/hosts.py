@@ -4,19 +4,13 @@ mpirun starts one daemon for each name, and starts it by itself for a name of it
 replicas that share a machine need names of their own, or they would share an environment and GPUs.
 """
 
-import contextlib
-import fcntl
 import ipaddress
-import socket
-import struct
-import sys
 from collections.abc import Mapping
 
 from oarlock_mpi.rsh._server import is_loopback
 
 # 127.0.1.1 is often the machine's own name.
 _FIRST_LOOPBACK = ipaddress.ip_address("127.1.0.1")
-_GET_FLAGS, _GET_ADDRESS, _UP, _LOOPBACK = 0x8913, 0x8915, 1, 8
 
 
 def host_names(hosts: "Mapping[str, str]") -> "dict[str, str]":
@@ -43,16 +37,17 @@ def host_file(slots: "Mapping[str, int]", implementation: str) -> str:
     return "".join(line.format(*host) for host in slots.items())
 
 
-def has_only_loopback() -> bool:
-    """Whether the machine has no interface that Open MPI 5's daemons would use."""
-    if sys.platform != "linux":
-        return False
-    with socket.socket() as probe:
-        for _, name in socket.if_nameindex():
-            request = struct.pack("256s", name.encode())
-            with contextlib.suppress(OSError):  # it has no address
-                fcntl.ioctl(probe, _GET_ADDRESS, request)
-                (flags,) = struct.unpack_from("H", fcntl.ioctl(probe, _GET_FLAGS, request), 16)
-                if flags & (_UP | _LOOPBACK) == _UP and not name.startswith("vir"):
-                    return False
-    return True
+def slots_by_machine(
+    hosts: "Mapping[str, str]", slots: "Mapping[str, int]"
+) -> "dict[str, list[tuple[str, int]]]":
+    """Each slot's replica and its number there, under the first replica of its machine.
+
+    Open MPI 5 can have only one daemon on a machine: it tells them apart by the machine's name.
+    """
+    first: dict[str, str] = {}
+    machines: dict[str, list[tuple[str, int]]] = {}
+    for replica, host in hosts.items():
+        first.setdefault(host, replica)
+        for number in range(slots.get(replica, 0)):
+            machines.setdefault(first[host], []).append((replica, number))
+    return machines

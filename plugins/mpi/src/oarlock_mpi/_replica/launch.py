@@ -4,14 +4,16 @@ import json
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from oarlock_mpi._replica.calls import shell_texts
-from oarlock_mpi._replica.hosts import has_only_loopback, host_file, host_names
+from oarlock_mpi._replica.hosts import host_file, host_names, slots_by_machine
 from oarlock_mpi._replica.hydra import is_hydra, with_rank_program
 from oarlock_mpi._replica.job import LEADER_DIR, MPIError, write_text
 from oarlock_mpi._replica.mpirun import Mpirun, find_mpirun
 from oarlock_mpi._replica.node import Node
 from oarlock_mpi._replica.variables import default_variables, host_variables, launch_variables
+from oarlock_mpi.rsh._client import ask
 from oarlock_mpi.rsh._server import is_loopback
 from oarlock_mpi.rsh._wire import own_name, servers
 
@@ -45,9 +47,11 @@ class Launch:
         """Called by its full path, MPICH starts those of its own host, and nothing tells of it."""
         return self._names[own_name()] == self._hosts[own_name()]
 
-    def prepare(self, folders: "Mapping[str, str]") -> "tuple[list[str], dict[str, str]]":
-        """The command and its variables. `folders` are the workers' scratch folders."""
-        self._write_hosts(folders)
+    def prepare(self, workers: "Mapping[str, Any]") -> "tuple[list[str], dict[str, str]]":
+        """The command and its variables. `workers` has each one's `folder` and `hostname`."""
+        self._write_hosts()
+        if not self._mpirun.is_open_mpi_4:
+            self._share_daemons(workers)
         env = {name: self._with_our_paths(value) for name, value in self._variables().items()}
         if self.as_ranks:
             command = [self._mpirun.path, "-n", str(sum(self.slots.values())), *self._command]
@@ -60,21 +64,27 @@ class Launch:
         write_text(f"{self._folder}/leader.json", json.dumps({"names": self._names, "env": own}))
         return command, env
 
-    def _write_hosts(self, folders: "Mapping[str, str]") -> None:
+    def _write_hosts(self) -> None:
         slots = {self._names[name]: count for name, count in self.slots.items()}
         self._node.write_hosts("hosts", slots)
         script = f"{self._folder}/discover_hosts.sh"
         write_text(script, "".join(["#!/bin/sh\n", *(f"echo {name}\n" for name in slots)]))
         os.chmod(script, 0o700)
-        if self._on_loopback and not self._mpirun.is_open_mpi_4 and has_only_loopback():
-            # Open MPI 5's daemons refuse loopback, so mpirun must start every rank by itself.
-            each = [
-                (folders[name], n, size) for name, size in self.slots.items() for n in range(size)
-            ]
-            write_text(f"{self._folder}/slots.json", json.dumps(each))
-            write_text(
-                f"{self._folder}/hosts.openmpi", host_file({"localhost": len(each)}, "openmpi")
+
+    def _share_daemons(self, workers: "Mapping[str, Any]") -> None:
+        machines = slots_by_machine(self._hosts, self.slots)
+        names = {workers[slots[0][0]]["hostname"] for slots in machines.values()}
+        if len(names) < len(machines) and self._mpirun.implementation == "openmpi":
+            raise MPIError(
+                "Open MPI 5 cannot tell apart replicas that have one host name, as pods on a "
+                "node's network do; give each a node of its own, or use processes"
             )
+        for first, slots in machines.items():
+            if any(name != first for name, _ in slots):
+                placed = [(workers[name]["folder"], n, self.slots[name]) for name, n in slots]
+                ask(first, "share", slots=placed)
+        counts = {self._hosts[first]: len(slots) for first, slots in machines.items()}
+        write_text(f"{self._folder}/hosts.openmpi", host_file(counts, "openmpi"))
 
     def _with_our_paths(self, text: str) -> str:
         """In place of those that an MPIJob's launcher has."""

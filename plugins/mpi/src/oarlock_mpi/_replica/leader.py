@@ -25,10 +25,10 @@ class Leader:
 
     def run(self) -> int:
         self._node.serve()
-        folders = self._await_workers()
-        if folders is None:
+        workers = self._await_workers()
+        if workers is None:
             return TERMINATED
-        process = self._node.start(*self._launch.prepare(folders))
+        process = self._node.start(*self._launch.prepare(workers))
         code = self._await_end(process)
         if code is None:
             self._ask_each(self._slots, "stop_ranks")
@@ -38,21 +38,21 @@ class Leader:
             return TERMINATED
         return self._conclude(code)
 
-    def _await_workers(self) -> "dict[str, str] | None":
-        """Their scratch folders, however long it takes: a pod may be pulling its image."""
-        folders: dict[str, str] = {}
+    def _await_workers(self) -> "dict[str, Any] | None":
+        """Their answers, however long it takes: a pod may be pulling its image."""
+        workers: dict[str, Any] = {}
         tries = 0
         for name in self._slots:
-            while name not in folders:
+            while name not in workers:
                 try:
-                    folders[name] = ask(name, "prepare", as_ranks=self._as_ranks)
+                    workers[name] = ask(name, "prepare", as_ranks=self._as_ranks)
                 except RshError as error:
                     tries += 1
                     if tries == _QUIET_TRIES:
                         print_output(2, f"oarlock: still waiting: {error}\n".encode())
                     if self._node.next_event(0)[0] == "terminated":
                         return None
-        return folders
+        return workers
 
     def _await_end(self, process: "subprocess.Popen[Any]") -> "int | None":
         """None if the replica is told to stop first."""
@@ -79,9 +79,12 @@ class Leader:
         lost = [str(report) for report in reports.values() if isinstance(report, RshError)]
         if lost:
             raise MPIError(lost[0])
-        failures = [failure for report in reports.values() for failure in report["failures"]]
+        ends = [end for report in reports.values() for end in report["ends"]]
+        failures = [end for end in ends if end["code"] != 0]
         if failures and (code or self._as_ranks):
-            return self._blame(min(failures, key=lambda failure: failure["order"]), code)
+            return self._blame(min(failures, key=lambda end: end["order"]), code)
+        if code and self._as_ranks and ends:
+            return self._blame(min(ends, key=lambda end: end["order"]), code)
         if code:
             return code
         self._check_use([name for name, report in reports.items() if not report["used"]])

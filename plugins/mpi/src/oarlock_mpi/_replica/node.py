@@ -43,7 +43,7 @@ class Node:
         self.link("agent/ssh", "mpi-ssh")
         self.write_hosts("no-hosts", {"inside-a-rank": 4096})
         self.env["PATH"] = os.pathsep.join([f"{self.folder}/rank", *os.get_exec_path()])
-        write_text(f"{self.folder}/node.json", json.dumps(self.env))
+        write_text(f"{self.folder}/node.json", json.dumps([os.getpid(), self.env]))
         signal.signal(signal.SIGTERM, self._on_term)
         signal.signal(signal.SIGINT, lambda *_: None)  # a terminal sends it to the command too
 
@@ -60,6 +60,7 @@ class Node:
         env = {**self.env, **node_variables(self.folder, self._shared_memory)}
         requests: dict[str, Any] = {
             "prepare": self._prepare,
+            "share": lambda slots: write_text(f"{self.folder}/slots.json", json.dumps(slots)),
             "await_failure": self.ranks.failed.wait,
             "report": self._report,
             "stop_ranks": self.ranks.stop,
@@ -118,14 +119,14 @@ class Node:
     def _on_term(self, *_: object) -> None:
         self.terminated = True
 
-    def _prepare(self, as_ranks: bool) -> str:
+    def _prepare(self, as_ranks: bool) -> "dict[str, str]":
         self.ranks.as_ranks = as_ranks
-        return self.folder
+        return {"folder": self.folder, "hostname": os.uname()[1]}
 
     def _report(self) -> "dict[str, Any]":
         self.ranks.settle()
         used = self.ranks.started or (self._server and self._server.started)
-        return {"used": bool(used), "failures": self.ranks.failures}
+        return {"used": bool(used), "ends": self.ranks.ends}
 
 
 def _scratch_folder(*parents: str) -> str:

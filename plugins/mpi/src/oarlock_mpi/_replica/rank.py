@@ -14,7 +14,7 @@ from oarlock_mpi._replica.variables import host_variables
 from oarlock_mpi.rsh._tree import shell_status, signal_group
 
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_LOCAL_RANK = ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK")
+_LOCAL_RANK = "OMPI_COMM_WORLD_LOCAL_RANK"
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGXCPU)
 
 
@@ -29,8 +29,8 @@ class RankParent:
     def run(self) -> None:
         rank = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ.get("PMI_RANK")
         rank = rank or os.environ.get("PMIX_RANK") or os.environ["PMI_ID"]
-        env = _environment(int(rank))
-        folder = env.setdefault(NODE_DIR, env.get(LEADER_DIR, ""))
+        env = _join_replica()
+        folder = env[NODE_DIR]
         output, writer = os.pipe()
         self._node.connect(f"{folder}/ranks")
         fds = array.array("i", [output, 2])
@@ -75,17 +75,20 @@ class RankParent:
             signal_group(self._process.pid, number)
 
 
-def _environment(rank: int) -> "dict[str, str]":
-    """Where mpirun has started all ranks by itself, each takes on its own replica's variables."""
-    env, leader = dict(os.environ), os.environ.get(LEADER_DIR)
-    if NODE_DIR in env or not os.path.exists(f"{leader}/slots.json"):
+def _join_replica() -> "dict[str, str]":
+    """The rank's variables. Under a daemon that replicas share, it takes on its own replica's."""
+    env = dict(os.environ)
+    parent = env.setdefault(NODE_DIR, env.get(LEADER_DIR, ""))
+    if _LOCAL_RANK not in env or not os.path.exists(f"{parent}/slots.json"):
         return env
-    slots = read_json(f"{leader}/slots.json")
-    folder, local_rank, local_size = slots[rank % len(slots)]
-    leaders, own = (read_json(f"{path}/node.json") for path in (leader, folder))
-    for name in {*leaders, *own}:
-        if env.get(name) == leaders.get(name):  # or else the command has set it
+    slots = read_json(f"{parent}/slots.json")
+    folder, local_rank, local_size = slots[int(env[_LOCAL_RANK]) % len(slots)]
+    (_, inherited), (node, own) = (read_json(f"{path}/node.json") for path in (parent, folder))
+    for name in {*inherited, *own}:
+        if env.get(name) == inherited.get(name):  # or else the command has set it
             env.pop(name, None)
             env.update({name: own[name]} if name in own else {})
-    env.update(dict.fromkeys(_LOCAL_RANK, str(local_rank)))
-    return {**env, NODE_DIR: folder, "OMPI_COMM_WORLD_LOCAL_SIZE": str(local_size)}
+    with contextlib.suppress(OSError, AttributeError):
+        os.sched_setaffinity(0, os.sched_getaffinity(node))
+    env.update({_LOCAL_RANK: str(local_rank), "OMPI_COMM_WORLD_LOCAL_SIZE": str(local_size)})
+    return {**env, NODE_DIR: folder}

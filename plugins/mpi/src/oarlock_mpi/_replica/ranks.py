@@ -24,7 +24,10 @@ _UNFINISHED_LINE_MS = 1000
 _ABORT = re.compile(r"MPI_ABORT was invoked on|application called MPI_Abort")
 _PEER_HAS_GONE = re.compile(
     r"(?i)connection (reset|closed|refused)|broken pipe|MPI\.Exception|MPI_ERR_|Fatal error in"
+    r"|MPI_ERRORS_ARE_FATAL"
 )
+# Rules, and the stack that Open MPI prints at a signal.
+_NOISE = re.compile(r"-{20}|\[\S+:\d+\] (\[ ?\d+\] |\*\*\* (Process rec|End of)|Signal)")
 
 
 class Ranks:
@@ -33,7 +36,7 @@ class Ranks:
     def __init__(self, folder: str, settings: Any) -> None:
         self.as_ranks = False
         self.started = 0
-        self.failures: list[dict[str, Any]] = []
+        self.ends: list[dict[str, Any]] = []
         self.failed = threading.Event()
         self._folder, self._settings = folder, settings
         self._running: set[int] = set()
@@ -109,29 +112,32 @@ class Ranks:
                 messages.readline()
 
     def _judge(self, facts: Any, output: "list[str]") -> None:
-        """`doubt` is higher the likelier it is that another rank's failure caused this one."""
+        """`doubt` is higher the likelier it is that another rank's failure caused this end."""
         code, text = facts.get("code"), "\n".join(output)
-        doubt = int(bool(_PEER_HAS_GONE.search("\n".join(output[-5:]))))
+        doubt = int(bool(_PEER_HAS_GONE.search("\n".join(output[-8:]))))
         if os.path.exists(f"{self._folder}/nested") or "support recursive calls" in text:
             how, code, doubt, output = f"failed: {NESTED}", code or 1, 0, []
         elif _ABORT.search(text) and code != 0:
             how, doubt = "called MPI_Abort", 0
-            output = [line for line in output if not _ABORT.search(line)]
-        elif not code or (facts["stopped"] and shell_status(code) in (130, 137, 143)):
+            output = _ABORT.split(text)[0].split("\n")[:-1]
+        elif code is None or (facts["stopped"] and shell_status(code) in (0, 130, 137, 143)):
             return
-        else:
+        elif code:
             doubt += 2 * facts["stopped"]
             how = f"exited with code {code}" if code > 0 else f"was killed by {_signal_name(-code)}"
-        self.failures.append(
+        else:  # it is told only if mpirun fails, and no rank has
+            how = "exited first, with code 0, perhaps without calling MPI_Finalize"
+        self.ends.append(
             {
                 "replica": own_name(),
                 "message": f"rank {facts['rank']} on {own_name()} {how}",
                 "code": code and shell_status(code),
-                "output": output,
+                "output": [line for line in output if not _NOISE.match(line)][-_TAIL_LINES:],
                 "order": [doubt, facts.get("time", 0)],
             }
         )
-        self.failed.set()
+        if code != 0:
+            self.failed.set()
 
 
 def _signal_name(number: int) -> str:
@@ -170,7 +176,7 @@ class _Output:
 
     def tail(self) -> "list[str]":
         lines = self._tail.decode("utf-8", "replace").replace("\r\n", "\n").split("\n")
-        return [line.rpartition("\r")[2] for line in lines if line.strip()][-_TAIL_LINES:]
+        return [line.rpartition("\r")[2] for line in lines if line.strip()]
 
     def _take(self, source: int) -> bool:
         data = os.read(source, CHUNK)
