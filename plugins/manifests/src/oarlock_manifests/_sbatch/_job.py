@@ -56,7 +56,7 @@ def _check_script(source: Source) -> None:
     otherwise = f"to run it and ignore its #SBATCH lines, write: -- {plainly}"
     first = re.search(r"(?m)^#(SBATCH|SLURM)", text)
     before = re.sub(r"(?m)^[ \t]*+#.*", "", text[: first.start()]) if first else ""
-    if "<<" in before or (python and re.search("'''|\"\"\"", before)):
+    if "<<" in before or (python and len(re.findall("'''|\"\"\"", before)) % 2):
         raise InputError(f"is no batch script itself, but seems to write one; {otherwise}")
     if not re.match(r"#![ \t]*\S", text):
         example = "#!/usr/bin/env python3" if python else "#!/bin/bash"
@@ -87,8 +87,7 @@ class _Job:
     def finish(self) -> dict[str, Any]:
         size = Size(self._directives)
         self._read_name()
-        self._read_time()
-        self._read_signal()
+        self._read_signal(self._read_time())
         self._read_queueing()
         self._read_files()
         self._read_export()
@@ -98,9 +97,10 @@ class _Job:
         self._read_rest()
         further = sorted({*size.for_slurm, *self._for_slurm}, key=lambda d: (d.line, d.name))
         slurm = self._slurm | {"gpu_type": size.gpu_type, "sbatch": [d.argument for d in further]}
+        script = {"arguments": [], "script": self._source.text}
         options = {
             "slurm": _given(slurm),
-            "sbatch": _given(size.options) | self._batch | {"script": self._source.text},
+            "sbatch": _given(size.options) | self._batch | script,
         }
         more = {"env": self._env, "options": _given(options), "roles": {"worker": size.role}}
         return self._keys | _given(more)
@@ -125,24 +125,27 @@ class _Job:
         if in_slurm != name or "array" in self._directives:
             self._batch["job_name"] = in_slurm
 
-    def _read_time(self) -> None:
+    def _read_time(self) -> int:
+        """In seconds; 0 is no limit."""
         directive = self._directives.peek("time")
         if minutes := self._directives.value("time", _values.minutes):
             self._keys["timeout"] = _duration(min(minutes, _MAX_MINUTES) * 60)
         elif directive:  # or Slurm would apply the partition's default
             self._for_slurm.append(Directive("time", "0", directive.line))
+        return (minutes or 0) * 60
 
-    def _read_signal(self) -> None:
+    def _read_signal(self, limit: int) -> None:
         directive = self._directives.peek("signal")
         if not (directive and (signal := self._directives.value("signal", _values.signal))):
             return
         lead = _duration(max(1, signal.seconds))
         if signal.name in _WARN_SIGNALS:
             self._keys |= {"warn_signal": signal.name, "warn_before": lead}
-            if signal.shell_only:
-                self._batch["signal_script"] = True
-                message = "the script's trap gets it only if none of its programs has a handler"
+            if 0 < limit <= signal.seconds:
+                del self._keys["warn_before"]
+                message = "would come at the start, so it comes at most a minute before the limit"
                 self._directives.warn(directive, message)
+            self._batch |= _given({"signal_script": signal.shell_only})
         elif signal.name == "TERM":
             self._keys["grace_period"] = lead
             self._directives.warn(directive, f"TERM comes at the time limit, and KILL {lead} later")
@@ -164,10 +167,14 @@ class _Job:
             "none",
         ):
             self._directives.take("input")
-        if (mode := self._directives.take("open-mode")) and mode.text[:1].lower() != "a":
-            if mode.text[:1].lower() != "t":
-                raise mode.error(f"{shown(mode.text)} is not valid; write append or truncate")
-            self._directives.warn(mode, "is left out: a restarted job adds to its output")
+        if not (mode := self._directives.take("open-mode")):
+            return
+        if (letter := mode.text[:1].lower()) not in ("a", "t"):
+            raise mode.error(f"{shown(mode.text)} is not valid; write append or truncate")
+        files = [self._batch[name] for name in ("output", "error") if name in self._batch]
+        if files and (letter == "t" or not all(re.search(r"%\d*[jJA]", file) for file in files)):
+            message = "is left out: a new job replaces its output files, and a restart adds to them"
+            self._directives.warn(mode, message)
 
     def _read_export(self) -> None:
         if not (directive := self._directives.take("export")) or not directive.text:
