@@ -5,7 +5,7 @@ import random
 import re
 import subprocess
 
-from oarlock import InputError, JobSpec, Source
+from oarlock import Client, InputError, JobSpec, Source
 from oarlock_manifests import SbatchReader
 from slurm_lab import run
 
@@ -70,7 +70,7 @@ OTHER_LINES = [
     *("", "  ", "# a note", "  # another", "##SBATCH -N 3", "# SBATCH -N 3", " #SBATCH -N 3"),
     *("#sbatch -t 7", "#SBATCH", "#SBATCH # -t 7", "#SBATCH '' -t 7", "set -e", ": # a command"),
     *("#SBATCH -J 'two words'", "#SBATCH -J a\\#b", "#SBATCH -J a#b", '#SBATCH -J "it\'s"'),
-    *("#SBATCH -J 'open", "#SBATCH stray", "#SBATCH --nodse=2", "#SBATCH -Ot 7", "#SLURM -t 7"),
+    *("#SBATCH -J 'open", "#SBATCH stray", "#SBATCH --nodse=2", "#SBATCH -st 7", "#SLURM -t 7"),
     *("#SBATCH-t7", "#SBATCH --hold=yes", "#SBATCH --time = 7", "#SBATCH \u2013-time=7"),
 ]
 
@@ -181,19 +181,40 @@ def sbatch(script, *flags):
     return None if done.returncode else done.stdout.strip()
 
 
-def test_directives_mean_what_they_mean_to_sbatch(lab):
-    ids, held = {}, {}
+def held_by_slurm(scripts):
+    """For each script, what Slurm made of it; None if it was refused."""
+    ids = {}
     try:
-        for script in dict.fromkeys(scripts()):
+        for script in dict.fromkeys(scripts):
             ids[script] = sbatch(script, "--hold", "--parsable")
-        for line in run("scontrol", "show", "job", "-o").splitlines():
-            fields = dict(re.findall(r"(\S+?)=(.*?)(?= \S+=|\s*$)", line))
-            held[fields["JobId"]] = fields
+        lines = run("scontrol", "show", "job", "-o").splitlines()
     finally:
         run("scancel", *filter(None, ids.values()))
+    jobs = [dict(re.findall(r"(\S+?)=(.*?)(?= \S+=|\s*$)", line)) for line in lines]
+    held = {fields["JobId"]: fields for fields in jobs}
+    return {script: job and as_slurm_holds(held[job]) for script, job in ids.items()}
+
+
+def test_a_converted_job_asks_slurm_for_what_its_script_did(lab):
+    rng, rendered = random.Random(SEED), {}
+    with Client(lab.oarlock.home, warn=lambda _: None) as client:
+        while len(rendered) < 100:
+            script = "\n".join(["#!/bin/sh", *random_script(rng), "exit 1", ""])
+            if (ours := as_oarlock_reads(script)) and not ours["indexes"]:
+                [request] = client.dry_run(lab.oarlock.write("job.sh", script))
+                lines = re.findall("(?m)^#SBATCH .*", request["script"])
+                rendered[script] = "\n".join(["#!/bin/sh", *lines, "exit 1", ""])
+    held = held_by_slurm([*rendered, *rendered.values()])
+    for script, ours in rendered.items():
+        assert held[ours], f"{script}\n{ours}"
+        assert held[ours] | {"name": ""} == held[script] | {"name": ""}, f"{script}\n{ours}"
+
+
+def test_directives_mean_what_they_mean_to_sbatch(lab):
+    held = held_by_slurm(scripts())
     differences, accepted = [], 0
-    for script, job in ids.items():
-        ours, slurms = as_oarlock_reads(script), job and as_slurm_holds(held[job])
+    for script, answer in held.items():
+        ours, slurms = as_oarlock_reads(script), answer
         if ours and slurms:
             accepted += 1
         elif slurms and sbatch(script, "--test-only") is None:
@@ -201,4 +222,4 @@ def test_directives_mean_what_they_mean_to_sbatch(lab):
         if ours != slurms:
             differences.append(f"{script}Oarlock: {ours}\nSlurm: {slurms}")
     assert not differences, "\n\n".join(differences)
-    assert 300 < accepted < len(ids) - 150
+    assert 300 < accepted < len(held) - 150

@@ -20,6 +20,7 @@ from oarlock._host.inputs import attempt_to_launch
 from oarlock._host.store.record import ID_LETTERS, Binding, JobRecord, replace
 from oarlock._host.store.sweeps import SweepRecord
 from oarlock._host.submission.inspection import check_inspection, inspection_warnings
+from oarlock._host.submission.scripts import options_left_behind
 from oarlock._model.errors import (
     InputError,
     OarlockError,
@@ -261,6 +262,8 @@ class Submission:
             spec = runtime.adapt(handler.prepare(self.job.spec), self.warn)
             self.job = replace(self.job, spec=spec, log_files=_has_log_files(handler))
             for warning in (*runtime.validate(spec), *handler.submission_warnings(spec)):
+                self.warn(warning)
+            for warning in options_left_behind(spec, runtime.name, self._host.registry.runtimes):
                 self.warn(warning)
             for warning in inspection_warnings(self._host, spec):
                 self.warn(warning)

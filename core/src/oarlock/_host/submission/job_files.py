@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from oarlock._contracts.reader import JobReader, ReaderContext
 from oarlock._files import misplaced
+from oarlock._files.batch_scripts import has_directives
 from oarlock._files.documents import Source
 from oarlock._host.host import Host
 from oarlock._host.submission.checks import absolute_folder
@@ -30,7 +31,6 @@ JobLike: TypeAlias = JobSpec | Mapping[str, Any] | str | os.PathLike[str]
 
 _T = TypeVar("_T")
 _Part = TypeVar("_Part", JobSpec, RoleSpec)
-_SBATCH = re.compile(r"^#SBATCH\s", re.MULTILINE)
 
 
 def read_requests(
@@ -130,8 +130,8 @@ def is_job_file(script: str, load_plugins: Callable[[], Registry]) -> bool:
         source = Source.read(script)
     except InputError:
         return False
-    if _SBATCH.search(source.text) or script.endswith(".py"):
-        return bool(_SBATCH.search(source.text))
+    if has_directives(source.text) or script.endswith(".py"):
+        return has_directives(source.text)
     try:
         jobs = _read(load_plugins(), source, lambda _: None, ReaderContext())
     except OarlockError:  # a job file with a mistake must not be handed to a shell
@@ -185,7 +185,7 @@ def _read(
             continue
         if jobs is not None:
             return jobs
-    if _SBATCH.search(source.text) and not _has_roles(source):
+    if has_directives(source.text) and not _has_roles(source):
         plainly = shlex.join(["python" if source.name.endswith(".py") else "bash", source.name])
         raise InputError(
             "is a Slurm script, which no installed plugin reads; to run it and ignore its #SBATCH "

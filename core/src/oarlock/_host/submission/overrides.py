@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock._contracts.commands import inline_code_at, is_shell, words_of
 from oarlock._host.host import Host
+from oarlock._host.submission.scripts import give_arguments
 from oarlock._model.errors import InputError
 from oarlock._model.options import parse_options
 from oarlock._model.queue import DEFAULT_QUEUE
@@ -70,12 +71,8 @@ def override(
         if name == main:
             role |= {key: overrides[key] for key in _MAIN_ROLE_KEYS if key in overrides}
             role |= {"processes": role["resources"]["gpu"]} if per_gpu else {}
-    if arguments := overrides.get("arguments"):
-        table = keys["options"].get(keys["framework"], {})
-        if "script" in table and not any(role["command"] for role in keys["roles"].values()):
-            table["arguments"] = [*table.get("arguments", ()), *arguments]
-        else:
-            _append(keys["roles"], arguments, warn)
+    if (arguments := overrides.get("arguments")) and not give_arguments(keys, arguments):
+        _append(keys["roles"], arguments, warn)
     return parse_options(JobSpec, keys)
 
 

@@ -237,6 +237,8 @@ class _Job:
 
     def _read_placement(self) -> None:
         for name in _SLURM_KEYS:
+            if (directive := self._directives.peek(name)) and directive.text.strip()[:1] == "-":
+                raise directive.error("needs a value")
             self._slurm[name] = self._text(name).strip()
         if exclusive := self._directives.peek("exclusive"):
             if "oversubscribe" in self._directives:
