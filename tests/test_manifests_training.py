@@ -9,7 +9,9 @@ from foreign import EXAMPLES, assert_trained, kubeflow, replica
 pytestmark = pytest.mark.frameworks
 
 
-@pytest.mark.parametrize("name", ["pytorchjob.yaml", "paddlejob.yaml"])
+@pytest.mark.parametrize(
+    "name", ["pytorchjob.yaml", "paddlejob.yaml", "job.yaml", "jobset.yaml", "trainjob.yaml"]
+)
 def test_the_example_trains(oarlock, name):
     assert_trained(oarlock("run", EXAMPLES / name).stdout, 2)
 

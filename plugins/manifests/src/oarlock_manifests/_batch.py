@@ -150,10 +150,12 @@ def job_labels(name: str) -> dict[str, str]:
 def set_retries(draft: Draft, retries: int, fatal: set[int]) -> None:
     if retries:
         draft.keys["max_restarts"] = retries
-    else:  # a pod's own deadline then ends the job
-        for template in draft.roles.values():
-            pod = Fields(template.pod, f"{template.path}.template.spec")
-            draft.limit_time(pod.number("activeDeadlineSeconds", 1, 2**63))
+    for template in draft.roles.values():
+        pod = Fields(template.pod, f"{template.path}.template.spec")
+        if seconds := pod.number("activeDeadlineSeconds", 1, 2**63):
+            draft.limit_time(seconds)
+            if retries or len(draft.roles) > 1:
+                draft.warn(pod.at("activeDeadlineSeconds"), "holds for the whole job, with retries")
     starts = [code for code in sorted(fatal) if code - 1 not in fatal]
     ends = [code for code in sorted(fatal) if code + 1 not in fatal]
     draft.keys["fatal_exit_codes"] = [

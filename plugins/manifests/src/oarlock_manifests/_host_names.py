@@ -2,19 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from oarlock import InputError
 from oarlock_manifests._draft import Draft
 from oarlock_manifests._fields import Fields, shown
-from oarlock_manifests._neighbours import name_of
 from oarlock_manifests._references import text_of, variable
 from oarlock_manifests._template import INDEX_KEY, Template
 
 _VARIABLE = r"\$\(\w++\)|\$\{\w++\}|\$[A-Za-z_]\w*+"
 # What could be a host's name, but not a part of a path or of a flag.
-_WORD = re.compile(rf"(?:(?<![\w./$-])|(?<=://)|(?<=:-))(?!-)(?:[a-z0-9.-]|{_VARIABLE})++(?!\w)")
+_WORD = re.compile(
+    rf"(?:(?<![\w./$-])|(?<=://)|(?<=:-))(?!-)(?:[a-z0-9.-]|{_VARIABLE}){{1,256}}+(?!\w)"
+)
 _ASSIGNMENT = re.compile(r"""(?<![\w$-])([A-Za-z_]\w*+)\+?=["']?([^\s;"']*+)""")
 _CLUSTER = r"(?:\.[^.]+(?:\.svc(?:\.cluster\.local)?)?)?\.?"
 _NAME = re.compile(rf"(?P<job>[a-z0-9.-]+)-(?P<index>[0-9]{{1,4}}|{_VARIABLE})")
@@ -43,9 +45,27 @@ class Hosts:
 
 def replace_hosts(draft: Draft, jobs: Sequence[Hosts]) -> None:
     """`jobs` are all of the manifest's, even those that run before or after this draft."""
-    named, services = {each.job: each for each in jobs if each.indexed}, _services(draft, jobs)
+    named = {each.job: each for each in jobs if each.indexed}
+    services = cache(partial(_pod_behind, draft, jobs))
     for role, template in draft.roles.items():
         _Replacer(draft, role, template, named, services).run()
+    _allot_master_port(draft)
+
+
+def _allot_master_port(draft: Draft) -> None:
+    """So that two such jobs can share a machine. Only where nothing else counts on the number."""
+    templates = [each for each in draft.roles.values() if "MASTER_PORT" in each.env]
+    pairs = {(each.env.get("MASTER_ADDR", ""), each.env["MASTER_PORT"]) for each in templates}
+    host, port = pairs.pop() if len(pairs) == 1 else ("", "")
+    if not (re.fullmatch(r"\$\(OARLOCK_HOST_\w+\)", host) and port.isdigit()):
+        return
+    for each in draft.roles.values():
+        env = {name: value for name, value in each.env.items() if name != "MASTER_PORT"}
+        if port in str([each.words, env, each.pod, each.sidecars, each.main | {"ports": None}]):
+            return
+    for each in templates:
+        each.env["MASTER_PORT"] = host.replace("_HOST_", "_PORT_", 1)
+    draft.warn("env[MASTER_PORT]", "is replaced by a port that is allocated for the attempt")
 
 
 class _Replacer:
@@ -55,7 +75,7 @@ class _Replacer:
         role: str,
         template: Template,
         jobs: Mapping[str, Hosts],
-        services: Mapping[str, tuple[Hosts, int]],
+        services: Callable[[str], tuple[Hosts, int] | None],
     ) -> None:
         self._draft, self._role, self._template = draft, role, template
         self._jobs, self._services = jobs, services
@@ -119,8 +139,8 @@ class _Replacer:
     def _host(self, name: str, *, as_host: bool, in_shell: bool) -> str | None:
         first, dot, domain = name.partition(".")
         is_host = (as_host or ".svc" in name) and re.fullmatch(_CLUSTER, dot + domain)
-        if first in self._services and is_host:
-            hosts, number = self._services[first]
+        if is_host and (behind := self._services(first)):
+            hosts, number = behind
             return self._reachable(hosts, name).reference(number)
         if not (pod := _NAME.fullmatch(first)) or pod["job"] not in self._jobs:
             return None
@@ -145,8 +165,8 @@ class _Replacer:
         return hosts
 
     def _left_in(self, text: str) -> str | None:
-        for word in re.findall(r"[^\s\"',=:/]++", text):
-            first, _, domain = (name := self._resolve(word)).partition(".")
+        for word in re.findall(r"[^\s\"',=:]++", text.replace("://", " ")):
+            first, _, domain = self._resolve(word).partition(".")
             if domain and "." in word:
                 stems = (first[:at] for at, letter in enumerate(first) if letter == "-")
                 hosts = next(filter(None, map(self._jobs.get, stems)), None)
@@ -158,22 +178,23 @@ class _Replacer:
         return None
 
 
-def _services(draft: Draft, jobs: Sequence[Hosts]) -> dict[str, tuple[Hosts, int]]:
-    """The file's Services that stand for one pod, with its Job and its index."""
-    found = {}
-    for service in draft.neighbours.of_kind("Service"):
-        spec = Fields(service.get("spec"), f"Service {name_of(service)}: spec")
-        selector = spec.text_table("selector")
-        ports = [(port.take("port"), port.take("targetPort")) for port in spec.tables("ports")]
-        if not selector or any(target not in (None, port) for port, target in ports):
-            continue
-        index = selector.pop(INDEX_KEY, "")
-        selected = [hosts for hosts in jobs if _selects(selector, hosts)]
-        if len(selected) == 1 and re.fullmatch("[0-9]{1,4}", index or "0"):
-            [hosts] = selected
-            if int(index or hosts.size - 1) < (hosts.size if index else 1):
-                found[name_of(service)] = (hosts, int(index or 0))
-    return found
+def _pod_behind(draft: Draft, jobs: Sequence[Hosts], name: str) -> tuple[Hosts, int] | None:
+    """If the file has such a Service and it stands for one pod: that pod's Job and index."""
+    service = draft.neighbours.get("Service", name) or {}
+    spec = Fields(service.get("spec"), f"Service {name}: spec")
+    selector = spec.text_table("selector")
+    ports = [(port.take("port"), port.take("targetPort")) for port in spec.tables("ports")]
+    if not selector or any(target not in (None, port) for port, target in ports):
+        return None
+    index = selector.pop(INDEX_KEY, "")
+    selected = [hosts for hosts in jobs if _selects(selector, hosts)]
+    if len(selected) != 1:
+        return None
+    [hosts] = selected
+    if not index:
+        return (hosts, 0) if hosts.size == 1 else None
+    exists = re.fullmatch("[0-9]{1,4}", index) and int(index) < hosts.size
+    return (hosts, int(index)) if exists else None
 
 
 def _selects(selector: Mapping[str, str], hosts: Hosts) -> bool:

@@ -16,7 +16,6 @@ from oarlock_manifests._template import INDEX_KEY, Template
 _PREFIX = "jobset.sigs.k8s.io/"
 _COUNTS_ON = re.compile(r"job-(global|group)-index")
 _MAX_REPLICATED_JOBS = 64
-_MAX_COPIED = 1 << 20
 
 
 @dataclass
@@ -155,8 +154,7 @@ def _name_roles(job: ReplicatedJob, name: str | None) -> None:
     if job.copies == 1 or (job.batch.size == 1 and not _COUNTS_ON.search(text)):
         job.roles = [name or job.draft.role_name(job.name, f"{job.path}.name")]
         return
-    if len(text) * job.copies > _MAX_COPIED:
-        raise InputError("its Jobs are larger than the limit of 1 MiB in all", field=job.path)
+    job.draft.neighbours.count_copies(job.batch.spec.rest, job.copies, job.path)
     name = name or job.draft.role_name(job.name, f"{job.path}.name", longest=26)
     job.roles = [f"{name}-{copy}" for copy in range(job.copies)]
 

@@ -80,8 +80,6 @@ def _launch(draft: Draft, launcher: Template) -> None:
     _arguments_as_command(draft, launcher)
     if not launcher.command:
         draft.warn(launcher.path, "has no command, which an mpi job needs; add the image's own")
-    if "discover_hosts.sh" in launcher.words:
-        draft.warn(launcher.path, "discover_hosts.sh is not provided; read $OARLOCK_MPI_HOSTFILE")
     for field, container in launcher.other_containers():
         if "/etc/mpi" in text_of(container):
             draft.warn(field, "uses /etc/mpi, which only the main container gets")

@@ -1,12 +1,14 @@
 """The objects that a job may refer to: in its file, in further files, or on its cluster."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
-from oarlock import FrameworkVersion, ReaderContext
+from oarlock import FrameworkVersion, InputError, ReaderContext
 from oarlock_manifests._fields import Fields
 
 Object = dict[str, Any]
+_MAX_COPIED = 2 << 20
 
 
 def name_of(manifest: Object) -> str:
@@ -20,6 +22,8 @@ class Neighbours:
     def __init__(self, objects: Iterable[Object], context: ReaderContext) -> None:
         self.offline = context.offline
         self._objects, self._lookup = [*objects], context.lookup
+        self._named = {(each["kind"], name_of(each)): each for each in self._objects}
+        self._copied = 0
         self._used: set[int] = set()
         self._fetched: dict[object, Object | None] = {}
         self.priorities = {
@@ -29,14 +33,22 @@ class Neighbours:
             and (value := Fields(each, name_of(each)).number("value", -(2**31), 2**31)) is not None
         }
 
-    def of_kind(self, kind: str) -> list[Object]:
-        return [each for each in self._objects if each["kind"] == kind]
+    def get(self, kind: str, name: str) -> Object | None:
+        """The last of that name, as `kubectl apply` would leave it."""
+        return self._named.get((kind, name))
 
     def use(self, kind: str, name: str) -> Object | None:
-        """The last of that name, as `kubectl apply` would leave it."""
-        found = [each for each in self.of_kind(kind) if name_of(each) == name]
-        self._used.update(map(id, found[-1:]))
-        return found[-1] if found else None
+        """For one that becomes a part of a job."""
+        if (found := self.get(kind, name)) is not None:
+            self._used.add(id(found))
+            self.count_copies(found, 1, f"{kind} {name}")
+        return found
+
+    def count_copies(self, part: object, copies: int, field: str) -> None:
+        """What a file repeats by reference is limited as YAML's aliases are."""
+        self._copied += len(json.dumps(part, default=str)) * copies
+        if self._copied > _MAX_COPIED:
+            raise InputError("with its copies, the file is over the limit of 2 MiB", field=field)
 
     def unused(self) -> list[Object]:
         return [each for each in self._objects if id(each) not in self._used]

@@ -12,7 +12,7 @@ from oarlock_manifests._fields import Fields
 from oarlock_manifests._frameworks import use_framework
 from oarlock_manifests._template import PROBES, Template, given, plain
 
-_SUBMIT = re.compile(r"\bray job submit\b[^\n;&|]{0,2000}? -- +([^\n;&|]+)")
+_SUBMIT = re.compile(r"\bray job submit\b[^\n;&|]{0,300}? -- +([^\n;&|]+)")
 _MODES = ("K8sJobMode", "HTTPMode", "SidecarMode", "InteractiveMode")
 
 
@@ -94,7 +94,7 @@ def _size(draft: Draft, group: Fields, *, scales: bool) -> int:
         group.hand_over()
         draft.warn(group.path, "has no replicas, so the role is left out")
     elif low < high < 2**31 or scales:
-        draft.warn(group.path, f"keeps {size} pods, whatever its minReplicas and maxReplicas")
+        draft.warn(group.path, f"stays at {size}, whatever its minReplicas and maxReplicas")
     return size
 
 

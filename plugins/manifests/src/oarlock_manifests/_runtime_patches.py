@@ -13,6 +13,7 @@ _MERGED = {
     **dict.fromkeys(("containers", "initContainers", "replicatedJobs", "schedulingGates"), "name"),
     "volumeMounts": "mountPath",
 }
+_MAX_PATCHES = 32
 _ONLY_EXISTING = ("replicatedJobs", "containers", "initContainers")
 
 
@@ -59,6 +60,9 @@ class JobSetTemplate:
 
     def read_patches(self, spec: Fields) -> None:
         """Under each of the names that they have had."""
+        for key in ("podSpecOverrides", "podTemplateOverrides", "runtimePatches"):
+            if len(Fields(spec.rest, spec.path).items(key)) > _MAX_PATCHES:
+                raise InputError(f"has over {_MAX_PATCHES} entries", field=spec.at(key))
         for key in ("podSpecOverrides", "podTemplateOverrides"):
             for override in spec.tables(key):
                 targets = [target.text("name") for target in override.tables("targetJobs")]
@@ -66,7 +70,7 @@ class JobSetTemplate:
                 changes = {"spec": changes} if key == "podSpecOverrides" else changes
                 if not targets:
                     raise InputError("is required; add it", field=override.at("targetJobs"))
-                for job in targets:
+                for job in dict.fromkeys(targets):
                     self.patch_pod(job, changes, override.path)
         for patch in spec.tables("runtimePatches"):
             patch.discard("manager", "time")
