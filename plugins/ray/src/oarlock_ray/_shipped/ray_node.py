@@ -149,17 +149,18 @@ def run_worker(settings: "dict[str, Any]", folder: str) -> NoReturn:
 
 
 def run_head(settings: "dict[str, Any]", folder: str, command: "list[str]") -> NoReturn:
-    own, (reading, writing) = os.getpid(), os.pipe()
+    own, (link, other_end) = os.getpid(), socket.socketpair()
     if not os.fork():
         os.setsid()
         if os.fork():
             os._exit(0)
-        os.close(reading)
-        serve_command(settings, folder, own, writing)
-    os.close(writing)
+        link.close()
+        serve_command(settings, folder, own, other_end)
+    other_end.close()
     os.wait()
-    with open(reading, "rb") as pipe:
-        message = pipe.readline()
+    link.set_inheritable(True)
+    with link.makefile("rb") as reader:
+        message = reader.readline()
     if not message:
         sys.exit(1)  # the other process has said why
     place = json.loads(message)
@@ -173,20 +174,25 @@ def run_head(settings: "dict[str, Any]", folder: str, command: "list[str]") -> N
         sys.exit(127)
 
 
-def serve_command(settings: "dict[str, Any]", folder: str, command: int, ready: int) -> NoReturn:
-    """Keep the head's node while the process `command` lives, and tell it when to start."""
+def serve_command(
+    settings: "dict[str, Any]", folder: str, command: int, link: socket.socket
+) -> NoReturn:
+    """Tell the process `command` when to start, and keep the head's node while it lives.
+
+    A shell ends on TERM before its programs do. They inherit the link, and so keep the node too.
+    """
     node, started = Node(settings, folder), False
     try:
-        while is_alive(command):
+        while is_alive(command) or not select.select([link], [], [], 0)[0]:
             why = "" if node.stopping else node.failure()
             if why:
                 say(f"oarlock: ray: {why}\n")
-                if started:  # it might wait for ever, and on TERM it might exit with 0
+                if started and is_alive(command):  # it might hang, or exit with 0 on TERM
                     os.kill(command, signal.SIGKILL)
                 break
             if not started and os.path.exists(f"{folder}/ready"):
-                with open(f"{folder}/ready", "rb") as file, open(ready, "wb") as pipe:
-                    pipe.write(file.read() + b"\n")
+                with open(f"{folder}/ready", "rb") as file:
+                    link.sendall(file.read() + b"\n")
                 started = True
             time.sleep(POLL_SECONDS)
     finally:
