@@ -265,6 +265,16 @@ def test_a_runtime_comes_from_a_further_file(oarlock):
     assert "1 of 2 at 127.0.0.1:" in oarlock("run", path, "-", input=own).stdout
 
 
+def test_an_mpi_runtime_of_ones_own():
+    [job], _ = convert(mpi_runtime(), train_job("mine", numNodes=4, env=[{"name": "A"}]))
+    assert (job.framework, sizes(job)) == ("mpi", {"launcher": 1, "worker": 3})
+    assert job.roles["launcher"].command == ("torchrun", "train.py")
+    by_hand = runtime("mine", step("launcher", "trainer"), replicated("worker", 2), mpi={})
+    [job], warnings = convert(by_hand, train_job("mine"))
+    assert (job.framework, sizes(job)) == ("command", {"launcher": 1, "worker": 2})
+    assert "has no job named node" in warnings
+
+
 def test_the_other_stock_runtimes():
     [job], _ = convert(train_job("xgboost-distributed", numNodes=2, resourcesPerNode=gpus(4)))
     assert job.env["DMLC_NUM_WORKER"] == "8"
@@ -301,6 +311,11 @@ def test_an_mpi_job():
     assert (sizes(job), job.options["mpi"]) == ({"worker": 3}, {"run": "once"})
     [job], _ = convert(mpi_job(worker, runLauncherAsWorker=True))
     assert job.options["mpi"] == {"launcher_is_worker": True}
+    waits = {"name": "wait", "command": ["cat", "/etc/mpi/hostfile"]}
+    launcher = replica(pod={"initContainers": [waits, {"name": "fetch"}]})
+    [job], warnings = convert(mpi_job(launcher=launcher))
+    kept = job.roles["launcher"].options["kubernetes"]["pod_patch"]["spec"]["initContainers"]
+    assert (kept, "initContainers[wait]: is left out" in warnings) == ([{"name": "fetch"}], True)
     assert sizes(convert(mpi_job(replica(None)))[0][0]) == {"worker": 1}
 
 
@@ -309,6 +324,7 @@ def test_an_mpi_job():
     [
         ({"command": None, "args": ["/usr/sbin/sshd", "-De"]}, None, None),
         ({"command": ["sleep", "365d"]}, None, None),
+        ({"command": ["/entrypoint.sh", "/usr/sbin/sshd", "-De"]}, None, None),
         ({"command": ["sh", "-c", "mkdir -p /var/run/sshd; /usr/sbin/sshd -D -p 22;"]}, None, None),
         (
             {"command": ["sh", "-c", "pip install a && exec /usr/sbin/sshd -D 2>&1"]},
@@ -410,7 +426,6 @@ def places(value, path=()):
 
 def mpi_runtime():
     jobs = step("node", ""), step("launcher", "trainer", {"node": "Ready"})
-    jobs[1]["template"]["spec"]["template"] = pod(name="node")
     return runtime("mine", *jobs, numNodes=2, mpi={"runLauncherAsNode": True})
 
 

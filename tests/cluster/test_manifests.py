@@ -15,6 +15,8 @@ from foreign import (
     volcano,
 )
 from kinds import TRAINER, gossiping_job_set, indexed, label, pod, runtime, step, train_job
+from mpi_installs import mpi_path
+from ray_jobs import require_private_network
 from scratch import ROOT, eventually
 
 
@@ -109,3 +111,13 @@ def test_a_train_jobs_runtime_comes_from_the_cluster(oarlock, lab):
         eventually(lambda ask=ask: "yes" in ask())
     assert size(submit("mine", "TrainingRuntime")) == 2
     assert size(submit("torch-distributed")) == 3
+
+
+@pytest.mark.nodes
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", ["mpijob.yaml", "rayjob.yaml"])
+def test_the_example_that_launches_trains(oarlock, lab, name):
+    require_private_network()
+    flags = ["--runtime", "prod", "--snapshot", "--image", lab.image]
+    flags += ["--env", f"PATH={mpi_path('mpich')}"] if name == "mpijob.yaml" else []
+    assert_trained(oarlock("run", EXAMPLES / name, *flags, timeout=800).stdout, 2)

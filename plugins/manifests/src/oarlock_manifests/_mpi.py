@@ -80,9 +80,15 @@ def _launch(draft: Draft, launcher: Template) -> None:
     _arguments_as_command(draft, launcher)
     if not launcher.command:
         draft.warn(launcher.path, "has no command, which an mpi job needs; add the image's own")
-    for field, container in launcher.other_containers():
-        if "/etc/mpi" in text_of(container):
+    # The operator's host file and keys are not there, and the launcher waits for its hosts anyway.
+    for field, container in [*launcher.other_containers()]:
+        if "/etc/mpi" not in text_of(container):
+            continue
+        if container in launcher.sidecars:
             draft.warn(field, "uses /etc/mpi, which only the main container gets")
+        else:
+            launcher.pod["initContainers"].remove(container)
+            draft.warn(field, "is left out: it reads /etc/mpi, and Oarlock waits for the hosts")
 
 
 def _arguments_as_command(draft: Draft, template: Template) -> None:
@@ -107,12 +113,12 @@ def _without_sshd(draft: Draft, worker: Template) -> bool:
         return False
     is_script = len(words) > 2 and re.fullmatch(r"-\w*c\w*", words[-2])
     rest = _IDLE_STEP.sub(r"\1\2true ", text := words[-1] if is_script else " ".join(words))
-    if rest == text:
+    if rest == text and not any(word.endswith("/sshd") for word in words):  # behind a wrapper
         draft.warn(f"{worker.path}: command", "runs beside the ranks, which need no sshd")
         return False
     worker.main.pop("args", None)
     worker.command = []
-    if is_script and not _NOTHING.fullmatch(rest):
+    if is_script and rest != text and not _NOTHING.fullmatch(rest):
         worker.command = [*words[:-1], rest]
         prepares = not re.search(r"\bwhile +(true|:|\[ +(1|true) +\]|sleep)", rest)
     if "ssh" in text:

@@ -33,14 +33,12 @@ class JobSetTemplate:
         return job in self._jobs
 
     def container(self, job: str, name: str) -> Fields:
-        """As it is now."""
+        """As it is now. Failing one of that name, it is the job's first."""
         for each in Fields(self.table, self.path).table("spec").tables("replicatedJobs"):
-            if each.text("name") == job:
-                pod = each.table("template").table("spec").table("template").table("spec")
-                for container in pod.tables("containers"):
-                    if container.text("name") == name:
-                        return container
-        raise InputError(f"its job {job} has no container named {name}; add one", field=self.path)
+            pod = each.table("template").table("spec").table("template").table("spec")
+            if each.text("name") == job and (found := pod.tables("containers")):
+                return next((one for one in found if one.rest.get("name") == name), found[0])
+        raise InputError(f"has no job {job} with a container; add one", field=self.path)
 
     def patch(self, changes: object, field: str) -> None:
         self.table = _merged(self.table, Fields(changes, field).rest, "", field)
@@ -52,6 +50,7 @@ class JobSetTemplate:
         self.patch_job(job, {"template": {"spec": {"template": changes}}}, field)
 
     def patch_container(self, job: str, name: str, changes: Object, field: str) -> None:
+        name = self.container(job, name).text("name")
         self.patch_pod(job, {"spec": {"containers": [{"name": name, **changes}]}}, field)
 
     def resize(self, job: str, pods: int) -> None:

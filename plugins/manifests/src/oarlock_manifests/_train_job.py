@@ -35,7 +35,11 @@ def train_job(draft: Draft, spec: Fields) -> None:
     _initializers(job_set, spec.table("initializer"))
     launcher_trains = kind == "mpi" and policy.flag("runLauncherAsNode")
     _trainer(job_set, trainer, [main, _NODE] if launcher_trains and _NODE in job_set else [main])
-    roles = {main: "worker"}
+    roles = {main: "worker"} if kind or "worker" not in job_set else {}
+    if kind == "mpi" and _NODE not in job_set and not launcher_trains:
+        draft.warn(policy.path, "has no job named node, so its Jobs run as they are")
+        kind, roles, nodes = "", {}, [None, None]
+        policy.hand_over()
     if kind == "mpi":
         roles = {_NODE: "worker", main: "launcher"}
         _size_mpi(job_set, main, (nodes[0] or nodes[1] or 1) - launcher_trains)
