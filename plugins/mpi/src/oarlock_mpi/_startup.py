@@ -9,7 +9,6 @@ from typing import Any
 
 def _watch_mpi4py() -> None:
     import atexit
-    import builtins
     import os
     import sys
 
@@ -19,18 +18,25 @@ def _watch_mpi4py() -> None:
     codes: list[Any] = []
     owner: list[int] = []
 
-    class Exit(SystemExit):
-        def __getattribute__(self, name: str) -> Any:
-            value = super().__getattribute__(name)
-            # Only the interpreter itself asks with no frame below, once nothing has caught it.
-            if name == "code" and not sys._getframe().f_back:
-                codes.append(value)
-            return value
+    def note_exit_codes() -> None:
+        """Python tells no exit handler its code, but reads it from SystemExit with no frame."""
+        import ctypes
+        import gc
 
-    Exit.__name__ = Exit.__qualname__ = "SystemExit"
+        (attributes,) = gc.get_referents(vars(SystemExit))
+        member = attributes["code"]
 
-    def exit(status: Any = None) -> None:
-        raise Exit(status)
+        def read(error: SystemExit) -> Any:
+            if not sys._getframe().f_back:
+                codes.append(member.__get__(error))
+            return member.__get__(error)
+
+        def exit(status: Any = None) -> None:
+            raise SystemExit(status)  # before 3.12, the real one may make no instance
+
+        attributes["code"] = property(read, member.__set__)
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
+        sys.exit = exit  # type: ignore[assignment]
 
     def skip_finalize_after_an_error() -> None:
         mpi = sys.modules.get("mpi4py.MPI")
@@ -48,8 +54,11 @@ def _watch_mpi4py() -> None:
                 os._exit(code if isinstance(code, int) else 1)
 
     def imported(mpi: Any) -> None:
+        import contextlib
+
         owner[:] = [os.getpid()]
-        sys.exit = builtins.exit = builtins.quit = exit  # type: ignore[assignment]
+        with contextlib.suppress(Exception):
+            note_exit_codes()
         if mpi.Is_initialized() and size != "1" and mpi.COMM_WORLD.Get_size() == 1:
             raise SystemExit(
                 f"oarlock: mpi4py sees 1 rank and not {size}, since it uses {mpi.get_vendor()[0]} "
@@ -58,7 +67,7 @@ def _watch_mpi4py() -> None:
 
     class Finder:
         def find_spec(self, name: str, *arguments: Any) -> Any:
-            if name != "mpi4py.MPI":
+            if name != "mpi4py.MPI" or owner:
                 return None
             others = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
             spec: Any = next(filter(None, (f.find_spec(name, *arguments) for f in others)), None)

@@ -29,6 +29,8 @@ def run_agent(called_as: str, arguments: "Sequence[str]") -> int:
         raise RshError(f"this job has no host named {host}; use those in $OARLOCK_MPI_HOSTFILE")
     # The proxy calls back to the leader's host name, which a pod's peers cannot look up.
     text = re.sub(r"(--control-port )\S+:", rf"\g<1>{servers()[own_name()][0]}:", text)
+    # Open MPI 4's daemon checks that the agent exists, though it never calls it.
+    text = text.replace(f"{os.environ[LEADER_DIR]}/agent/ssh", "false")
     # What the command has exported reaches the ranks, as it would on one machine.
     exported = {
         name: value

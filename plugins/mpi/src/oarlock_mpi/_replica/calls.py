@@ -15,11 +15,12 @@ _PREFIXES = (
     *("exec", "time", "env", "nohup", "timeout", "nice", "stdbuf", "taskset", "numactl", "eval"),
     *("conda", "mamba", "micromamba", "pixi", "uv", "poetry", "source", ".", "setsid", *SHELLS),
 )
-_KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")
-_COMMENT = re.compile(r"(^|\s)#.*")
-_MESSAGE = re.compile(r"""\b(echo|printf)( +-\w+)* +("[^"]*"|'[^']*')""")
-# A variable's value counts as a command, for RUN="mpirun -n 2" and ${RUN:-mpirun}.
-_COMMAND_START = re.compile(r"""[;&|()`\n]|(?<![\w-])\w+=["']?(?=[\w/.-]*(?:mpi|run))|:-""")
+_KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{", "export", "local")
+_QUOTED = r""" '([^']*)' | "((?:\\.|[^"\\])*)" """
+_TOKEN = re.compile(
+    rf"""\#[^\n]* | (?P<end>[;&|()`\n]) | (?P<word>(?: {_QUOTED} | \\. | [^\s;&|()`'"\\] )+)""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def shell_texts(command: "Sequence[str]") -> "tuple[bool, list[str]]":
@@ -27,7 +28,7 @@ def shell_texts(command: "Sequence[str]") -> "tuple[bool, list[str]]":
     texts, commands, seen = list(command), [list(command)], set()
     for words in commands:
         for word in _programs(words):
-            if _MPIRUN.fullmatch(os.path.basename(word)):
+            if _MPIRUN.fullmatch(os.path.basename(word)) and len(word.split()) == 1:
                 return True, texts
             if word not in seen and len(texts) < len(command) + _MAX_SCRIPTS:
                 seen.add(word)
@@ -38,20 +39,27 @@ def shell_texts(command: "Sequence[str]") -> "tuple[bool, list[str]]":
 
 
 def _programs(words: "Sequence[str]") -> "list[str]":
-    """The words that may be run, or be shell text."""
-    found = []
+    """The words that may be run, or be shell text. A variable may hold either."""
+    values, found = [], []
     for word in words:
-        if word in _KEYWORDS or re.match(r"\w+=\S*$", word):
-            continue
-        found.append(word)
-        if os.path.basename(found[0]) not in _PREFIXES or re.search(r"python[\d.]*$", word):
-            break
-    return found
+        if re.match(r"\w+=", word):
+            values.append(word.partition("=")[2])
+        elif word not in _KEYWORDS:
+            found.append(word)
+            if os.path.basename(found[0]) not in _PREFIXES or re.search(r"python[\d.]*$", word):
+                break
+    return [re.sub(r"\$\{\w+:?-(.*)\}", r"\1", word) for word in values + found]
 
 
 def _commands(text: str) -> "list[list[str]]":
-    text = _MESSAGE.sub("echo", _COMMENT.sub("", re.sub(r"\\\r?\n", " ", text)))
-    return [[word.strip("\"'}") for word in part.split()] for part in _COMMAND_START.split(text)]
+    commands: list[list[str]] = [[]]
+    for token in _TOKEN.finditer(re.sub(r"\\\r?\n", " ", text)):
+        if token.group("end"):
+            commands.append([])
+        elif token.group("word"):
+            unquoted = re.sub(_QUOTED, r"\1\2", token.group(), flags=re.VERBOSE | re.DOTALL)
+            commands[-1].append(unquoted)
+    return commands
 
 
 def _script(word: str) -> str:

@@ -13,7 +13,7 @@ from oarlock_mpi._replica.processes import terminate
 from oarlock_mpi.rsh._client import ask, print_output
 from oarlock_mpi.rsh._wire import RshError, in_background, own_name
 
-# MPICH does not notice a rank that fails before MPI_Init, and the others wait for it for ever.
+# After a rank has failed or a worker has gone, mpirun has this long to end by itself.
 _MPIRUN_NOTICES_SECONDS = 3
 _QUIET_TRIES = 300
 
@@ -140,8 +140,6 @@ class Leader:
 
 def _warn(message: str) -> None:
     print_output(2, f"oarlock: {message}\n".encode())
-    with (
-        contextlib.suppress(OSError, KeyError),
-        open(os.environ["OARLOCK_REPORT_FILE"], "a") as file,
-    ):
+    report = os.environ.get("OARLOCK_REPORT_FILE", os.devnull)
+    with contextlib.suppress(OSError), open(report, "a") as file:
         file.write(f"{os.environ['OARLOCK_ATTEMPT']} mpi warning: {message}\n")

@@ -22,7 +22,7 @@ from oarlock_mpi._replica.variables import RANK_PROGRAM, node_variables, without
 from oarlock_mpi.rsh._client import print_output
 from oarlock_mpi.rsh._server import Server
 from oarlock_mpi.rsh._tree import shell_status
-from oarlock_mpi.rsh._wire import in_background
+from oarlock_mpi.rsh._wire import in_background, own_name, servers
 
 TERMINATED = 128 + signal.SIGTERM
 
@@ -35,8 +35,7 @@ class Node:
         self.events: queue.Queue[tuple[str, Any]] = queue.Queue()
         self.terminated = False
         self.env = {**without_scheduler(os.environ), "OARLOCK_RSH_PYTHON": sys.executable}
-        self.folder = _scratch_folder(os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm")
-        self._shared_memory = _scratch_folder("/dev/shm", self.folder, "/tmp")
+        self.folder = _scratch_folder()
         self._server: Server | None = None
         self.ranks = Ranks(self.folder, settings)
         self.link(f"rank/{RANK_PROGRAM}", "mpi-rank")
@@ -46,6 +45,9 @@ class Node:
         write_text(f"{self.folder}/node.json", json.dumps([os.getpid(), self.env]))
         signal.signal(signal.SIGTERM, self._on_term)
         signal.signal(signal.SIGINT, lambda *_: None)  # a terminal sends it to the command too
+        if settings["warn_signal"]:
+            # Or a replica whose ranks are another's descendants would get TERM at once.
+            signal.signal(getattr(signal, f"SIG{settings['warn_signal']}"), lambda *_: None)
 
     def link(self, path: str, program: str) -> None:
         """A link, since the scratch folder's own files may not be allowed to run."""
@@ -57,7 +59,9 @@ class Node:
             write_text(f"{self.folder}/{name}.{implementation}", host_file(slots, implementation))
 
     def serve(self) -> None:
-        env = {**self.env, **node_variables(self.folder, self._shared_memory)}
+        hosts = [host for host, _ in servers().values()]
+        shared = hosts.count(servers()[own_name()][0]) > 1
+        env = {**self.env, **node_variables(self.folder, shared_host=shared)}
         requests: dict[str, Any] = {
             "prepare": self._prepare,
             "share": lambda slots: write_text(f"{self.folder}/slots.json", json.dumps(slots)),
@@ -102,8 +106,7 @@ class Node:
                 self.serve()
 
     def close(self) -> None:
-        for folder in (self._shared_memory, self.folder):
-            shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def _stop(self, process: "subprocess.Popen[Any] | None") -> None:
         deadline = time.monotonic() + self.settings["grace_period"]
@@ -112,9 +115,12 @@ class Node:
         self.ranks.stop()
         if process:
             process.wait()
-        # Without this replica's daemon, mpirun would kill the others' ranks while they save.
-        while self._server and self._server.busy and time.monotonic() < deadline:
+        # If mpirun saw this replica go, it would kill the others' ranks while they save.
+        while self._in_use() and time.monotonic() < deadline:
             time.sleep(0.02)
+
+    def _in_use(self) -> bool:
+        return bool(self.ranks.connected or (self._server and self._server.busy))
 
     def _on_term(self, *_: object) -> None:
         self.terminated = True
@@ -126,13 +132,16 @@ class Node:
     def _report(self) -> "dict[str, Any]":
         self.ranks.settle()
         used = self.ranks.started or (self._server and self._server.started)
-        return {"used": bool(used), "ends": self.ranks.ends}
+        return {"used": bool(used), "ends": [*self.ranks.ends.values()]}
 
 
-def _scratch_folder(*parents: str) -> str:
+def _scratch_folder() -> str:
     """mpirun splits paths at spaces and colons, and a socket's path must be short."""
-    for parent in parents:
+    own = os.environ.get("OARLOCK_TEMP_DIR", "")  # it is removed even after KILL
+    with contextlib.suppress(OSError):
+        os.mkdir(own, 0o700)
+    for parent in (own, os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm"):
         if re.fullmatch(r"/[\w/.-]{0,40}", parent, re.ASCII):
             with contextlib.suppress(OSError):
-                return tempfile.mkdtemp(prefix="oarlock-mpi-", dir=parent)
+                return tempfile.mkdtemp(prefix="mpi-", dir=parent)
     raise MPIError("there is no temporary folder to write in; set TMPDIR to a short path")

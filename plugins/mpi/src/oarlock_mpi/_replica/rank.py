@@ -14,6 +14,7 @@ from oarlock_mpi._replica.variables import host_variables
 from oarlock_mpi.rsh._tree import shell_status, signal_group
 
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_HYDRA_SECONDS = 5
 _LOCAL_RANK = "OMPI_COMM_WORLD_LOCAL_RANK"
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, signal.SIGXCPU)
 
@@ -63,6 +64,8 @@ class RankParent:
             signal.signal(number, signal.SIG_DFL)
         with contextlib.suppress(OSError):
             self._answers.readline()
+        if "PMI_FD" in env:
+            _tell_hydra(int(env["PMI_FD"]), shell_status(code))
         os._exit(shell_status(code))
 
     def _tell(self, **facts: object) -> None:
@@ -75,6 +78,18 @@ class RankParent:
             signal_group(self._process.pid, number)
 
 
+def _tell_hydra(fd: int, code: int) -> None:
+    """If it reaps a rank before it sees the connection close, it leaves the others waiting."""
+    with contextlib.suppress(OSError):
+        connection = socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_STREAM)
+        connection.settimeout(_HYDRA_SECONDS)
+        if code:
+            connection.sendall(b"cmd=abort exitcode=%d\n" % code)
+        else:
+            connection.shutdown(socket.SHUT_WR)
+        connection.recv(1)  # it has closed its end already if the rank called MPI_Finalize
+
+
 def _join_replica() -> "dict[str, str]":
     """The rank's variables. Under a daemon that replicas share, it takes on its own replica's."""
     env = dict(os.environ)
@@ -82,7 +97,10 @@ def _join_replica() -> "dict[str, str]":
     if _LOCAL_RANK not in env or not os.path.exists(f"{parent}/slots.json"):
         return env
     slots = read_json(f"{parent}/slots.json")
-    folder, local_rank, local_size = slots[int(env[_LOCAL_RANK]) % len(slots)]
+    # Open MPI numbers local ranks by core, which is not always the order of their ranks.
+    all_here = env["OMPI_COMM_WORLD_LOCAL_SIZE"] == env["OMPI_COMM_WORLD_SIZE"]
+    number = int(env["OMPI_COMM_WORLD_RANK" if all_here else _LOCAL_RANK])
+    folder, local_rank, local_size = slots[number % len(slots)]
     (_, inherited), (node, own) = (read_json(f"{path}/node.json") for path in (parent, folder))
     for name in {*inherited, *own}:
         if env.get(name) == inherited.get(name):  # or else the command has set it

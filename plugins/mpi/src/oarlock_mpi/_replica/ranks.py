@@ -27,7 +27,7 @@ _PEER_HAS_GONE = re.compile(
     r"|MPI_ERRORS_ARE_FATAL"
 )
 # Rules, and the stack that Open MPI prints at a signal.
-_NOISE = re.compile(r"-{20}|\[\S+:\d+\] (\[ ?\d+\] |\*\*\* (Process rec|End of)|Signal)")
+_NOISE = re.compile(r"-{20}|\[\S+:\d+\] (\[ ?\d+\] |\*\*\* (Process rec|End of)|Signal|Failing at)")
 
 
 class Ranks:
@@ -36,11 +36,11 @@ class Ranks:
     def __init__(self, folder: str, settings: Any) -> None:
         self.as_ranks = False
         self.started = 0
-        self.ends: list[dict[str, Any]] = []
+        self.ends: dict[int, dict[str, Any]] = {}
         self.failed = threading.Event()
         self._folder, self._settings = folder, settings
         self._running: set[int] = set()
-        self._connected = 0
+        self.connected = 0
         self._stopping = False
         self._changed = threading.Condition()
         self._listener = socket.socket(socket.AF_UNIX)
@@ -60,13 +60,13 @@ class Ranks:
     def settle(self) -> None:
         """Wait for the last words of ranks that mpirun has killed."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._connected, 10)
+            self._changed.wait_for(lambda: not self.connected, 10)
 
     def _accept(self) -> None:
         while True:
             connection = self._listener.accept()[0]
             with self._changed:
-                self._connected += 1
+                self.connected += 1
                 self.started += 1
             in_background(self._serve, connection)
 
@@ -83,7 +83,7 @@ class Ranks:
             for fd in fds:
                 os.close(fd)
             with self._changed:
-                self._connected -= 1
+                self.connected -= 1
                 self._changed.notify_all()
 
     def _watch(self, connection: socket.socket, source: int, mpirun: int) -> None:
@@ -93,6 +93,8 @@ class Ranks:
             output = _Output(1 if self.as_ranks else mpirun, facts["rank"] if tagged else None)
             with self._changed:
                 self._running.add(pid)
+                # A command may call mpirun again, after a failure that it has dealt with.
+                self.ends.pop(facts["rank"], None)
                 if self._stopping and pid:
                     terminate(pid)
             try:
@@ -127,15 +129,13 @@ class Ranks:
             how = f"exited with code {code}" if code > 0 else f"was killed by {_signal_name(-code)}"
         else:  # it is told only if mpirun fails, and no rank has
             how = "exited first, with code 0, perhaps without calling MPI_Finalize"
-        self.ends.append(
-            {
-                "replica": own_name(),
-                "message": f"rank {facts['rank']} on {own_name()} {how}",
-                "code": code and shell_status(code),
-                "output": [line for line in output if not _NOISE.match(line)][-_TAIL_LINES:],
-                "order": [doubt, facts.get("time", 0)],
-            }
-        )
+        self.ends[facts["rank"]] = {
+            "replica": own_name(),
+            "message": f"rank {facts['rank']} on {own_name()} {how}",
+            "code": code and shell_status(code),
+            "output": [line for line in output if not _NOISE.match(line)][-_TAIL_LINES:],
+            "order": [doubt, facts.get("time", 0)],
+        }
         if code != 0:
             self.failed.set()
 

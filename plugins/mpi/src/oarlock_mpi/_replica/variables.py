@@ -61,17 +61,14 @@ def default_variables(*, shared_host: bool, on_loopback: "Iterable[str]") -> "di
     }
     if shared_host:
         env["OMPI_MCA_mpi_yield_when_idle"] = "1"
+        env["PRTE_MCA_rmaps_default_mapping_policy"] = "slot"
     env.update({f"OMPI_MCA_{part}_tcp_if_include": "127.0.0.0/8" for part in on_loopback})
     return env
 
 
-def node_variables(folder: str, shared_memory: str) -> "dict[str, str]":
+def node_variables(folder: str, *, shared_host: bool) -> "dict[str, str]":
     """Open MPI names its files after the machine, which several replicas may share."""
-    return {
-        "OMPI_MCA_orte_tmpdir_base": folder,
-        "PRTE_MCA_prte_tmpdir_base": folder,
-        **{
-            f"OMPI_MCA_{part}_backing_directory": shared_memory
-            for part in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma")
-        },
-    }
+    env = dict.fromkeys(["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"], folder)
+    for part in ("btl_vader", "osc_sm", "osc_rdma") if shared_host else ():
+        env[f"OMPI_MCA_{part}_backing_directory"] = folder
+    return env
