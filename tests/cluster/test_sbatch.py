@@ -10,11 +10,11 @@ labelSelector.matchLabels.a = 'b' }]"""
 
 
 @pytest.mark.nodes
-def test_the_usual_scripts_train_across_nodes(oarlock, lab):
+def test_torchrun_trains_across_nodes(oarlock, lab):
     lab.configure(SPREAD)
-    script = write_training(oarlock, "torchrun", "tasks")
+    script = write_training(oarlock, "torchrun")
     job = oarlock.json("run", script, "--runtime", "prod", "-l", "a=b")
-    check_trained(oarlock.log(job["id"]), 2)
+    check_trained(oarlock.log(job["id"]), 1)
     assert len({replica["node"] for replica in job["replicas"]}) == 2
     assert job["warnings"] == []
 

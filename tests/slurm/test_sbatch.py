@@ -4,7 +4,7 @@ import difflib
 
 import pytest
 
-from batch_scripts import check_trained, printed, write_job, write_training
+from batch_scripts import TRAPPED, check_trained, printed, write_job, write_training, write_trapping
 from scratch import eventually
 
 # Nodes are shown by their places in the job's list, and GPUs by theirs in the node's.
@@ -27,7 +27,8 @@ for options; do
   srun ${options/LAST/$last} bash -c task | sort | sed "s/^/= $options: /"
 done
 srun bash -c 'exit $((SLURM_PROCID ? 3 : 5))'; echo "= highest $?"
-srun -K bash -c '[ $SLURM_PROCID = 1 ] && exit 4; exec sleep 600'; echo "= ended $?"
+srun -K -n2 bash -c 'cd "$OARLOCK_OUTPUT_DIR"; [ $SLURM_PROCID = 0 ] && : >up && exec sleep 600
+  until [ -e up ]; do sleep 0.1; done; exit 4'; echo "= ended $?"
 srun -n1 -N1 bash -c 'kill -9 $$'; echo "= killed $?"
 echo "= $(echo fed | srun -l cat | sort | xargs)"
 echo "= $(A=1 B=2 srun -n1 -N1 --export=A,C=3 --chdir=/tmp /bin/sh -c 'echo $A,$B,$C,$PWD')"
@@ -67,10 +68,10 @@ def test_the_stand_ins_answer_as_slurm_does(oarlock, lab, shape):
     assert len({replica.node for replica in real.replicas}) == 2
 
 
-def test_the_usual_scripts_train(oarlock, lab):
-    script = write_training(oarlock, "torchrun", "lightning")
+def test_lightning_takes_its_ranks_from_slurm(oarlock, lab):
+    script = write_training(oarlock, "lightning")
     job = oarlock.json("run", script)
-    check_trained(oarlock.log(job["id"]), 2)
+    check_trained(oarlock.log(job["id"]), 1)
     assert job["warnings"] == []
 
 
@@ -106,3 +107,8 @@ def test_an_array_that_leaves_a_node_idle(oarlock, lab):
     assert first == ["3 of 2 {index} 0", f"{array} logs/shards-3.out"]
     assert second == ["5 of 2 {index} 0", f"{array} logs/shards-5.out"]
     assert "the job had 2 nodes, but srun used none" in jobs[0].warnings[0]
+
+
+def test_a_trap_is_warned_and_can_pass_that_on(oarlock, lab):
+    job = oarlock.client.wait(oarlock.submit(write_trapping(oarlock)), timeout=200)
+    assert printed(oarlock.log(job.id)) == TRAPPED

@@ -65,3 +65,19 @@ def write_job(oarlock, body, *, nodes=2, role=None, sbatch=None, shell="/bin/bas
 def printed(log):
     """The lines that a script has marked with `=`."""
     return [line[2:] for line in log.splitlines() if line.startswith("= ")]
+
+
+TRAPPED = ["trapped", "passed on", "passed on", "ended with 0"]
+
+
+def write_trapping(oarlock):
+    """As with --signal=B:USR1. The warning is due from the start, and comes once it is handled."""
+    body = """
+    srun sh -c 'trap "echo = passed on; exit 0" USR2; touch up$SLURM_PROCID; sleep 600 & wait' &
+    until [ -e up0 ] && [ -e up1 ]; do sleep 0.1; done
+    trap 'echo = trapped; warned=1' USR1
+    until [ "$warned" ]; do sleep 0.1; done
+    kill -USR2 $!; wait $!; echo "= ended with $?"
+    """
+    keys = {"warn_signal": "USR1", "timeout": "10m", "warn_before": "599s"}
+    return write_job(oarlock, body, sbatch={"signal_script": True}, **keys)

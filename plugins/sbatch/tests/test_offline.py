@@ -9,6 +9,7 @@ from oarlock.testing import JobConformance
 from oarlock_sbatch._job import BatchJob
 from oarlock_slurm._batch import shape
 
+pytest_plugins = ["oarlock.testing"]
 SCRIPT = "#!/bin/bash\nsrun true\n"
 
 

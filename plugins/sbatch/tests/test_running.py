@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from batch_scripts import printed, write_job
+from batch_scripts import TRAPPED, printed, write_job, write_trapping
 from old_python import python36
 from scratch import eventually
 
@@ -117,10 +117,9 @@ def test_tasks_are_warned_once_and_save_when_stopped(oarlock):
     oarlock.write(
         "task.py",
         """
-        import signal, sys, time
-        signal.signal(signal.SIGUSR1, lambda *_: print("= warned"))
-        signal.signal(signal.SIGTERM, lambda *_: (print("= saved"), sys.exit()))
-        print("= ready")
+        import os, signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: (os.write(1, b"= saved\\n"), sys.exit()))
+        signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"= warned\\n"))
         while True:
             time.sleep(0.05)
         """,
@@ -129,7 +128,7 @@ def test_tasks_are_warned_once_and_save_when_stopped(oarlock):
     job = oarlock.submit(write_job(oarlock, "srun python task.py", **keys))
     eventually(lambda: printed(oarlock.log(job)).count("warned") == 2, 120)
     oarlock("stop", job)
-    assert sorted(printed(oarlock.log(job))) == ["ready"] * 2 + ["saved"] * 2 + ["warned"] * 2
+    assert sorted(printed(oarlock.log(job))) == ["saved"] * 2 + ["warned"] * 2
 
 
 @pytest.mark.parametrize(
@@ -138,3 +137,8 @@ def test_tasks_are_warned_once_and_save_when_stopped(oarlock):
 def test_a_command_can_be_the_body(oarlock, command):
     job = {"framework": "sbatch", "roles": {"worker": {"replicas": 2, "command": command}}}
     assert sorted(oarlock.log(oarlock.client.run(job).id).split()) == ["0", "1"]
+
+
+def test_a_trap_is_warned_and_can_pass_that_on(oarlock):
+    job = oarlock.client.wait(oarlock.submit(write_trapping(oarlock)), timeout=200)
+    assert printed(oarlock.log(job.id)) == TRAPPED

@@ -15,11 +15,28 @@ else:
     import oarlock_rsh as rsh
 
 GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_MPI_FOLDERS = (
+    *("OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"),
+    *("OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"),
+)
+# An mpirun in the script starts its daemons with srun.
+_FOR_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # Each node would bind its first rank to the first core that it sees.
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+_MPI_ON_LOOPBACK = {f"OMPI_MCA_{part}_tcp_if_include": "127.0.0.0/8" for part in ("btl", "oob")}
 
 
 def serve(about: Any, ready: "int | None" = None) -> int:
     _number_gpus(about)
-    described = {"names": list(os.environ), "gpus": _gpu_lists() if about["gpus"] else {}}
+    described: dict[str, object] = {
+        "names": list(os.environ),
+        "gpus": _gpu_lists() if about["gpus"] else {},
+    }
+    described["own"] = _mpi_folders()
     server = rsh.Server(requests={"describe": lambda: described})
     signal.signal(signal.SIGTERM, lambda *_: server.stop())
     if ready is not None:
@@ -40,6 +57,15 @@ def serve_in_background(about: Any) -> None:
         rsh.ask(replica, "describe", patience=float("inf"))
 
 
+def _mpi_folders() -> "dict[str, str]":
+    """Open MPI names its files after the machine, which these nodes may share."""
+    folder = os.environ.get("OARLOCK_TEMP_DIR")
+    if not folder:
+        return {}
+    os.makedirs(folder, 0o700, exist_ok=True)
+    return dict.fromkeys(_MPI_FOLDERS, folder)
+
+
 def _gpu_lists() -> "dict[str, list[str]]":
     return {name: os.environ[name].split(",") for name in GPU_VARIABLES if os.environ.get(name)}
 
@@ -57,7 +83,9 @@ def variables(about: Any) -> "dict[str, str]":
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = str(os.getuid())
+    for_mpi = {**_FOR_MPI, **(_MPI_ON_LOOPBACK if nodes[0] == "127.0.0.1" else {})}
     return {
+        **{name: value for name, value in for_mpi.items() if name not in os.environ},
         **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(nodes)),
         **dict.fromkeys(("SLURMD_NODENAME", "HOSTNAME"), nodes[0]),
         "SLURM_TASKS_PER_NODE": hosts.counts(about["tasks"]),

@@ -29,7 +29,7 @@ def main(*words: str) -> int:
         code = step.run()
     except (RefusedError, rsh.RshError, OSError) as error:
         job.say(f"srun: error: {error}")
-        job.report("failed", f"srun could not start a step: {error}")
+        job.report("failed", f"srun failed: {error}")
         return 1
     if code and not step.signalled:
         job.report("failed", f"srun exited with code {code}: {' '.join(words)}")
@@ -102,6 +102,10 @@ class Step:
         if self.signalled:  # while only some had started
             self._forward(signal.SIGTERM)
 
+    def _check_for_mpi(self) -> None:
+        if self._layout.size > 1 and any(one.saw_singletons for _, one in self._running.values()):
+            raise RefusedError("off Slurm, srun cannot join MPI's ranks; start them with mpirun")
+
     def _follow(self) -> int:
         """The highest of the tasks' exit codes."""
         never, highest = float("inf"), 0
@@ -109,7 +113,9 @@ class Step:
         while self._running:
             time.sleep(0.02)
             now = time.monotonic()
+            self._check_for_mpi()
             for command in [one for one in self._running if one.returncode is not None]:
+                self._check_for_mpi()
                 (name, printer), code = self._running.pop(command), command.wait()
                 printer.flush()
                 code = 128 + signal.SIGKILL if now > kill_at else code

@@ -11,6 +11,8 @@ from . import output
 from .arguments import Arguments
 
 _LONGEST_LINE = 1 << 16
+# Open MPI 5 says this, and goes on with each task as a job of one rank.
+_SINGLETONS = b"singletons will be started"
 
 
 def write(fd: int, data: bytes) -> None:
@@ -86,12 +88,14 @@ class Printer:
     def __init__(self, targets: "dict[int, int]", label: bytes, lock: threading.Lock) -> None:
         self._targets, self._label, self._lock = targets, label, lock
         self._pending = dict.fromkeys(targets, b"")
+        self.saw_singletons = False
 
     def __call__(self, stream: int, data: bytes) -> None:
         data = self._pending[stream] + data
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         end = len(data) if len(data) - end > _LONGEST_LINE else end
         self._pending[stream] = data[end:]
+        self.saw_singletons = self.saw_singletons or _SINGLETONS in data
         self._print(stream, data[:end])
 
     def flush(self) -> None:

@@ -49,7 +49,7 @@ def of_task(
     shared: "dict[str, str]", layout: Layout, share: Share, local: int, node: Any, about: Any
 ) -> "dict[str, str | None]":
     """As changes to the variables of its replica, which `node` describes."""
-    env: dict[str, str | None] = {**dict.fromkeys(node["names"]), **shared}
+    env: dict[str, str | None] = {**dict.fromkeys(node["names"]), **shared, **node["own"]}
     for name in node["names"]:
         if name.startswith("OARLOCK_") and name not in about["own"]:  # each replica has its own
             del env[name]
