@@ -16,7 +16,7 @@ _MARK = re.compile("#SBATCH|#SLURM")
 # `# sbatch -N 2 job.sh` is a note on how to submit it, and `##SBATCH` is switched off on purpose.
 _MISSPELT = "SBATCH|SBACTH|SBTACH|SABTCH|SBATH|SBACH|SBATC|SBTCH|BATCH"
 _LOOKALIKE = re.compile(rf"\s*+#[!$]?(\s++({_MISSPELT})|(?i:{_MISSPELT})):?\s+-")
-_PLACEHOLDER = re.compile(r"\{\{|\{\w*\}|<[^<>]*>|^<|%\(\w+\)|@\w+@|__\w+__")
+_PLACEHOLDER = re.compile(r"\{\{|\{\w*\}|<[^<>]*>|^<|%\(\w+\)|@\w+@|__[A-Z_]{2,40}__")
 _VARIABLE = re.compile(r"\$[\w{(]|`")
 _MAX_NAMED = 5
 
