@@ -12,7 +12,7 @@ NO_DASHBOARD = {"ray": {"start_params": {"include-dashboard": "false"}}}
 DESCRIBE = """
 import json, os, ray
 
-ray.init("auto")
+context = ray.init("auto")
 nodes = {node["NodeName"]: node for node in ray.nodes()}
 
 def on(name, function, **options):

@@ -93,7 +93,8 @@ def look():
     import helper
     names = "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "SEED", "RAY_USAGE_STATS_ENABLED"
     return [helper.WORD, *map(os.environ.get, names)]
-tell(task=on("big-0", look, num_gpus=2), seed=os.environ["SEED"], here=os.listdir("."))
+tell(task=on("big-0", look, num_gpus=2), seed=os.environ["SEED"], here=os.listdir("."),
+     dashboard=context.dashboard_url)
 while not os.path.exists({str(tmp_path / "go")!r}):
     time.sleep(0.05)
 """
@@ -131,6 +132,7 @@ signal.signal(signal.SIGTERM, save)
     listening = [s.laddr for s in psutil.net_connections("tcp") if s.status == psutil.CONN_LISTEN]
     addresses = {ipaddress.ip_address(ip.removeprefix("::ffff:")) for ip, _ in listening}
     assert len(listening) > 12
+    assert int(one["dashboard"].rpartition(":")[2]) in {port for _, port in listening}
     assert all(address.is_loopback for address in addresses), listening
 
     running = {job: processes(oarlock, job) for job in (first, second)}

@@ -59,6 +59,10 @@ class RayJob(ReplicatedJob):
             "DASHBOARD_METRIC_PORT": str(head.ports["dashboard-metrics"]),
         }
 
+    def default_environment(self, replica: Replica, peers: Peers) -> Mapping[str, str]:
+        # Many nodes that start on one machine can overrun Ray's half a minute.
+        return {"RAY_agent_register_timeout_ms": "300000"}
+
     def command(self, replica: Replica) -> Sequence[str]:
         from oarlock_ray import _settings
 

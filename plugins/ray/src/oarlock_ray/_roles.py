@@ -5,8 +5,15 @@ from oarlock import InputError, JobSpec, RoleSpec
 HEAD = "head"
 # What a role with no command runs, as `status` shows it.
 NODE_COMMAND = ("ray", "start")
-_NODE_PORTS = ("raylet",)
-_HEAD_PORTS = ("gcs", "dashboard", "dashboard-metrics", "autoscaler-metrics", *_NODE_PORTS)
+# With their flags. A raylet whose agents choose their own ports gives them only seconds to do so.
+NODE_PORTS = {
+    "raylet": "node-manager-port",
+    "agent-http": "dashboard-agent-listen-port",
+    "agent-grpc": "dashboard-agent-grpc-port",
+    "runtime-env": "runtime-env-agent-port",
+    "metrics": "metrics-export-port",
+}
+_HEAD_PORTS = ("gcs", "dashboard", "dashboard-metrics", "autoscaler-metrics", *NODE_PORTS)
 
 
 def head_role(spec: JobSpec) -> str:
@@ -36,7 +43,7 @@ def completed(spec: JobSpec) -> dict[str, RoleSpec]:
     roles = {}
     for name in dict.fromkeys([head, *spec.roles]):
         role = spec.roles[name]
-        ports = dict.fromkeys([*role.ports, *(_HEAD_PORTS if name == head else _NODE_PORTS)])
+        ports = dict.fromkeys([*role.ports, *(_HEAD_PORTS if name == head else NODE_PORTS)])
         # The head would wait for the ports of a service, which open only once it has started.
         update = {"command": role.command or NODE_COMMAND, "ports": (*ports,), "service": False}
         roles[name] = role.model_copy(update=update)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from oarlock import JobSpec, Replica
 from oarlock_ray._options import RayOptions, RayRoleOptions
-from oarlock_ray._roles import head_role
+from oarlock_ray._roles import NODE_PORTS, head_role
 
 # These keep the cluster private, or would clash with another job's on the same machine.
 _OWN_PARAMS = re.compile(
@@ -83,11 +83,10 @@ def _params(replica: Replica, *, is_head: bool) -> dict[str, str | None]:
             params[key] = value
         elif value.lower() == "true":
             params[key] = None
-    # Ray's defaults are fixed numbers; with 0 the system chooses free ones.
-    params |= dict.fromkeys(
-        ("min-worker-port", "max-worker-port", "dashboard-agent-listen-port"), "0"
-    )
-    params |= {"node-name": replica.name, "node-manager-port": str(ports["raylet"]), "block": None}
+    params |= {flag: str(ports[name]) for name, flag in NODE_PORTS.items()}
+    # Ray's default is a fixed range; with 0 the system chooses free ports.
+    params |= {"min-worker-port": "0", "max-worker-port": "0"}
+    params |= {"node-name": replica.name, "block": None}
     if is_head:
         params |= {
             "head": None,

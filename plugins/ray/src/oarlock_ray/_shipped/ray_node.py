@@ -23,6 +23,9 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 POLL_SECONDS = 0.1
 CONNECT_SECONDS = 5
 LOG_LINES = 20
+MAX_TMPDIR_LENGTH = 60
+RAY_LOGS = "ray/session_latest/logs"
+NOISE = re.compile(r"\[state-dump\]|/\S+\(\S*\+0x")  # statistics, and the frames of a C++ stack
 
 
 class Port:
@@ -67,9 +70,10 @@ class Node:
             time.sleep(1)  # a driver fails with its raylet, and may be the quicker of the two
             if self._raylet.is_open():
                 return self._cause(self._show("ray_watch.log"), "a driver lost the cluster")
-        for log in ("raylet.out", "raylet.err"):
-            self._show(f"ray/session_latest/logs/{log}")
-        return self._cause(self._show("ray_start.log"), "its raylet has died")
+        self._show(f"{RAY_LOGS}/raylet.out")
+        checks = re.findall("Check failed: .*", "\n".join(self._show(f"{RAY_LOGS}/raylet.err")))
+        died = "; ".join(["its raylet has died", *checks[-1:]])
+        return self._cause(self._show("ray_start.log"), died)
 
     def close(self) -> None:
         """Ray has nothing to save, and its orderly shutdown takes many seconds."""
@@ -86,6 +90,8 @@ class Node:
         env = dict(os.environ)
         if not self._settings["keep_threads"]:
             env.pop("OMP_NUM_THREADS", None)  # Ray then sets it for each task, by its CPUs
+        if env.get("TMPDIR", "/tmp") == "/tmp" or len(env["TMPDIR"]) > MAX_TMPDIR_LENGTH:
+            env["TMPDIR"] = self._folder  # the dashboard makes a socket there, and leaves it
         with open(f"{self._folder}/{script}.log", "wb") as log:
             return subprocess.Popen(
                 [sys.executable, f"{HERE}/{script}.py"],
@@ -103,7 +109,7 @@ class Node:
             file.seek(max(0, os.path.getsize(path) - (1 << 16)))
             text = re.sub(r"\x1b\[[0-9;]*m", "", file.read().decode("utf-8", "replace"))
         lines = [line.rstrip() for line in text.splitlines() if line.strip()]
-        lines = [line for line in lines if not line.startswith("[state-dump]")]
+        lines = [line for line in lines if not NOISE.match(line)]
         say("".join(f"{os.path.basename(log)}: {line}\n" for line in lines[-LOG_LINES:]))
         return lines
 

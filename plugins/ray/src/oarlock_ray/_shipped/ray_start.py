@@ -78,11 +78,31 @@ def own_share(params: "dict[str, Any]", sharing: int) -> "dict[str, int]":
     return found
 
 
+def announce_agent_port(port: int) -> None:
+    """From Ray 2.54, a raylet aborts unless its agent writes this port down within 15 seconds.
+
+    A busy machine or a shared disk is often slower, and there is no setting for that limit.
+    """
+    native = importlib.import_module("ray._raylet")
+    if not hasattr(native, "DASHBOARD_AGENT_LISTEN_PORT_NAME"):
+        return
+    node_class = importlib.import_module("ray._private.node").Node
+    start_raylet = node_class.start_raylet
+
+    def start(node: Any, *args: Any, **options: Any) -> Any:
+        name = native.DASHBOARD_AGENT_LISTEN_PORT_NAME
+        native.persist_port(node.get_session_dir_path(), node.node_id, name, port)
+        return start_raylet(node, *args, **options)
+
+    node_class.start_raylet = start
+
+
 def adjust(params: Any, head: bool) -> None:
     """Ray's start hook, for what it has no flags for."""
     del os.environ["RAY_START_HOOK"]
     params.temp_dir = os.environ["RAY_TMPDIR"] + "/ray"  # older releases ignore it as a flag
     params.ray_client_server_port = None
+    announce_agent_port(params.dashboard_agent_listen_port)
     if not head and os.environ["OARLOCK_HOST"] == LOOPBACK:
         # Ray allows either workers or loopback: otherwise it swaps that for the outward address.
         module: Any = importlib.import_module("ray._private.services")
