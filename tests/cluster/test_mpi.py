@@ -31,7 +31,6 @@ def test_open_mpi_reduces_across_nodes(oarlock, lab):
 
 @pytest.mark.parametrize("mpi", ["openmpi4", "mpich"])
 def test_a_launchers_mpirun_finds_its_workers_and_a_crash_is_named(oarlock, lab, mpi):
-    launcher = {"command": ["mpirun", "python", "rank.py", "raise ValueError('boom')"]}
+    launcher = {"command": ["mpirun", "python", "rank.py", "raise ValueError(facts)"]}
     job, log = run(oarlock, lab, mpi, {"launcher": launcher, "worker": {"replicas": 2}})
-    assert job.reason.endswith("rank 1 on worker-1 exited with code 1: ValueError: boom"), log
-    assert "rank 1: 3 worker-1" in log
+    assert "rank 1 on worker-1 exited with code 1: ValueError: [3, 'worker-1']" in job.reason, log

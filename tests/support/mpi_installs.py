@@ -15,7 +15,7 @@ from mpi4py import MPI
 world, env = MPI.COMM_WORLD, os.environ
 facts = [world.allreduce(world.rank + 1), env["OARLOCK_ROLE"] + "-" + env["OARLOCK_INDEX"]]
 facts += [env.get(name, "-") for name in env.get("SHOW", "").split()]
-os.write(1, ("rank %d: %s\\n" % (world.rank, " ".join(map(str, facts)))).encode())
+print("rank %d:" % world.rank, *facts)  # in pieces, since Python's output is unbuffered
 world.barrier()
 if world.rank == world.size - 1 and sys.argv[1:]:
     exec(sys.argv[1])

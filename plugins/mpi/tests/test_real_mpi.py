@@ -1,6 +1,7 @@
 """Jobs on the local runtime, with real Open MPI 4 and 5, MPICH and mpi4py."""
 
 import re
+import shutil
 import socket
 
 import psutil
@@ -153,6 +154,8 @@ def test_the_launcher_can_be_a_worker_that_finds_an_mpijobs_host_file(oarlock):
 
 def test_the_example_trains_from_the_command_line(oarlock):
     env = {"PATH": mpi_path("openmpi5")}
-    log = oarlock("run", ROOT / "examples/mpi/job.toml", env=env).stdout
-    ends = re.findall(r"rank (\d) of 4: slope 3.000, intercept -2.000", log)
+    shutil.copy(ROOT / "examples/mpi/train.py", ".")
+    text = (ROOT / "examples/mpi/job.toml").read_text() + "[options.mpi]\ntag_output = true\n"
+    log = oarlock("run", oarlock.write("job.toml", text), env=env).stdout
+    ends = re.findall(r"\[rank (\d)\] rank \1 of 4: slope 3.000, intercept -2.000", log)
     assert sorted(ends) == [*"0123"]

@@ -16,6 +16,9 @@ _MPIRUN = {
         "rank {} exited without calling MPI_Finalize"
     ),
     r"Process name: \[\S+,(\d+)\] Exit code: (\d+)": "rank {} exited with code {}",
+    r"unable to find the specified executable file.{0,400}? Executable: (\S+)": (
+        "mpirun cannot find the program {}"
+    ),
     r"not enough slots available in the system to satisfy the (\d+)": (
         "mpirun was asked for {} ranks, and the job has fewer slots; add replicas or processes"
     ),

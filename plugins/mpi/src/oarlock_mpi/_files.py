@@ -13,7 +13,7 @@ START = "mpi-start"
 _PROGRAM = "oarlock_mpi.py"
 _MODULES = (
     *("job", "processes", "hosts", "calls", "mpirun", "variables", "hydra", "agent", "rank"),
-    *("ranks", "node", "launch", "leader", "main"),
+    *("output", "ranks", "node", "launch", "leader", "main"),
 )
 
 

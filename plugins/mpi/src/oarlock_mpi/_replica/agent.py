@@ -23,7 +23,8 @@ def run_agent(called_as: str, arguments: "Sequence[str]") -> int:
     except RshError:
         _leave_to_ssh(called_as, arguments)
         raise
-    replica = replica_named(host, leader["names"])
+    workers = {name: at for name, (at, _) in servers().items() if name != "launcher-0"}
+    replica = replica_named(host, leader["names"]) or replica_named(host, workers)
     if not replica:
         _leave_to_ssh(called_as, arguments)
         raise RshError(f"this job has no host named {host}; use those in $OARLOCK_MPI_HOSTFILE")

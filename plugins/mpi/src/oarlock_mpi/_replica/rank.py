@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import subprocess
+import termios
 from collections.abc import Sequence
 
 from oarlock_mpi._replica.job import LEADER_DIR, NODE_DIR, RANK, read_json
@@ -32,11 +33,11 @@ class RankParent:
         rank = rank or os.environ.get("PMIX_RANK") or os.environ["PMI_ID"]
         env = _join_replica()
         folder = env[NODE_DIR]
-        output, writer = os.pipe()
+        errors, stderr = os.pipe()
+        output, stdout = _like_stdout()
         self._node.connect(f"{folder}/ranks")
-        fds = array.array("i", [output, 2])
+        fds = array.array("i", [errors, 2, output, 1])
         self._node.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)])
-        os.close(output)
         settings = json.loads(self._answers.readline().decode())
         if settings["as_ranks"]:
             env.update({RANK: rank, **host_variables(folder, "no-hosts")})
@@ -46,14 +47,15 @@ class RankParent:
             self._process = subprocess.Popen(
                 self._command,
                 env=env,
-                stdout=writer if settings["as_ranks"] else None,
-                stderr=writer,
+                stdout=stderr if settings["as_ranks"] else stdout,
+                stderr=stderr,
                 close_fds=False,  # MPICH's ranks inherit their connection
                 start_new_session=True,
             )
         except OSError as error:
-            os.write(writer, os.fsencode(f"cannot run {self._command[0]}: {error.strerror}\n"))
-        os.close(writer)
+            os.write(stderr, os.fsencode(f"cannot run {self._command[0]}: {error.strerror}\n"))
+        for fd in (errors, stderr, output, stdout):
+            os.close(fd)
         for number in (*_STOPPING, *_PASSED_ON):
             # Oarlock warns the rank itself, and mpirun would repeat that.
             signal.signal(number, signal.SIG_IGN if number == warning else self._pass_on)
@@ -73,9 +75,29 @@ class RankParent:
             self._node.sendall(json.dumps(facts).encode() + b"\n")
 
     def _pass_on(self, number: int, _: object) -> None:
-        self._stopped |= number in _STOPPING
-        if self._process and self._process.returncode is None:
+        if self._process and not _has_ended(self._process.pid):
+            self._stopped |= number in _STOPPING
             signal_group(self._process.pid, number)
+
+
+def _has_ended(pid: int) -> bool:
+    """mpirun may learn of a crash first, and its TERM must not pass for the cause."""
+    try:
+        return bool(os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+    except ChildProcessError:
+        return True
+    except AttributeError:  # macOS
+        return False
+
+
+def _like_stdout() -> "tuple[int, int]":
+    """Open MPI gives a rank a terminal, so that a compiled program prints each line at once."""
+    with contextlib.suppress(OSError, termios.error):
+        modes = termios.tcgetattr(1)
+        reader, writer = os.openpty()
+        termios.tcsetattr(writer, termios.TCSANOW, modes)
+        return reader, writer
+    return os.pipe()
 
 
 def _tell_hydra(fd: int, code: int) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import select
 import signal
 import socket
 import threading
@@ -13,14 +12,12 @@ import time
 from typing import Any
 
 from oarlock_mpi._replica.job import NESTED
+from oarlock_mpi._replica.output import Output, copy_outputs
 from oarlock_mpi._replica.processes import terminate
-from oarlock_mpi.rsh._client import print_output
 from oarlock_mpi.rsh._tree import kill_tree, shell_status
-from oarlock_mpi.rsh._wire import CHUNK, in_background, own_name
+from oarlock_mpi.rsh._wire import in_background, own_name
 
-_TAIL_BYTES = 8 << 10
 _TAIL_LINES = 40
-_UNFINISHED_LINE_MS = 1000
 _ABORT = re.compile(r"MPI_ABORT was invoked on|application called MPI_Abort")
 _PEER_HAS_GONE = re.compile(
     r"(?i)connection (reset|closed|refused)|broken pipe|MPI\.Exception|MPI_ERR_|Fatal error in"
@@ -74,7 +71,7 @@ class Ranks:
         fds = array.array("i")
         try:
             with connection, contextlib.suppress(OSError, ValueError):
-                for _, _, data in connection.recvmsg(1, socket.CMSG_SPACE(2 * fds.itemsize))[1]:
+                for _, _, data in connection.recvmsg(1, socket.CMSG_SPACE(4 * fds.itemsize))[1]:
                     fds.frombytes(data)
                 answer = {"as_ranks": self.as_ranks, "warn_signal": self._settings["warn_signal"]}
                 connection.sendall(json.dumps(answer).encode() + b"\n")
@@ -86,11 +83,15 @@ class Ranks:
                 self.connected -= 1
                 self._changed.notify_all()
 
-    def _watch(self, connection: socket.socket, source: int, mpirun: int) -> None:
+    def _watch(self, connection: socket.socket, *fds: int) -> None:
+        """`fds` are the rank's errors and where mpirun takes them, and the same for its output."""
         with connection.makefile("rb", 0) as messages:
             facts = json.loads(messages.readline().decode())
-            pid, tagged = facts["pid"], self.as_ranks and self._settings["tag_output"]
-            output = _Output(1 if self.as_ranks else mpirun, facts["rank"] if tagged else None)
+            pid, tag = facts["pid"], facts["rank"] if self._settings["tag_output"] else None
+            if self.as_ranks:
+                outputs = [Output(fds[0], 1, tag)]
+            else:
+                outputs = [Output(fds[0], fds[1]), Output(fds[2], fds[3])]
             with self._changed:
                 self._running.add(pid)
                 # A command may call mpirun again, after a failure that it has dealt with.
@@ -98,14 +99,15 @@ class Ranks:
                 if self._stopping and pid:
                     terminate(pid)
             try:
-                output.copy(source, until=connection.fileno())
+                copy_outputs(outputs, until=connection.fileno())
                 facts.update(json.loads(messages.readline().decode() or "{}"))
                 facts["time"] = time.time()
             finally:
                 if pid:
                     kill_tree(pid)  # as mpirun does
-                output.drain(source)
-                self._judge(facts, output.tail())
+                for output in outputs:
+                    output.drain()
+                self._judge(facts, outputs[0].tail())
                 with self._changed:
                     self._running.discard(pid)
                     self._changed.notify_all()
@@ -142,55 +144,3 @@ class Ranks:
 
 def _signal_name(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"signal {number}")
-
-
-class _Output:
-    """Copies a rank's output in whole lines, so that those of several ranks do not mix."""
-
-    def __init__(self, target: int, tag: "int | None") -> None:
-        self._target = target
-        self._tag = b"" if tag is None else b"[rank %d] " % tag
-        self._held = self._tail = b""
-        self._at_line_start = True
-
-    def copy(self, source: int, until: int) -> None:
-        poll = select.poll()
-        for fd in (source, until):
-            poll.register(fd, select.POLLIN)
-        while True:
-            ready = dict(poll.poll(_UNFINISHED_LINE_MS if self._held else None))
-            if until in ready:
-                return
-            if not ready:
-                self._write(len(self._held))
-            elif not self._take(source):
-                poll.unregister(source)
-
-    def drain(self, source: int) -> None:
-        os.set_blocking(source, False)
-        with contextlib.suppress(BlockingIOError):
-            for _ in range(16):  # the most that a pipe holds
-                if not self._take(source):
-                    break
-        self._write(len(self._held))
-
-    def tail(self) -> "list[str]":
-        lines = self._tail.decode("utf-8", "replace").replace("\r\n", "\n").split("\n")
-        return [line.rpartition("\r")[2] for line in lines if line.strip()]
-
-    def _take(self, source: int) -> bool:
-        data = os.read(source, CHUNK)
-        self._tail = (self._tail + data)[-_TAIL_BYTES:]
-        self._held += data
-        whole = max(self._held.rfind(b"\n"), self._held.rfind(b"\r")) + 1
-        self._write(len(self._held) if len(self._held) > CHUNK else whole)
-        return bool(data)
-
-    def _write(self, size: int) -> None:
-        data, self._held = self._held[:size], self._held[size:]
-        if data and self._tag:
-            tagged = data[:-1].replace(b"\n", b"\n" + self._tag) + data[-1:]
-            data = self._tag * self._at_line_start + tagged
-            self._at_line_start = data.endswith(b"\n")
-        with contextlib.suppress(OSError):
-            print_output(self._target, data)
