@@ -23,7 +23,7 @@ def test_names_gpus_and_warnings(oarlock, lab):
     body = r"""
     nodes=($(scontrol show hostnames "$SLURM_JOB_NODELIST"))
     [ "$(hostname)" = "${nodes[0]}" ] && echo "= first"
-    address=$(srun -N1 -n1 -w "${nodes[1]}" hostname --ip-address)
+    address=$(srun -N1 -n1 -w "${nodes[1]%%.*}" hostname --ip-address)
     [ "$address" = "$(getent ahostsv4 "${nodes[1]}" | awk 'NR == 1 {print $1}')" ] && echo "= found"
     export TEXT='$(HOME) $$'
     srun sh -c 'echo "= $SLURM_PROCID $OARLOCK_INDEX $CUDA_VISIBLE_DEVICES $TEXT"' | sort

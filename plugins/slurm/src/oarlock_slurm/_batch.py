@@ -9,10 +9,6 @@ from collections.abc import Mapping
 from oarlock import JobSpec
 
 
-def is_batch(spec: JobSpec) -> bool:
-    return spec.framework == "sbatch"
-
-
 def shape(spec: JobSpec, gpu_type: str, own: Mapping[str, str]) -> dict[str, object]:
     """sbatch's flags for nodes, tasks, CPUs, memory and GPUs; less those that `own` replaces."""
     role, table = spec.roles["worker"], spec.options.get("sbatch", {})

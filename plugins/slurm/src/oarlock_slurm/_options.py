@@ -38,6 +38,11 @@ _OURS = {
 }
 
 
+def is_batch(spec: JobSpec) -> bool:
+    """Whether it is a batch script, which starts its own tasks."""
+    return spec.framework == "sbatch"
+
+
 def _one_line(text: str) -> str:
     if re.search(r"[\x00-\x1f\x7f]", text):
         raise InputError("must be one line of text")

@@ -12,8 +12,7 @@ from typing import Any
 
 from oarlock import Job, Pod, ReplicaSupervisor
 from oarlock_slurm import _record, _script
-from oarlock_slurm._batch import is_batch
-from oarlock_slurm._options import SlurmOptions, flags_of, own_dependency
+from oarlock_slurm._options import SlurmOptions, flags_of, is_batch, own_dependency
 
 _MAIN = b"""\
 import sys

@@ -31,8 +31,7 @@ from oarlock import (
     RuntimeContext,
     UnavailableError,
 )
-from oarlock_slurm._batch import is_batch
-from oarlock_slurm._options import JobOptions, SlurmOptions, check_joinable
+from oarlock_slurm._options import JobOptions, SlurmOptions, check_joinable, is_batch
 
 if TYPE_CHECKING:
     from oarlock_slurm._cluster import Cluster

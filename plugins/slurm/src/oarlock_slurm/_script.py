@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from oarlock import Job, Pod, Resources
-from oarlock_slurm._batch import is_batch, shape
-from oarlock_slurm._options import SlurmOptions, flags_of
+from oarlock_slurm._batch import shape
+from oarlock_slurm._options import SlurmOptions, flags_of, is_batch
 
 _MAX_LISTED = 8
 

@@ -46,10 +46,14 @@ class Layout:
             with open(text) as file:
                 text = file.read()
         named = hosts.expand(text)
-        unknown = [name for name in named if name not in self.names]
+        known = {
+            name.partition(".")[0]: n for n, name in enumerate(self.names) if name[0].isalpha()
+        }
+        known.update({name: n for n, name in enumerate(self.names)})  # Open MPI drops the domain
+        unknown = [name for name in named if name not in known]
         if unknown and option == "nodelist":
             raise RefusedError(f"{_UNAVAILABLE}: this job has no node {unknown[0]}")
-        return sorted({self.names.index(name) for name in named if name in self.names})
+        return sorted({known[name] for name in named if name in known})
 
     def _choose_size(self) -> None:
         arguments, given = self._arguments, self._arguments.given
