@@ -72,8 +72,10 @@ class Node:
                 return self._cause(self._show("ray_watch.log"), "a driver lost the cluster")
         self._show(f"{RAY_LOGS}/raylet.out")
         checks = re.findall("Check failed: .*", "\n".join(self._show(f"{RAY_LOGS}/raylet.err")))
-        died = "; ".join(["its raylet has died", *checks[-1:]])
-        return self._cause(self._show("ray_start.log"), died)
+        lines = self._show("ray_start.log")
+        if checks:
+            return self._cause([], f"its raylet has died: {checks[-1]}")
+        return self._cause(lines, "its raylet has died")
 
     def close(self) -> None:
         """Ray has nothing to save, and its orderly shutdown takes many seconds."""
@@ -110,11 +112,12 @@ class Node:
             text = re.sub(r"\x1b\[[0-9;]*m", "", file.read().decode("utf-8", "replace"))
         lines = [line.rstrip() for line in text.splitlines() if line.strip()]
         lines = [line for line in lines if not NOISE.match(line)]
-        say("".join(f"{os.path.basename(log)}: {line}\n" for line in lines[-LOG_LINES:]))
+        shown = [line for line in lines[-LOG_LINES:] if not line.startswith("oarlock: ray: ")]
+        say("".join(f"{os.path.basename(log)}: {line}\n" for line in shown))
         return lines
 
     def _cause(self, lines: "list[str]", otherwise: str) -> str:
-        text = "\n".join(lines)
+        text = "\n".join(lines).rpartition("Ray runtime started.")[2]  # it outlived earlier errors
         own = re.findall(r"^oarlock: ray: (.*)", text, re.MULTILINE)
         died = re.findall(r"(\w+) \[exit code=-?\d+\]", text)
         raised = re.findall(r"^[\w.]*(?:Error|Exception): .*", text, re.MULTILINE)
