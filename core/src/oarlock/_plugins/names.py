@@ -26,7 +26,7 @@ _PROVIDED = {
         *("gang scheduler kueue", "plugin kueue"),
         *("gang scheduler coscheduling", "plugin coscheduling"),
     ),
-    "manifests": ("command convert", "reader manifests"),
+    "manifests": ("command convert", "reader manifests", "reader sbatch"),
     "mpi": ("framework mpi", "plugin mpi"),
     "notify": ("plugin notify",),
     "paddle": ("framework paddle", "plugin paddle"),
