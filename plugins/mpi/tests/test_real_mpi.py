@@ -76,6 +76,7 @@ def test_a_script_that_calls_mpirun_runs_once_on_the_launcher(oarlock, mpi):
         ("openmpi4", "raise ValueError('boom')", 1, "exited with code 1: ValueError: boom"),
         ("openmpi5", "os.kill(os.getpid(), 11)", 139, "was killed by SIGSEGV"),
         ("mpich", "raise SystemExit(3)", 3, "exited with code 3"),
+        ("mpich", "print('line\\n' * 9); os.kill(os.getpid(), 9)", 137, "was killed by SIGKILL"),
         ("mpich", "os._exit(0)", None, "exited first, with code 0"),
     ],
 )

@@ -16,6 +16,7 @@ from oarlock_mpi.rsh._wire import RshError, in_background, own_name
 # After a rank has failed or a worker has gone, mpirun has this long to end by itself.
 _MPIRUN_NOTICES_SECONDS = 3
 _QUIET_TRIES = 300
+_KILLED = 137
 
 
 class Leader:
@@ -96,6 +97,8 @@ class Leader:
         """A rank's own replica fails, unless a command stands between, which has the last word."""
         culprit, message, output = failure["replica"], failure["message"], failure["output"]
         code = (failure["code"] or code or 1) if self._as_ranks else code
+        if code == _KILLED:  # its verdict is just the log's last lines, which must name the rank
+            output = []
         if self._as_ranks and culprit != own_name():
             with contextlib.suppress(RshError):
                 ask(culprit, "explain", message=message, output=output)
