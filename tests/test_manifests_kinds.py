@@ -464,3 +464,16 @@ def test_any_value_anywhere_is_read_or_refused(documents, monkeypatch):
             except InputError:
                 refused += 1
     assert refused
+
+
+def test_slurm_names_what_only_a_pod_can_have(oarlock):
+    oarlock.configure('[runtimes.hpc]\ntype = "slurm"')
+    volumes = {"volumes": [{"name": "data", "emptyDir": {}}]}
+    template = pod(volumes, workingDir="/app", envFrom=[{"secretRef": {"name": "keys"}}])
+    file = oarlock.write("job.json", json.dumps(batch_job(template)))
+    warnings = oarlock("validate", file, "--runtime", "hpc").stderr
+    assert re.findall(r"(\w+): does not apply on Slurm", warnings) == [
+        "envFrom",
+        "volumes",
+        "workingDir",
+    ]

@@ -3,6 +3,8 @@
 from oarlock import JobInterface, hookimpl
 from oarlock_sbatch._job import BatchJob
 
+__all__: list[str] = []
+
 OARLOCK_API = 1
 
 

@@ -96,7 +96,7 @@ class SlurmRuntime(RuntimeClient):
     # At submission
 
     def validate(self, spec: JobSpec) -> Sequence[str]:
-        warnings = []
+        warnings = [f"{what}: does not apply on Slurm" for what in _only_for_pods(spec)]
         if spec.after or spec.after_any:
             check_joinable(self.options.for_job(spec).sbatch or ())
         for name, role in spec.roles.items():
@@ -234,3 +234,10 @@ class SlurmRuntime(RuntimeClient):
         self, job: Job, replicas: Sequence[str], script: str, timeout: float
     ) -> Mapping[str, str | OarlockError]:
         return self._cluster.run_script(job, replicas, script, timeout)
+
+
+def _only_for_pods(spec: JobSpec) -> list[str]:
+    """What a workstation ignores of a job that was written for pods, Slurm ignores too."""
+    local = spec.options.get("local", {})
+    ignored = [what for what in local.get("ignores", ()) if what != "image"]
+    return [*ignored, "workingDir"] if local.get("working_dir") else ignored
