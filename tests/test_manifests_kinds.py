@@ -186,6 +186,25 @@ def test_a_job_sets_restarts(retries, policy, restarts, fatal):
     assert (job.max_restarts, job.fatal_exit_codes, warnings) == (restarts, fatal, "")
 
 
+def test_a_deadline_that_would_begin_anew_at_a_restart_is_named():
+    one = replicated("a", activeDeadlineSeconds=60)
+    [job], warnings = convert(job_set(one, failurePolicy={"maxRestarts": 3}))
+    assert (job.timeout, "covers all restarts together" in warnings) == (60, True)
+
+
+@pytest.mark.parametrize(
+    ("script", "warns"),
+    [
+        ("H=$(hostname); echo ${H##*-}", True),
+        ("echo ${HOSTNAME: -1}", True),
+        ("H=$(hostname); echo on $H ${HOSTNAME:-here}", False),
+    ],
+)
+def test_a_rank_that_is_cut_from_the_host_name_gets_a_warning(script, warns):
+    _, warnings = convert(indexed(2, shell(script)))
+    assert ("reads the pod's host name" in warnings) == warns
+
+
 # TrainJob
 
 
@@ -200,6 +219,8 @@ def test_a_job_sets_restarts(retries, policy, restarts, fatal):
         ({"resourcesPerNode": gpus(4), "numProcPerNode": "auto"}, 4),
         ({"numProcPerNode": 3}, 3),
         ({"numProcPerNode": 3, "command": ["torchrun", "--nproc-per-node=2", "a.py"]}, 2),
+        ({"numProcPerNode": 3, "command": ["torchrun", "a.py", "--num_processes", "2"]}, 3),
+        ({"numProcPerNode": 3, "command": ["sh", "-c", "prep --nproc 8 && torchrun a.py"]}, 3),
     ],
 )
 def test_torchrun_gets_the_train_jobs_size(oarlock, trainer, processes):
@@ -319,6 +340,9 @@ def test_an_mpi_job():
     assert sizes(convert(mpi_job(replica(None)))[0][0]) == {"worker": 1}
 
 
+LEFT = "prep; true ; true "
+
+
 @pytest.mark.parametrize(
     ("container", "command", "when"),
     [
@@ -331,6 +355,11 @@ def test_an_mpi_job():
             ("sh", "-c", "pip install a && true "),
             "before",
         ),
+        *(
+            ({"command": ["sh", "-c", f"prep; sshd; {wait}"]}, ("sh", "-c", LEFT), "before")
+            for wait in ("sleep 600", "tail -F log", "while [ ! -f done ]; do sleep 5; done")
+        ),
+        ({"command": ["sh", "-c", "sshd; serve"]}, ("sh", "-c", "true ; serve"), None),
         ({"command": ["serve", "sshd.conf"]}, ("serve", "sshd.conf"), None),
     ],
 )
@@ -374,6 +403,20 @@ def test_a_ray_jobs_cluster_and_command_may_stand_elsewhere():
     [job], warnings = convert(cluster, manifest("ray.io/v1", "RayJob", **spec))
     assert (sizes(job), job.roles["head"].command) == ({"head": 1, "g0": 1}, "python a.py --b")
     assert "keeps its starting size" in warnings
+
+
+@pytest.mark.parametrize("command", ["python a.py 2>&1", 'python -c "import a; a.b(1 | 2)"'])
+def test_what_a_ray_job_submits_is_kept_whole(command):
+    submitter = shell(f"ray job submit -- {command} | tee log")
+    [job], _ = convert(ray_job(entrypoint="", submitterPodTemplate=submitter))
+    assert job.roles["head"].command == command
+
+
+def test_a_ray_jobs_entrypoint_is_the_shells_to_expand(oarlock):
+    head = {"template": pod(command=None, env=[{"name": "date", "value": "wrong"}])}
+    document = ray_job(cluster={"headGroupSpec": head}, entrypoint="echo $$ $(date)")
+    path = oarlock.write("job.json", json.dumps(document))
+    assert "echo $$ $(date)" in oarlock("run", "--dry-run", path).stdout
 
 
 # Bad input

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import tomllib
 from pathlib import Path
 
@@ -130,6 +131,7 @@ def test_each_directive_finds_its_place():
     assert spec.options["sbatch"] | {"script": ""} == {
         "asked": ["ntasks", "cpus-per-task", "gres"],
         "ntasks": 3,
+        "written_size": {"replicas": 2, "processes": 2, "gpu": 2},
         "job_name": "my run",
         "signal_script": True,
         "chdir": "sub",
@@ -323,3 +325,30 @@ def test_other_runtimes_name_what_only_slurm_honours(oarlock):
     done = oarlock("run", "go.sh", "--dry-run", "--runtime", "hpc")
     assert done.stderr == ""
     assert all(f"#SBATCH {flag}\n" in done.stdout for flag in ("--partition=gpu", "--begin=noon"))
+
+
+@pytest.mark.parametrize(
+    ("directives", "flags", "asked"),
+    [
+        ("-N2-4 -t0 --mem=0", "", "--mem=0 --nodes=2-4 --time=0"),
+        ("-N2-4 -t0 --mem=0", "-n 1 --memory 1Gi --timeout 5m", "--mem=1024M --nodes=1 --time=5"),
+        ("--gres=gpu:2,nvme:9", "--gpu 1", "--gpus-per-node=1 --gres=nvme:9 --nodes=1"),
+        ("--gres=gpu:2,nvme:9", "--gpu 0", "--gres=nvme:9 --nodes=1"),
+        ("-N4 --gpus=6", "-n 1 --gpu 1", "--gpus=1 --nodes=1"),
+        ("-N2 -n5", "-n 1", "--nodes=1 --ntasks=3"),
+        ("-n8", "-n 2 --processes 4", "--nodes=2 --ntasks=8"),
+    ],
+)
+def test_flags_outrank_the_directives_that_only_slurm_follows(oarlock, directives, flags, asked):
+    oarlock.configure(RUNTIMES)
+    oarlock.write("go.sh", script(directives))
+    printed = oarlock("run", "--dry-run", "--runtime", "hpc", *flags.split(), "go.sh").stdout
+    sizes = re.findall(r"(?m)^#SBATCH (--(?:gpus|gres|mem|nodes|ntasks|time)\S*)", printed)
+    assert sorted(sizes) == asked.split()
+
+
+def test_a_stray_file_among_scripts_does_not_turn_the_rest_into_arguments(oarlock):
+    for name, text in {"a.sh": script("-N1"), "b.sh": "true", "c.sh": script("-N1")}.items():
+        oarlock.write(name, text)
+    assert "b.sh is no job file" in oarlock("submit", "a.sh", "b.sh", "c.sh", status=2).stderr
+    assert not oarlock.client.list()

@@ -124,6 +124,11 @@ def _after_batch_script(
             split.command = [*words] if word == "--" else [word, *words]
             if word == "--":
                 return
+            for other in filter(_batch_script, words):
+                raise click.UsageError(
+                    f"{word} is no job file, so it and {other} would be arguments of {script}; "
+                    "leave it out, or put -- before the arguments"
+                )
             break
     told = ours and not ctx.resilient_parsing
     if told and _READS_ARGUMENTS.search(batch_script_text(Path(script))):

@@ -21,8 +21,10 @@ _ASSIGNMENT = re.compile(r"""(?<![\w$-])([A-Za-z_]\w*+)\+?=["']?([^\s;"']*+)""")
 _CLUSTER = r"(?:\.[^.]+(?:\.svc(?:\.cluster\.local)?)?)?\.?"
 _NAME = re.compile(rf"(?P<job>[a-z0-9.-]+)-(?P<index>[0-9]{{1,4}}|{_VARIABLE})")
 _OWN_NAME = re.compile(
-    r"\$\{HOSTNAME[#%]|(?:\bhostname\)|\$\{?HOSTNAME\}?)\"? ?(?:\||==? )|hostname ?\|"
+    r"\$\{HOSTNAME(?:[#%/]|:[ 0-9(])|(?:\bhostname\)|\$\{?HOSTNAME\}?)\"? ?(?:\||==? )|hostname ?\|"
 )
+_NAME_KEPT = re.compile(r"""\b(\w{1,64})=["']?(?:\$\(hostname\b|`hostname\b|\$\{?HOSTNAME\b)""")
+_CUT = re.compile(r"""\$\{(\w++)(?:[#%/]|:[ 0-9(])|\$\{?(\w++)\}?"? ?\|(?!\|)""")
 _LONGEST = 512
 _OWN_INDEX = "$(OARLOCK_INDEX)"
 
@@ -99,7 +101,8 @@ class _Replacer:
         template.rewrite(lambda word: self._replace(word, ""))
         if index := template.stamped.get(INDEX_KEY):
             template.rewrite(lambda word: word.replace("${HOSTNAME##*-}", index))
-        if _OWN_NAME.search(template.words):
+        cut = {first or second for first, second in _CUT.findall(template.words)}
+        if _OWN_NAME.search(template.words) or cut & {*_NAME_KEPT.findall(template.words)}:
             warn(template.path, "its command reads the pod's host name, which is another here")
         texts = [(field, text_of(container)) for field, container in template.other_containers()]
         texts.append((template.path, " ".join([template.words, *template.env.values()])))

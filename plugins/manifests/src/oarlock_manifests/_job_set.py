@@ -69,10 +69,12 @@ def read_job_set(
         for n in range(job.copies)
     ]
     coordinator = _coordinator(spec.table("coordinator"), jobs)
-    for job in jobs.values():
-        _add(job, [*jobs.values()], coordinator, container)
     policy = spec.table("failurePolicy")
     restarts, ends_it = _failure_policy(draft, policy)
+    for job in jobs.values():
+        _add(job, [*jobs.values()], coordinator, container)
+        alone = sum(other.draft is job.draft for other in jobs.values()) == 1
+        _deadline(job, alone=alone, restarts=restarts)
     claims = spec.tables("volumeClaimPolicies")
     for stage in stages:
         own = [job.batch for job in jobs.values() if job.draft is stage]
@@ -207,10 +209,9 @@ def _add(
         batch.spec.rest["template"] = template
         batch.add_to(draft, role, job.copies if one_pod_each else batch.size, stamped, container)
     batch.read_retries(draft, job.templates[0])
-    _deadline(job, alone=sum(other.draft is draft for other in jobs) == 1)
 
 
-def _deadline(job: ReplicatedJob, *, alone: bool) -> None:
+def _deadline(job: ReplicatedJob, *, alone: bool, restarts: int) -> None:
     spec, draft = job.batch.spec, job.draft
     spec.discard("suspend")  # the JobSet's own replaces it
     if (seconds := spec.number("activeDeadlineSeconds", 1, 2**63)) is None:
@@ -218,6 +219,8 @@ def _deadline(job: ReplicatedJob, *, alone: bool) -> None:
     draft.limit_time(seconds)
     if not alone:
         draft.warn(spec.at("activeDeadlineSeconds"), "the shortest limit holds for the whole gang")
+    if restarts:
+        draft.warn(spec.at("activeDeadlineSeconds"), "covers all restarts together, not each anew")
 
 
 def _failure_policy(draft: Draft, policy: Fields) -> tuple[int, bool]:

@@ -20,6 +20,12 @@ _IDLE = (
     r"|sleep (?:inf|infinity|[0-9]{4,12}s?|[0-9]{1,9}[dh]))(?![^\s;&|])(?:\\\n|>&|[^;&|\n#])*+"
 )
 _IDLE_STEP = re.compile(rf"(^|[;&|\n]|\bthen |\belse )([ \t]{{0,80}}+){_IDLE}")
+# Whatever comes last keeps the worker alive, so a wait of any kind is idle there.
+_LAST_WAIT = re.compile(
+    r"(^|[;&|\n])([ \t]{0,80}+)(?:exec +)?(?:sleep \S++|tail +-\w*[fF]\b[^;&|\n]{0,200}+"
+    r"|(?:while|until) [^;\n]{1,200}+[;\s]++do\s++sleep [^\s;]++[;\s]++done)[;\s]*+\Z"
+)
+_ENDS_IDLE = re.compile(r"\b(?:true|wait)\b(?:\bfi\b|#.*|[\s;&)}])*+\Z")
 _NOTHING = re.compile(r"(?:true|wait|set -\w+|trap : [A-Z ]+|#.*|[\s;&|])*+")
 _PROGRAMS = re.compile(r"mpi(run|exec)[\w.]*|horovodrun|deepspeed|(ba)?sh|python[0-9.]*")
 
@@ -118,12 +124,19 @@ def _without_sshd(draft: Draft, worker: Template) -> bool:
         return False
     worker.main.pop("args", None)
     worker.command = []
-    if is_script and rest != text and not _NOTHING.fullmatch(rest):
+    if is_script and rest != text and not _NOTHING.fullmatch(rest := _without_last_wait(rest)):
         worker.command = [*words[:-1], rest]
-        prepares = not re.search(r"\bwhile +(true|:|\[ +(1|true) +\]|sleep)", rest)
+        loops = re.search(r"\bwhile +(true|:|\[ +(1|true) +\]|sleep)", rest)
+        prepares = not loops and bool(_ENDS_IDLE.search(rest))
+        if not prepares:
+            draft.warn(f"{worker.path}: command", "may never end, so the ranks do not wait for it")
     if "ssh" in text:
         draft.warn(f"{worker.path}: command", "its sshd is left out, as Oarlock starts the ranks")
     return prepares
+
+
+def _without_last_wait(script: str) -> str:
+    return _LAST_WAIT.sub(r"\1\2true ", script)
 
 
 def _alike(launcher: Template, worker: Template) -> bool:

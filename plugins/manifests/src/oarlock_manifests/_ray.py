@@ -10,9 +10,13 @@ from oarlock_manifests._batch import MAX_RETRIES
 from oarlock_manifests._draft import MAX_REPLICAS, Draft
 from oarlock_manifests._fields import Fields
 from oarlock_manifests._frameworks import use_framework
-from oarlock_manifests._template import PROBES, Template, given, plain
+from oarlock_manifests._template import PROBES, Template, given, literal, plain
 
-_SUBMIT = re.compile(r"\bray job submit\b[^\n;&|]{0,300}? -- +([^\n;&|]+)")
+# The command goes on to the first of the shell's operators that is not quoted.
+_SUBMIT = re.compile(
+    r"\bray job submit\b[^\n;&|]{0,300}? -- +"
+    r"""((?:'[^']*+'|"(?:\\.|[^"\\])*+"|\\.|\$\([^()]*+\)|>&|&>|[^\n;&|])++)"""
+)
 _MODES = ("K8sJobMode", "HTTPMode", "SidecarMode", "InteractiveMode")
 
 
@@ -53,7 +57,7 @@ def ray_job(draft: Draft, spec: Fields) -> None:
 def _entrypoint(draft: Draft, spec: Fields) -> str:
     spec.choice("submissionMode", _MODES)
     if entrypoint := spec.text("entrypoint").strip():
-        return entrypoint
+        return literal(entrypoint)  # it is shell text, where $(date) is a command
     if "submitterPodTemplate" in spec:
         submitter = Template(spec.at("submitterPodTemplate"))
         submitter.read(Fields(spec.rest["submitterPodTemplate"], submitter.path), "", draft.name)

@@ -17,7 +17,12 @@ from oarlock_manifests._training_runtimes import STEP, find_runtime
 _NODE = "node"
 _POLICIES = ("torch", "mpi", "jax", "xgboost", "flux")
 _HOST, _PORT = "$(OARLOCK_HOST_WORKER_0)", "$(OARLOCK_PORT_WORKER_0)"
-_OWN_COUNT = re.compile(r"--(nproc[\w-]*|num[_-]processes|num[_-]gpus)[= ]+[\"']?[0-9]")
+# A launcher's own flag, which comes before its script.
+_OWN_COUNT = re.compile(
+    r"\b(?:torchrun|torch\.distributed\.(?:run|launch)|accelerate[ -]launch|deepspeed|tune run)"
+    r"(?:(?:[ \t]|\\\n)++(?!\S*\.py\b|-m\s)[^\s;&|\\]++){0,60}?(?:[ \t]|\\\n)++"
+    r"--(?:nproc[\w-]*|num[_-]processes|num[_-]gpus)[= ]+[\"']?[0-9]"
+)
 
 
 def train_job(draft: Draft, spec: Fields) -> None:

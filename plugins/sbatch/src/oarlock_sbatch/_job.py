@@ -18,6 +18,7 @@ from oarlock import (
 from oarlock_mpi import rsh
 from oarlock_sbatch import _allocation, _files
 from oarlock_sbatch._options import BatchOptions
+from oarlock_sbatch._resizing import without_stale_directives
 
 # A role's command, where the job has a script. It is the name that Slurm gives its copy.
 _SCRIPT = "slurm_script"
@@ -58,6 +59,7 @@ class BatchJob(ReplicatedJob):
         return self.runtime.name == "slurm"
 
     def configure(self, spec: JobSpec) -> JobSpec:
+        spec = without_stale_directives(spec, _options(spec))
         role, options = spec.roles["worker"], _options(spec)
         if role.elastic:
             message = "a batch script has a fixed number of nodes; give only replicas"

@@ -34,6 +34,12 @@ def _script(text: str) -> str:
     return text
 
 
+class WrittenSize(Options):
+    replicas: Integer
+    processes: Integer
+    gpu: Integer
+
+
 class BatchOptions(Options):
     script: Annotated[Text, AfterValidator(_script)] | None = Field(
         default=None, description="The script's text. Without it, the role's command is the body."
@@ -47,6 +53,9 @@ class BatchOptions(Options):
         default=None, description="Tasks in all, if some nodes have fewer than `processes`."
     )
     spread: bool = Field(default=False, description="Slurm may choose the number of nodes.")
+    written_size: WrittenSize | None = Field(
+        default=None, description="The role's size as the directives gave it, before any flags."
+    )
     chdir: Text | None = Field(default=None, description="Where the script starts.")
     output: Text | None = Field(default=None, description="A file for a copy of the output.")
     error: Text | None = Field(default=None, description="A file for a copy of the errors.")

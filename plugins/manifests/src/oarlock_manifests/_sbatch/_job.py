@@ -97,10 +97,14 @@ class _Job:
         self._read_rest()
         further = sorted({*size.for_slurm, *self._for_slurm}, key=lambda d: (d.line, d.name))
         slurm = self._slurm | {"gpu_type": size.gpu_type, "sbatch": [d.argument for d in further]}
+        sized = _given(size.options)
+        # So that the framework can tell when flags have made these out of date.
+        if size.for_slurm or sized.keys() & {"ntasks", "spread"} or "--time=0" in slurm["sbatch"]:
+            sized["written_size"] = size.written
         script = {"arguments": [], "script": self._source.text}
         options = {
             "slurm": _given(slurm),
-            "sbatch": _given(size.options) | self._batch | script,
+            "sbatch": sized | self._batch | script,
         }
         more = {"env": self._env, "options": _given(options), "roles": {"worker": size.role}}
         return self._keys | _given(more)

@@ -78,6 +78,10 @@ class Size:
         }
 
     @property
+    def written(self) -> dict[str, int]:
+        return {"replicas": self._nodes, "processes": self._processes, "gpu": self._gpu}
+
+    @property
     def gpu_type(self) -> str:
         return min(self._types) if len(self._types) == 1 else ""
 
