@@ -114,11 +114,11 @@ def test_a_program_gets_the_mpirun_of_the_library_that_it_is_linked_with(tmp_pat
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o700)
     monkeypatch.setenv("PATH", f"{tmp_path}/open:{tmp_path}/mpich")
-    assert find_mpirun("other", "auto").path == f"{tmp_path}/open/mpirun"
-    assert find_mpirun(f"{tmp_path}/work/train", "auto").path == f"{tmp_path}/mpich/mpiexec"
+    assert find_mpirun(["other"], "auto").path == f"{tmp_path}/open/mpirun"
+    assert find_mpirun([f"{tmp_path}/work/train"], "auto").path == f"{tmp_path}/mpich/mpiexec"
     monkeypatch.setenv("PATH", f"{tmp_path}/open")
     with pytest.raises(MPIError, match="no mpirun or mpiexec of MPICH is on the PATH"):
-        find_mpirun(f"{tmp_path}/work/train", "auto")
+        find_mpirun([f"{tmp_path}/work/train"], "auto")
 
 
 @pytest.mark.parametrize(

@@ -102,12 +102,35 @@ def test_a_call_of_mpirun_that_is_out_of_sight_is_refused(oarlock, mpi):
 
 
 def test_ranks_that_do_not_form_one_job_are_no_success(oarlock):
-    job = finish(oarlock, "mpich", f"{mpi_bin('openmpi5')}/python rank.py")
+    job = finish(oarlock, "mpich", "$BIN/python rank.py", env={"BIN": str(mpi_bin("openmpi5"))})
     assert (job.status, "mpi4py sees 1 rank and not 2" in job.reason) == ("failed", True)
     job = finish(oarlock, "mpich", "false && mpirun true; echo alone")
     assert (job.status, "it started no rank" in job.reason) == ("failed", True)
     job = finish(oarlock, "mpich", "mpirun -n 1 true")
     assert [*job.warnings] == ["no rank ran on worker-1; check mpirun's -n and its hosts"]
+    job = finish(oarlock, "mpich", "mpirun python rank.py 'raise KeyError(7)' | cat")
+    assert [*job.warnings] == [
+        "the command exited with 0, but rank 1 on worker-1 exited with code 1"
+    ]
+
+
+@each_mpi
+def test_shell_text_gets_its_programs_mpirun_and_arguments_stay_the_programs(oarlock, mpi):
+    other = "openmpi5" if mpi == "mpich" else "mpich"
+    job = finish(oarlock, other, f"cd . && {mpi_bin(mpi)}/python rank.py")
+    assert (job.status, facts(oarlock.log(job.id))) == ("succeeded", ["3 worker-0", "3 worker-1"])
+    job = finish(oarlock, mpi, ["echo", "a", ":", "echo", "--mca", "b", "c"])
+    assert oarlock.log(job.id).splitlines() == ["a : echo --mca b c"] * 2
+
+
+@each_mpi
+def test_a_rank_keeps_its_gpus_when_mpirun_hands_on_the_launchers(oarlock, mpi):
+    oarlock.configure('[runtimes.local]\ntype = "local"\ngpus = ["0", "1"]\n')
+    flags = "-genvall" if mpi == "mpich" else "-x CUDA_VISIBLE_DEVICES -x OARLOCK_INDEX"
+    roles = {"launcher": {"command": f"mpirun {flags} python rank.py"}}
+    worker, env = {"resources": {"gpu": 1}}, {"SHOW": "CUDA_VISIBLE_DEVICES"}
+    job = finish(oarlock, mpi, None, worker, roles=roles, env=env)
+    assert facts(oarlock.log(job.id)) == ["3 worker-0 0", "3 worker-1 1"]
 
 
 @each_mpi

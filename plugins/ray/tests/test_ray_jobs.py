@@ -87,6 +87,13 @@ def test_start_params_are_read_as_kuberay_reads_them(oarlock, simulate):
             {"roles": {"head": {**HEAD, "options": {"ray": {"start_params": {"a b": 1}}}}}},
             "is not a flag of `ray start`",
         ),
+        (
+            {
+                "roles": {"head": {"command": ".venv/bin/python a.py"}},
+                "options": {"ray": {"runtime_env": {"working_dir": "app"}}},
+            },
+            "give that Python's full path",
+        ),
     ],
 )
 def test_a_wrong_job_is_refused(simulate, keys, words):

@@ -15,7 +15,8 @@ def test_mpirun_finds_the_nodes_and_srun_never_leaves_ranks_alone(oarlock):
     addresses = [found for each in psutil.net_if_addrs().values() for found in each]
     ipv4 = {found.address for found in addresses if found.family == socket.AF_INET}
     assert ipv4 == {"127.0.0.1"}, "this test needs a private network: use `tox -e mpi`"
-    oarlock.write("rank.py", RANK)
+    # Nothing joins the pieces of a line that mpirun itself passes on.
+    oarlock.write("rank.py", f"import sys; sys.stdout.reconfigure(write_through=False)\n{RANK}")
     body = f"""
     PATH={mpi_bin("openmpi4")}:$PATH mpirun python rank.py
     srun {mpi_bin("mpich")}/python rank.py >/dev/null || echo mpich failed

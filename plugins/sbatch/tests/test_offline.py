@@ -76,3 +76,13 @@ def test_only_a_request_that_quotas_cannot_count_needs_a_grant(runtime, asked, n
     user = SimpleNamespace(runtime_type=runtime, require=lambda grant, *_: required.append(grant))
     BatchJob.check_grants({"script": SCRIPT, "spread": True, "asked": ["ntasks", asked]}, user)
     assert required == needed
+
+
+@pytest.mark.parametrize(
+    ("resources", "nodes"), [({}, None), ({"gpu": 1}, 1), ({"memory": "1G"}, 1)]
+)
+def test_what_each_node_gets_unasked_fixes_their_number(resources, nodes):
+    options = {"sbatch": {"script": SCRIPT, "spread": True, "asked": ["ntasks"]}}
+    role = {"processes": 512, "resources": resources}
+    spec = JobSpec.model_validate({"roles": {"worker": role}, "options": options})
+    assert shape(spec, "", {}).get("nodes") == nodes

@@ -35,13 +35,17 @@ class RayJob(ReplicatedJob):
         return super().prepare(spec)
 
     def configure(self, spec: JobSpec) -> JobSpec:
+        from oarlock_ray import _settings
+
         if spec.preload:
             raise InputError("Ray starts its own processes; remove this", field="preload")
         roles = {
             name: role.model_copy(update={"env": _without_fixed(role.env)})
             for name, role in completed(spec).items()
         }
-        return spec.model_copy(update={"roles": roles, "env": _without_fixed(spec.env)})
+        spec = spec.model_copy(update={"roles": roles, "env": _without_fixed(spec.env)})
+        _settings.check_python(spec)
+        return spec
 
     def submission_warnings(self, spec: JobSpec) -> Sequence[str]:
         from oarlock_ray import _settings

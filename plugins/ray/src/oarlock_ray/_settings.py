@@ -6,7 +6,7 @@ import math
 import re
 from pathlib import Path
 
-from oarlock import JobSpec, Replica
+from oarlock import InputError, JobSpec, Replica
 from oarlock_ray._options import RayOptions, RayRoleOptions
 from oarlock_ray._roles import NODE_PORTS, head_role
 
@@ -46,10 +46,23 @@ def files(replica: Replica) -> dict[str, str]:
     return {**_scripts(), "settings.json": json.dumps(settings)}
 
 
+def _first_word(spec: JobSpec) -> str:
+    command = spec.roles[head_role(spec)].command or ""
+    return next(iter(command.split() if isinstance(command, str) else command), "")
+
+
+def check_python(spec: JobSpec) -> None:
+    first = _first_word(spec)
+    relative = _PYTHON.fullmatch(first) and "/" in first and not first.startswith("/")
+    if relative and RayOptions.of(spec).runtime_env.get("working_dir"):
+        message = f"the command starts in Ray's copy of it, which has no {first}"
+        fix = "give that Python's full path, or put its folder on the PATH"
+        raise InputError(f"{message}; {fix}", field="options.ray.runtime_env.working_dir")
+
+
 def python(spec: JobSpec) -> str:
     """Ray refuses a driver whose Python is not the cluster's, so that is the command's if known."""
-    command = spec.roles[head_role(spec)].command or ""
-    first = command.split()[0] if isinstance(command, str) else command[0]
+    first = _first_word(spec)
     return RayOptions.of(spec).python or (first if _PYTHON.fullmatch(first) else "python3")
 
 

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 
 from oarlock import JobSpec
 
+_PER_NODE = {"mem", "gres", "gpus-per-node"}
+
 
 def shape(spec: JobSpec, gpu_type: str, own: Mapping[str, str]) -> dict[str, object]:
     """sbatch's flags for nodes, tasks, CPUs, memory and GPUs; less those that `own` replaces."""
@@ -42,4 +44,6 @@ def shape(spec: JobSpec, gpu_type: str, own: Mapping[str, str]) -> dict[str, obj
                 f"{'' if 'gres' in own else 'gpu:'}{gpu_type}{gpus}"
             )
         flags |= words
+    if flags.keys() & _PER_NODE and not asked & _PER_NODE:
+        flags["nodes"] = role.replicas  # or the job could hold more than its quota counts
     return flags

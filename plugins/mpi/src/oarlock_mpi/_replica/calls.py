@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from oarlock_mpi._replica.processes import SHELLS
 
@@ -25,17 +25,31 @@ _TOKEN = re.compile(
 
 def shell_texts(command: "Sequence[str]") -> "tuple[bool, list[str]]":
     """Whether it calls mpirun, and its words with the text of the scripts that were read."""
-    texts, commands, seen = list(command), [list(command)], set()
+    texts = list(command)
+    for word, script in _walk(command):
+        if _MPIRUN.fullmatch(os.path.basename(word)) and len(word.split()) == 1:
+            return True, texts
+        texts += [script] if script else []
+    return False, texts
+
+
+def programs(command: "Sequence[str]") -> "list[str]":
+    """What it may run, also from behind a shell."""
+    return [word for word, _ in _walk(command)]
+
+
+def _walk(command: "Sequence[str]") -> "Iterator[tuple[str, str]]":
+    """Each word that may be run, with its text if it is a shell script."""
+    commands, seen, scripts = [list(command)], set(), 0
     for words in commands:
         for word in _programs(words):
-            if _MPIRUN.fullmatch(os.path.basename(word)) and len(word.split()) == 1:
-                return True, texts
-            if word not in seen and len(texts) < len(command) + _MAX_SCRIPTS:
+            script = ""
+            if word not in seen and scripts < _MAX_SCRIPTS:
                 seen.add(word)
                 script = _script(word)
-                texts += [script] if script else []
+                scripts += bool(script)
                 commands += _commands(script or word)
-    return False, texts
+            yield word, script
 
 
 def _programs(words: "Sequence[str]") -> "list[str]":

@@ -9,6 +9,7 @@ VERDICT = "oarlock: MPI failed: "
 QUOTE = "oarlock: | "
 # The scratch folder of the leader, and that of the replica in which a process runs. They have two
 # names because mpirun may give the leader's variables to every rank.
+ESCAPE = "oarlock-argument="
 LEADER_DIR = "OARLOCK_MPI_LEADER_DIR"
 NODE_DIR = "OARLOCK_MPI_NODE_DIR"
 RANK = "OARLOCK_MPI_RANK"

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oarlock_mpi._replica.calls import shell_texts
+from oarlock_mpi._replica.calls import programs, shell_texts
 from oarlock_mpi._replica.hosts import host_file, host_names, slots_by_machine
 from oarlock_mpi._replica.hydra import is_hydra, with_rank_program
-from oarlock_mpi._replica.job import LEADER_DIR, MPIError, write_text
+from oarlock_mpi._replica.job import ESCAPE, LEADER_DIR, MPIError, write_text
 from oarlock_mpi._replica.mpirun import Mpirun, find_mpirun
 from oarlock_mpi._replica.node import Node
 from oarlock_mpi._replica.variables import default_variables, host_variables, launch_variables
@@ -34,7 +34,7 @@ class Launch:
             not calls_mpirun if settings["run"] == "auto" else settings["run"] == "ranks"
         )
         try:
-            self._mpirun = find_mpirun(command[0], settings["implementation"])
+            self._mpirun = find_mpirun(programs(command), settings["implementation"])
         except MPIError:
             if self.as_ranks:
                 raise
@@ -54,7 +54,7 @@ class Launch:
             self._share_daemons(workers)
         env = {name: self._with_our_paths(value) for name, value in self._variables().items()}
         if self.as_ranks:
-            command = [self._mpirun.path, "-n", str(sum(self.slots.values())), *self._command]
+            command = [self._mpirun.path, "-n", str(sum(self.slots.values())), *self._for_ranks()]
         else:
             command = [self._with_our_paths(word) for word in self._command]
             env["PATH"] = f"{self._link_programs()}{os.pathsep}{env['PATH']}"
@@ -63,6 +63,14 @@ class Launch:
         own = {name: env[name] for name in env.keys() - self._node.settings["passed_on"]}
         write_text(f"{self._folder}/leader.json", json.dumps({"names": self._names, "env": own}))
         return command, env
+
+    def _for_ranks(self) -> "list[str]":
+        """mpirun takes `:`, and some flags, for its own even after the program's name."""
+        if self._mpirun.implementation == "openmpi" or is_hydra(self._mpirun.path):
+            return [ESCAPE + word if word[:1] in (":", "-") else word for word in self._command]
+        if ":" in self._command:
+            raise MPIError("mpirun would take the argument : for its own; put it in a script")
+        return list(self._command)
 
     def _write_hosts(self) -> None:
         slots = {self._names[name]: count for name, count in self.slots.items()}

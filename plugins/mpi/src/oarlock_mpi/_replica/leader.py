@@ -42,11 +42,12 @@ class Leader:
     def _await_workers(self) -> "dict[str, Any] | None":
         """Their answers, however long it takes: a pod may be pulling its image."""
         workers: dict[str, Any] = {}
+        gpus = {k: v for k, v in self._node.env.items() if k.endswith("_VISIBLE_DEVICES")}
         tries = 0
         for name in self._slots:
             while name not in workers:
                 try:
-                    workers[name] = ask(name, "prepare", as_ranks=self._as_ranks)
+                    workers[name] = ask(name, "prepare", as_ranks=self._as_ranks, gpus=gpus)
                 except RshError as error:
                     tries += 1
                     if tries == _QUIET_TRIES:
@@ -88,6 +89,9 @@ class Leader:
             return self._blame(min(ends, key=lambda end: end["order"]), code)
         if code:
             return code
+        if failures:
+            first = min(failures, key=lambda end: end["order"])
+            _warn(f"the command exited with 0, but {first['message']}")
         self._check_use([name for name, report in reports.items() if not report["used"]])
         if own_name() != "launcher-0":  # a launcher's workers are services, which Oarlock stops
             self._ask_each(set(self._slots) - {own_name()}, "exit", code=0)

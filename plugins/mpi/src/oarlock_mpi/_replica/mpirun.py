@@ -4,12 +4,15 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 
 from oarlock_mpi._replica.job import MPIError
 
 _NAMES = ("mpiexec", "mpirun", "mpiexec.openmpi", "mpiexec.hydra")
 _TITLES = {"openmpi": "Open MPI", "mpich": "MPICH"}
 _LIBRARIES = {"openmpi": rb"\0libmpi\.so\.[24]0\0", "mpich": rb"\0libmpi(ch)?\.so\.12\0"}
+# That /bin/sh lies beside the system's mpirun says nothing of the ranks.
+_SYSTEM_TOOL = re.compile(r"(/usr)?/bin/(?!python).*")
 _MAX_HEADER_BYTES = 4 << 20
 
 
@@ -26,14 +29,20 @@ class Mpirun:
             self.implementation = "mpich"
 
 
-def find_mpirun(program: str, wanted: str) -> Mpirun:
+def find_mpirun(programs: "Sequence[str]", wanted: str) -> Mpirun:
     """Another MPI's would start ranks that each take themselves for the whole job.
 
-    One beside the program comes first, as in a conda environment that was not activated.
+    One beside a program comes first, as in a conda environment that was not activated.
     """
-    path = shutil.which(program)
-    wanted = _linked_with(path) if path and wanted == "auto" else wanted
-    folders = [os.path.dirname(program)] if path and os.sep in program else []
+    paths = {program: shutil.which(program) or "" for program in programs}
+    if wanted == "auto":
+        linked = map(_linked_with, filter(None, paths.values()))
+        wanted = next((name for name in linked if name != "auto"), wanted)
+    folders = [
+        os.path.dirname(program)
+        for program, path in paths.items()
+        if path and os.sep in program and not _SYSTEM_TOOL.fullmatch(program)
+    ]
     for folder in [*folders, *os.get_exec_path()]:
         for found in filter(None, (shutil.which(name, path=folder) for name in _NAMES)):
             mpirun = Mpirun(os.path.abspath(found))

@@ -125,7 +125,8 @@ class Node:
     def _on_term(self, *_: object) -> None:
         self.terminated = True
 
-    def _prepare(self, as_ranks: bool) -> "dict[str, str]":
+    def _prepare(self, as_ranks: bool, gpus: "Mapping[str, str]") -> "dict[str, str]":
+        write_text(f"{self.folder}/leader-gpus.json", json.dumps(gpus))
         self.ranks.as_ranks = as_ranks
         return {"folder": self.folder, "hostname": os.uname()[1]}
 

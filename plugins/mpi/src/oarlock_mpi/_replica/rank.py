@@ -4,13 +4,14 @@ import array
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import termios
 from collections.abc import Sequence
 
-from oarlock_mpi._replica.job import LEADER_DIR, NODE_DIR, RANK, read_json
+from oarlock_mpi._replica.job import ESCAPE, LEADER_DIR, NODE_DIR, RANK, read_json
 from oarlock_mpi._replica.variables import host_variables
 from oarlock_mpi.rsh._tree import shell_status, signal_group
 
@@ -22,7 +23,7 @@ _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, sig
 
 class RankParent:
     def __init__(self, command: "Sequence[str]") -> None:
-        self._command = command
+        self._command = [re.sub(f"^{ESCAPE}", "", word) for word in command]
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
         self._node = socket.socket(socket.AF_UNIX)
@@ -31,7 +32,7 @@ class RankParent:
     def run(self) -> None:
         rank = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ.get("PMI_RANK")
         rank = rank or os.environ.get("PMIX_RANK") or os.environ["PMI_ID"]
-        env = _join_replica()
+        env = _keep_identity(_join_replica())
         folder = env[NODE_DIR]
         errors, stderr = os.pipe()
         output, stdout = _like_stdout()
@@ -132,3 +133,13 @@ def _join_replica() -> "dict[str, str]":
         os.sched_setaffinity(0, os.sched_getaffinity(node))
     env.update({_LOCAL_RANK: str(local_rank), "OMPI_COMM_WORLD_LOCAL_SIZE": str(local_size)})
     return {**env, NODE_DIR: folder}
+
+
+def _keep_identity(env: "dict[str, str]") -> "dict[str, str]":
+    """`-x` and `-genvall` hand every rank the leader's GPUs and index, in place of its own."""
+    own = read_json(f"{env[NODE_DIR]}/node.json")[1]
+    for name, value in read_json(f"{env[NODE_DIR]}/leader-gpus.json").items():
+        if env.get(name) == value:
+            del env[name]
+            env.update({name: own[name]} if name in own else {})
+    return {**env, **{name: value for name, value in own.items() if name.startswith("OARLOCK_")}}

@@ -121,6 +121,8 @@ class Ranks:
         doubt = int(bool(_PEER_HAS_GONE.search("\n".join(output[-8:]))))
         if os.path.exists(f"{self._folder}/nested") or "support recursive calls" in text:
             how, code, doubt, output = f"failed: {NESTED}", code or 1, 0, []
+        elif "singletons will be started" in text:
+            how, code, doubt = "belongs to another MPI than mpirun, so it ran alone", code or 1, 0
         elif _ABORT.search(text) and code != 0:
             how, doubt = "called MPI_Abort", 0
             output = _ABORT.split(text)[0].split("\n")[:-1]

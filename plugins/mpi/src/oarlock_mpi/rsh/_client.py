@@ -31,7 +31,7 @@ from oarlock_mpi.rsh._wire import (
 )
 
 LOST = 255  # as with ssh
-_FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _printing = threading.Lock()
 
 
@@ -177,7 +177,7 @@ class Command:
             self._channel.send(STDIN)
 
 
-def forward_signals(commands: "Iterable[Command]", numbers: "Iterable[int]" = _FORWARDED) -> None:
+def forward_signals(commands: "Iterable[Command]", numbers: "Iterable[int]" = FORWARDED) -> None:
     """From now on, pass these signals on to the commands. Call it from the main thread."""
 
     def forward(number: int, _: object) -> None:

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 
-from oarlock_mpi.rsh._client import LOST, Command, forward_signals
+from oarlock_mpi.rsh._client import FORWARDED, LOST, Command, forward_signals
 from oarlock_mpi.rsh._server import Server
 from oarlock_mpi.rsh._wire import RshError
 
@@ -28,8 +28,13 @@ def run_as_ssh(
     replica: str, text: str, stdin: bool, env: "Mapping[str, str | None] | None" = None
 ) -> int:
     argv = ["/bin/sh", "-c", text] if text else ["/bin/sh"]
+    early: list[int] = []  # the command may be running before its constructor has returned
+    for number in FORWARDED:
+        signal.signal(number, lambda received, _: early.append(received))
     command = Command(replica, argv, env=env, stdin=0 if stdin else None)
     forward_signals([command])
+    for received in early:
+        command.send_signal(received)
     return command.wait()
 
 
