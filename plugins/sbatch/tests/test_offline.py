@@ -75,7 +75,7 @@ def test_only_a_request_that_quotas_cannot_count_needs_a_grant(runtime, asked, n
     required = []
     user = SimpleNamespace(runtime_type=runtime, require=lambda grant, *_: required.append(grant))
     BatchJob.check_grants({"script": SCRIPT, "spread": True, "asked": ["ntasks", asked]}, user)
-    assert required == needed
+    assert [*filter(None, required)] == needed
 
 
 @pytest.mark.parametrize(

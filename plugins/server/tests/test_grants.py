@@ -130,7 +130,9 @@ def test_every_first_party_option_has_been_judged(shared_server):
         return table.get("properties", {})
 
     tables = keys(schema["properties"]["options"])
-    assert {name: {*keys(table)} for name, table in tables.items() if keys(table)} == {
+    of_roles = keys(keys(schema["properties"]["roles"]["additionalProperties"])["options"])
+    options = {n: {*keys(tables.get(n, {})), *keys(of_roles.get(n, {}))} for n in tables | of_roles}
+    assert {name: names for name, names in options.items() if names} == {
         cls.name: {*cls.option_grants} for cls in plugin_classes() if cls.option_grants
     }
     assert keys(keys(tables["kubernetes"])["volumes"]["items"]).keys() == VOLUME.keys()

@@ -43,12 +43,14 @@ class BatchJob(ReplicatedJob):
 
     framework = "sbatch"
     job_options_model = BatchOptions
+    option_grants = dict.fromkeys(BatchOptions.model_fields, "")
     roles: ClassVar[Mapping[str, Role]] = {"worker": Role(ports=[rsh.PORT], multiprocess=True)}
     identity_variables = ("OARLOCK_SBATCH_*",)
 
     @classmethod
     def check_grants(cls, table: Mapping[str, Any], submitter: Submitter) -> None:
         """The other options do only what the script itself could."""
+        super().check_grants(table, submitter)
         options = BatchOptions.model_validate(table)
         if submitter.runtime_type == "slurm" and options.spread and _PER_NODE & {*options.asked}:
             why = "with the number of nodes left open, it could hold more than its quota counts"
