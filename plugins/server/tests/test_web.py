@@ -1,108 +1,28 @@
 """The web page, in Chromium, against real jobs."""
 
 import re
-import shlex
 import signal
-import sys
-from pathlib import Path
 
 import pytest
 
-import redrawing
 from browsing import chromium, expect, tab
-from fleets import node, pod, taint
 from oarlock import NodeQuota, Resources
 from oarlock_server import _wire as wire
-from scratch import eventually
+from pages import (
+    CONFIG,
+    MARKUP,
+    button,
+    forecast,
+    host,
+    lines,
+    link,
+    rows,
+    status,
+    wait_for,
+)
 
-__all__ = ["chromium", "tab"]
+__all__ = ["CONFIG", "chromium", "host", "tab"]
 pytestmark = pytest.mark.browser
-
-CONFIG = """
-[runtimes.local]
-type = "local"
-capacity = { cpu = 64, memory = "64Gi", gpu = 8 }
-
-[queues.research]
-max = { gpu = 4, memory = "8Gi" }
-min = { gpu = 2 }
-
-[queues.narrow]
-max = { cpu = 1 }
-"""
-MARKUP = "<img src=x><b>bold</b>"
-DOUBTING = f"""
-import oarlock
-
-class Doubting(oarlock.ReplicatedJob):
-    framework = "doubting"
-
-    def attempt_warnings(self, job, replicas, reports):
-        return ["no process group", {MARKUP!r}]
-
-@oarlock.hookimpl
-def oarlock_jobs():
-    return [Doubting]
-"""
-READ = """async ([text, step]) => {
-    const terminal = new (await import("/static/terminal.js")).Terminal();
-    const bytes = new TextEncoder().encode(text);
-    for (let n = 0; n < bytes.length; n += step) terminal.write("a", bytes.slice(n, n + step));
-    const shown = terminal.lines.filter((line) => !line.hidden);
-    return shown.map((line) => line.runs.map((run) => run.text).join(""));
-}"""
-
-
-@pytest.fixture
-def host(shared_server):
-    """The module's server. A test's jobs stop with it."""
-    yield shared_server
-    live = shared_server.client.list(statuses=["queued", "pending", "running"], limit=None)
-    for job in live:
-        shared_server.client.stop(job.id, force=True, wait=False)
-    for job in live:
-        eventually(lambda job=job: shared_server.oarlock.client.status(job.id).status.final)
-
-
-def wait_for(path):
-    return f"until [ -e {shlex.quote(str(path))} ]; do sleep 0.05; done"
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name, exact=True)
-
-
-def rows(page, table="Jobs"):
-    return page.get_by_role("table", name=table).locator("tbody tr")
-
-
-def lines(page):
-    return page.get_by_role("log").locator("p")
-
-
-def status(page):
-    return page.locator(".title .badge")
-
-
-def tab_to(page, target):
-    for _ in range(40):
-        if target.evaluate("element => element === document.activeElement"):
-            expect(target).to_have_css("outline-style", "solid")
-            return
-        page.keyboard.press("Tab")
-    pytest.fail(f"Tab never reaches {target}")
-
-
-def forecast(host, name, replicas):
-    listing = [node("a", gpu=8), node("b", gpu=8), node("c", gpu=8, taints=[taint("repair")])]
-    role = {"command": "true", "replicas": replicas, "resources": {"gpu": 2}}
-    jobs = [{"spec": {"name": name, "roles": {"worker": role}}}]
-    body = {"listing": [*listing, pod("b", gpu=5)], "jobs": jobs}
-    return host.http.post("/api/v1/forecasts", json=body).raise_for_status().json()[0]["id"]
 
 
 def test_signing_in_and_out(host, tab):
@@ -184,68 +104,6 @@ def test_filters_paging_and_the_waiting_reason(host, tab):
     expect(page.get_by_label("Label")).to_have_value("n=51")
 
 
-def test_a_failed_job_has_its_cause_timeline_and_logs(host, tab, tmp_path):
-    script = f"""
-        echo "{MARKUP} $OARLOCK_ATTEMPT.$OARLOCK_INDEX"
-        cd {tmp_path}
-        if [ $OARLOCK_INDEX = 0 ]; then touch $OARLOCK_ATTEMPT; exec sleep 600; fi
-        until [ -e $OARLOCK_ATTEMPT ]; do sleep 0.05; done
-        exit 7
-    """
-    job = host.submit(script, replicas=2, max_restarts=1, labels={"note": MARKUP})
-    page = tab.open(host, f"jobs/{job}")
-    expect(status(page)).to_have_text("failed")
-    expect(page.locator(".callout")).to_have_text(f"Why it failed{host.client.status(job).reason}")
-    expect(page.locator(".attempt .badge")).to_have_text(["terminated", "failed"] * 2)
-    expect(page.locator(".attempt li").last).to_contain_text("exit 7")
-    bars = [bar.bounding_box() for bar in page.locator(".track i").all()]
-    assert bars[1]["x"] < bars[3]["x"]
-    types = [event.type for event in host.client.events(job)]
-    expect(rows(page, "Events").locator(".badge")).to_have_text(types[::-1])
-
-    link(page, "worker-1").first.click()
-    expect(lines(page)).to_have_text([f"{MARKUP} 1.1"])
-    page.get_by_role("combobox", name="Attempt").select_option("2")
-    expect(lines(page)).to_have_text([f"{MARKUP} 2.1"])
-    page.get_by_role("combobox", name="Replica").select_option("All")
-    expect(lines(page)).to_have_text([f"worker-{n} {MARKUP} 2.{n}" for n in (0, 1)])
-    expect(page.get_by_text("End of output")).to_be_visible()
-    expect(page.get_by_text(f"note={MARKUP}")).to_be_visible()
-    expect(page.locator("main img, main b")).to_have_count(0)
-    expect(button(page, "Stop")).to_have_count(0)
-
-
-def test_a_success_with_warnings_is_no_plain_success(oarlock, server, tab):
-    server.start(env=oarlock.install("doubting", DOUBTING))
-    for framework in ("command", "doubting"):
-        server.submit("true", name=framework, framework=framework)
-    page = tab.open(server)
-    badges = rows(page).locator(".badge")
-    expect(badges).to_have_text(["succeeded, with warnings", "succeeded"])
-    expect(badges).to_have_class(["badge warn", "badge good"])
-    expect(rows(page).locator(".warning")).to_have_text([f"Warning: no process group; {MARKUP}"])
-    link(page, "doubting").click()
-    expect(status(page)).to_have_text("succeeded, with warnings")
-    expect(page.locator(".callout p")).to_have_text(["no process group", MARKUP])
-    expect(page.locator(".callout").last).to_be_in_viewport()
-    expect(page.locator("main img, main b")).to_have_count(0)
-
-
-def test_a_job_shows_what_it_ran_and_where_its_files_are(host, tab, oarlock):
-    words = ["echo", MARKUP, "it's", "", "--lr=1"]
-    roles = {"chief": {"command": words}, "worker": {"command": "echo  $HOME\ntouch out"}}
-    job = host.client_as(host.token, warn=print).run({"roles": roles})
-    page = tab.open(host, f"jobs/{job.id}")
-
-    def fact(name):
-        return page.locator(".facts div").filter(has_text=name).locator("dd")
-
-    assert fact("Command of chief").inner_text() == shlex.join(words)
-    assert fact("Command of worker").inner_text() == roles["worker"]["command"]
-    assert Path(fact("Snapshot folder").inner_text(), "out").exists()
-    expect(page.locator("main img, main b")).to_have_count(0)
-
-
 @pytest.mark.parametrize("form", ["--lr {}", "--lr={}", "--set=depth=50,lr={},decay=0.1"])
 def test_the_list_tells_apart_jobs_that_differ_deep_in_their_commands(host, tab, tmp_path, form):
     before, after = (" ".join(f"--{side}-{n} {n}" for n in range(30)) for side in ("a", "z"))
@@ -260,148 +118,6 @@ def test_the_list_tells_apart_jobs_that_differ_deep_in_their_commands(host, tab,
     expect(shown).to_have_text([f"echo '{MARKUP}'", *briefs])
     expect(shown.nth(1)).to_have_attribute("title", command)
     assert shown.evaluate_all("all => all.every((one) => one.scrollHeight <= one.clientHeight)")
-
-
-def test_a_long_timeline_is_folded_around_the_failure(host, tab):
-    job = host.submit("true")
-    host.oarlock.until(job, "succeeded")
-    real = host.http.get(f"/api/v1/jobs/{job}/attempts").json()[0]["replicas"][0]
-    replicas = [real | {"index": n} for n in range(39)] + [real | {"index": 39, "status": "failed"}]
-    attempts = [{"number": n, "reason": "", "replicas": replicas} for n in range(1, 8)]
-    tab.page.route("**/attempts", lambda route: route.fulfill(json=attempts))
-    page = tab.open(host, f"jobs/{job}")
-    latest = page.locator(".attempt").last.get_by_role("link")
-    expect(latest).to_have_text([f"worker-{n}" for n in [*range(15), 39]])
-    expect(page.locator(".attempt h3")).to_have_text([f"Attempt {n}" for n in range(3, 8)])
-    button(page, "Show all 40 replicas").last.click()
-    expect(latest).to_have_count(40)
-    button(page, "Show all 7 attempts").click()
-    expect(page.locator(".attempt")).to_have_count(7)
-
-
-def test_a_hidden_tab_lets_go_of_its_stream_and_misses_nothing(host, tab, tmp_path):
-    job = host.submit(f"echo before; {wait_for(tmp_path / 'go')}; echo after")
-    page = tab.open(host, f"jobs/{job}")
-    expect(lines(page)).to_have_text(["before"])
-    # Headless tabs are always visible.
-    hide = """(value) => {
-        Object.defineProperty(document, "hidden", { value, configurable: true });
-        document.dispatchEvent(new Event("visibilitychange"));
-    }"""
-    with page.expect_event("requestfailed", lambda request: "logs/stream" in request.url):
-        page.evaluate(hide, arg=True)
-    (tmp_path / "go").touch()
-    host.oarlock.until(job, "succeeded")
-    expect(lines(page)).to_have_text(["before"])
-    page.evaluate(hide, arg=False)
-    expect(lines(page)).to_have_text(["before", "after"])
-    expect(status(page)).to_have_text("succeeded")
-
-
-def test_logs_follow_like_a_terminal_and_stay_bounded(host, tab, tmp_path):
-    script = rf"""
-        printf '\033[1;31mred\033[0m plain\r\n10%%\r50%%\303'
-        {wait_for(tmp_path / "1")}
-        printf '\251\r100%%\n'
-        {wait_for(tmp_path / "2")}
-        seq 30000
-        {wait_for(tmp_path / "3")}
-        echo last
-    """
-    page = tab.open(host, f"jobs/{host.submit(script)}")
-    expect(lines(page)).to_have_text(["red plain", "50%"])
-    expect(lines(page).get_by_text("red")).to_have_css("color", "rgb(255, 139, 132)")
-    lines(page).first.evaluate("element => getSelection().selectAllChildren(element)")
-    (tmp_path / "1").touch()
-    expect(lines(page)).to_have_text(["red plain", "100%"])
-    assert page.evaluate("String(getSelection())").strip() == "red plain"
-
-    page.evaluate("getSelection().removeAllRanges()")
-    log, output = page.locator(".output"), page.locator(".output p")
-    log.scroll_into_view_if_needed()
-    (tmp_path / "2").touch()
-    expect(output.last).to_have_text("30000")
-    expect(output.last).to_be_in_viewport()
-    assert output.all_text_contents() == [str(n) for n in range(25001, 30001)]
-    expect(page.locator(".console footer")).to_contain_text("Only recent lines")
-
-    page.set_viewport_size({"width": 1000, "height": 500})  # the box shrinks, and still follows
-    log.scroll_into_view_if_needed()
-    expect(output.last).to_be_in_viewport()
-
-    log.evaluate("element => element.scrollTop = 5000")
-    (tmp_path / "3").touch()
-    expect(output.last).to_have_text("last")
-    expect(output.last).not_to_be_in_viewport()
-    page.locator(".console button").click()
-    expect(output.last).to_be_in_viewport()
-
-
-def test_the_terminal_reads_the_same_however_output_is_cut(host, tab):
-    page = tab.visit(host)
-    cases = {
-        "é😀\ta\r\n\nb": ["é😀\ta", "", "b"],
-        "long line\rshort\n": ["short"],
-        "gone\r\x1b[K\nkept\x1b[K\n": ["", "kept"],
-        "1/9\b\b\b2/9\x07\0": ["2/9"],
-        "\x1b[38;5;200ma\x1b[48;2;1;2;3mb\x1b(B\x1b[m\x1b[?25l\x1b[2Ac": ["abc"],
-        "\x1b]0;title\x07a\x1b]8;;file:x\x1b\\b": ["ab"],
-    }
-    for text, expected in cases.items():
-        for step in (1, 3, 1000):
-            assert page.evaluate(READ, [text, step]) == expected, (text, step)
-    kept = "".join(page.evaluate(READ, ["x" * 3_000_000 + "end", 1 << 20]))
-    assert 900_000 < len(kept) <= 1_000_000
-    assert kept.endswith("xend")
-
-
-def test_the_terminal_shows_what_a_real_one_would(host, tab):
-    page = tab.visit(host)
-    outputs = [*map(redrawing.output_of, redrawing.PROGRAMS), *map(redrawing.scribble, range(100))]
-    for text in outputs:
-        for step in (1, 1 << 20):
-            shown = redrawing.tidy(page.evaluate(READ, [text, step]))
-            assert shown == redrawing.on_a_terminal(text), (text, step)
-
-
-@pytest.mark.parametrize("program", ["tqdm", "rich progress"])
-def test_each_replica_redraws_its_own_bars(host, tab, program):
-    job = host.submit([sys.executable, "-c", redrawing.PROGRAMS[program]], replicas=2)
-    page = tab.open(host, f"jobs/{job}")
-    expect(page.get_by_text("End of output")).to_be_visible()
-    expected = redrawing.on_a_terminal(redrawing.output_of(program))
-    for name in ("worker-0", "worker-1"):
-        own = page.locator(".output p:visible").filter(has_text=name)
-        expect(own).to_have_text([f"{name} {line}" for line in expected])
-
-
-def test_only_its_owner_or_an_administrator_can_stop_a_job(host, tab):
-    owner = host.create_token("ana", grants=["local"])
-    job = host.submit("sleep 600", name="mine", token=owner)
-    tokens = {host.create_token("ana", "viewer"): 0, host.create_token("bo"): 0, host.token: 1}
-    for token, buttons in tokens.items():
-        page = tab.open(host, f"jobs/{job}", token)
-        expect(status(page)).to_have_text("running")
-        expect(button(page, "Stop")).to_have_count(buttons)
-        button(page, "Sign out").click()
-
-    # From here on, by keyboard alone.
-    tab.open(host, "jobs", owner)
-    tab_to(page, link(page, "mine"))
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="mine")).to_be_focused()
-    tab_to(page, button(page, "Stop"))
-    page.keyboard.press("Enter")
-    expect(button(page, "Cancel")).to_be_focused()
-    page.keyboard.press("Escape")
-    expect(button(page, "Stop")).to_be_focused()
-    assert "stop-requested" not in [event.type for event in host.client.events(job)]
-    page.keyboard.press("Enter")
-    tab_to(page, button(page, "Stop job"))
-    page.keyboard.press("Enter")
-    expect(status(page)).to_have_text("terminated")
-    expect(rows(page, "Events").filter(has_text="stop-requested")).to_contain_text("ana")
-    expect(page.get_by_role("heading", name="mine")).to_be_focused()
 
 
 def test_queues_and_nodes_show_what_is_in_use(host, tab):

@@ -15,6 +15,7 @@ BUILT_IN_VERBS = {verb: name for name, verbs in VERBS_BY_MODULE.items() for verb
 
 # What each of Oarlock's own plugins provides, for an installation that lacks it.
 _PROVIDED = {
+    "admin": ("command usage", "command backup"),
     "experiments": ("sweeper sweep", "command results", "command cp", "command rerun"),
     "extender": (
         *("command extender", "policy extender", "policy gpu-binpack", "policy gpu-cap"),

@@ -1,26 +1,23 @@
 """Puts the routes, the page and the guard together."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, PlainTextResponse
-from fastapi.staticfiles import StaticFiles
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from oarlock import InputError, OarlockError
-from oarlock_server import _host_routes, _job_routes, _stream_routes
+from oarlock_server import _host_routes, _job_routes, _list_routes, _stream_routes
 from oarlock_server._errors import RefusedError
 from oarlock_server._guard import Guard
+from oarlock_server._page import add_page
 from oarlock_server._service import JSON, Service, error_reply
 from oarlock_server._wire import PREFIX
-
-_WEB = Path(__file__).with_name("web")
 
 
 class _Api(FastAPI):
@@ -55,7 +52,7 @@ def make_app(service: Service) -> ASGIApp:
         body = json.dumps({"ok": check.ok, "driver": check.detail})
         return Response(body, 200 if check.ok else 503, media_type=JSON)
 
-    for module in (_job_routes, _stream_routes, _host_routes):
+    for module in (_job_routes, _list_routes, _stream_routes, _host_routes):
         app.router.routes += module.router.routes  # matched directly, unlike an included router's
 
     @app.get("/metrics", response_class=PlainTextResponse)
@@ -63,11 +60,7 @@ def make_app(service: Service) -> ASGIApp:
         """For Prometheus."""
         return Response(service.metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
-    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-    async def page() -> Response:
-        return FileResponse(_WEB / "index.html")
-
-    app.mount("/static", StaticFiles(directory=_WEB))
+    add_page(app)
     for kind in (OarlockError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _explain)
     return Guard(app, service)

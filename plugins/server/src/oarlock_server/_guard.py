@@ -9,23 +9,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from oarlock import OarlockError
 from oarlock_server._errors import RefusedError
+from oarlock_server._page import PAGE_HEADERS
 from oarlock_server._service import Service, error_reply, warnings
 from oarlock_server._tokens import Token
 from oarlock_server._wire import PREFIX, WARNINGS
 
 _ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
-_POLICY = (
-    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-    b"font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    b"frame-ancestors 'none'"
-)
-_PAGE = [
-    (b"x-content-type-options", b"nosniff"),
-    (b"cache-control", b"no-cache"),
-    (b"referrer-policy", b"no-referrer"),
-    (b"cross-origin-opener-policy", b"same-origin"),
-    (b"content-security-policy", _POLICY),
-]
 _WARNING_BYTES = 3000  # proxies allow a reply few headers
 
 
@@ -43,7 +32,7 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *(_PAGE if is_page else _ALWAYS)]
+                message["headers"] = [*message["headers"], *(PAGE_HEADERS if is_page else _ALWAYS)]
                 if said:
                     message["headers"].append((WARNINGS.encode(), _fit(said)))
             await send(message)

@@ -69,12 +69,6 @@ def list_runtimes(call: Call) -> Response:
     return reply(list[wire.RuntimeInfo], found)
 
 
-@router.get("/nodes", response_model=wire.Nodes)
-def list_nodes(call: Call, runtime: str | None = None) -> Response:
-    quota = call.reader.nodes(runtime)
-    return reply(wire.Nodes, wire.Nodes(quota.nodes, quota.unusable, quota.total, quota.idle))
-
-
 @router.post("/forecasts", response_model=_Documents)
 def forecast(call: Call, body: wire.Forecast) -> Response:
     """Where each job would go now, after those before it. Needs the placement plugin."""

@@ -1,7 +1,5 @@
 """Submitting, finding and changing jobs."""
 
-import inspect
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Header, Path, Query, Response
@@ -9,13 +7,10 @@ from fastapi.responses import StreamingResponse
 
 from oarlock import (
     AttemptInfo,
-    Client,
     InputError,
     JobBundle,
     JobInfo,
     JobSpec,
-    JobStatus,
-    SweepInfo,
 )
 from oarlock_server import _grants as grants
 from oarlock_server import _wire as wire
@@ -42,41 +37,6 @@ async def get_job(call: Call, job: str) -> Response:
 router.add_api_route("/jobs/{job}", get_job, response_model=JobInfo, route_class_override=HotRoute)
 
 
-def _with_text_filters(route: Callable[..., Response]) -> Callable[..., Response]:
-    """Gives the route a parameter for each keyword of `Client.list` that takes one text."""
-    *own, _ = inspect.signature(route).parameters.values()
-    taken = {parameter.name for parameter in own}
-    filters = [
-        parameter.replace(annotation=str | None)
-        for parameter in inspect.signature(Client.list).parameters.values()
-        if parameter.annotation == "str | None" and parameter.name not in taken
-    ]
-    route.__signature__ = inspect.Signature([*own, *filters])  # type: ignore[attr-defined]
-    return route
-
-
-@router.get("/jobs", response_model=wire.JobPage)
-@_with_text_filters
-def list_jobs(
-    call: Call,
-    status: Annotated[list[JobStatus] | None, Query()] = None,
-    label: Annotated[list[str] | None, Query(description="KEY=VALUE", max_length=50)] = None,
-    limit: Annotated[int, Query(ge=1, le=wire.MAX_JOBS)] = 100,
-    before: Annotated[str | None, Query(description="The last page's `next`.")] = None,
-    **filters: Any,
-) -> Response:
-    """Newest first. `search` is any part of the id or the name."""
-    pairs = [pair.partition("=") for pair in label or ()]
-    if not all(equals for _, equals, _ in pairs):
-        raise InputError("expected KEY=VALUE", field="label")
-    labels = {key: value for key, _, value in pairs}
-    jobs = call.reader.list(
-        statuses=status or (), labels=labels, limit=limit + 1, before=before, **filters
-    )
-    page = wire.JobPage(jobs[:limit], jobs[limit - 1].id if len(jobs) > limit else None)
-    return reply(wire.JobPage, page)
-
-
 @router.get("/jobs/{job}/attempts", response_model=list[AttemptInfo])
 def list_attempts(call: Call, job: str) -> Response:
     """Oldest first, each with its replicas."""
@@ -98,17 +58,6 @@ def read_files(
 ) -> Response:
     """A file or a folder, as a tar with one top name. For the job's owner."""
     return _Tar(call.actor.read_files(call.own(job, "copy its files").id, path))
-
-
-@router.get("/sweeps", response_model=list[SweepInfo])
-def list_sweeps(
-    call: Call,
-    name: Annotated[str | None, Query(description="Only the one with this id or name.")] = None,
-    limit: Annotated[int | None, Query(ge=0, le=1 << 40, description="Finished ones.")] = None,
-) -> Response:
-    """Newest first. `/jobs?sweep=ID` lists the points of one."""
-    found = call.reader.sweeps(limit=limit) if name is None else [call.reader.sweep(name)]
-    return reply(list[SweepInfo], found)
 
 
 # Submitting

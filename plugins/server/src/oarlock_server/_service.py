@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
-from oarlock import Client, Hosting, InputError, JobInfo, OarlockError, Source
+from oarlock import Client, Hosting, InputError, JobInfo, OarlockError, Source, SweepInfo
 from oarlock_server._errors import ErrorReply, RefusedError, to_problem
 from oarlock_server._grants import Submitter, check_owner
 from oarlock_server._metrics import Metrics
@@ -65,6 +65,20 @@ class Call(Request):
 
     def submitter(self, runtime_type: str = "") -> Submitter:
         return Submitter(self.token, runtime_type, self.service.options)
+
+    def may_read(self, job: JobInfo | SweepInfo) -> bool:
+        """Whether the caller may see its details."""
+        return True
+
+    def shown(self, job: JobInfo) -> JobInfo:
+        return job
+
+    def shown_sweep(self, sweep: SweepInfo) -> SweepInfo:
+        return sweep
+
+    def readable(self, job: str) -> JobInfo:
+        """The job, if the caller may see its details. Act on its id: a name may move on."""
+        return self.reader.status(job)
 
     def own(self, job: str, action: str = "change it") -> JobInfo:
         """The job, if the caller may change it. Act on its id: a name may move on."""

@@ -1,0 +1,5 @@
+"""Usage reports and backups."""
+
+__all__: list[str] = []
+
+OARLOCK_API = 1
