@@ -69,8 +69,8 @@ class Server:
     def log(self):
         return self._log.read_text()
 
-    def create_token(self, user, role="user", queues=(), grants=()):
-        return Tokens(self.oarlock.home).create(user, role, queues, grants)[1]
+    def create_token(self, user, role="user", queues=(), grants=(), **limits):
+        return Tokens(self.oarlock.home).create(user, role, queues, grants, **limits)[1]
 
     def http_as(self, token):
         headers = {"authorization": f"Bearer {token}"} if token else {}

@@ -270,7 +270,7 @@ def test_tokens_are_made_and_revoked_by_command(oarlock, shared_server, remote):
 def test_a_mistyped_grant_is_refused(shared_server):
     for keys, field in (
         ({"grants": ["locl"]}, "grants"),
-        ({"role": "viewer", "queues": ["q"]}, "queues"),
+        ({"role": "admin", "queues": ["q"]}, "queues"),
         ({"user": "a b"}, "user"),
     ):
         refused = shared_server.http.post("/api/v1/tokens", json={"user": "x", **keys})

@@ -27,7 +27,8 @@ class RemoteTokens:
         return [*self._call(list[Token], "GET", "/tokens")]
 
     def create(self, **keys: Any) -> tuple[Token, str]:
-        made = self._call(CreatedToken, "POST", "/tokens", body=keys)
+        given = {key: value for key, value in keys.items() if value is not None}
+        made = self._call(CreatedToken, "POST", "/tokens", body=given)
         return made.token, made.secret
 
     def revoke(self, name: str) -> list[Token]:

@@ -11,7 +11,7 @@ import oarlock
 
 if TYPE_CHECKING:
     from oarlock_server._client import RemoteTokens
-    from oarlock_server._tokens import Tokens
+    from oarlock_server._tokens import Token, Tokens
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -54,6 +54,7 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
 
 @token.command(
     epilog="\b\nExamples:\n  oarlock token create ana --queue research --grant secrets\n"
+    "  oarlock token create bo --account bo --expires 30d\n"
     "  oarlock token create prometheus --role viewer"
 )
 @click.argument("user")
@@ -63,7 +64,8 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
     "queues",
     multiple=True,
     metavar="NAME",
-    help="A queue that the user may use; * is all (default: default).",
+    help="A queue that they may use, and read if it is private; * is all that are not private "
+    "(a user's default: default).",
 )
 @click.option(
     "--grant",
@@ -73,11 +75,18 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
     help="local, pod-template, pod-patch, host-paths, secrets, service-accounts, runtime.TYPE, "
     "options.NAME, or a plugin's own.",
 )
+@click.option("--account", metavar="NAME", help="Allow local jobs, run as this Unix account.")
+@click.option(
+    "--expires", metavar="DURATION", help="How long it works, as in 30d (default: always)."
+)
 @click.pass_obj
 def create(client: "oarlock.Client", /, **keys: Any) -> None:
     """Print a new token. It cannot be shown again."""
+    if not isinstance(client, oarlock.RemoteClient):
+        keys["check_account"] = lambda name: oarlock.Hosting(client).check_account(name)
     made, secret = _tokens(client).create(**keys)
-    print(f"oarlock: token {made.id} created for {made.user} ({made.role})", file=sys.stderr)
+    said = f"oarlock: token {made.id} created for {made.user} ({made.role})"
+    print(said + (f", until {_expiry(made)}" if made.expires_at else ""), file=sys.stderr)
     print(secret)
 
 
@@ -91,10 +100,14 @@ def list_tokens(client: "oarlock.Client", as_json: bool) -> None:
         oarlock.print_json(found)
         return
     rows = [
-        (t.id, t.user, t.role, _day(t.created_at), ", ".join(t.queues), ", ".join(t.grants))
+        (
+            *(t.id, t.user, t.role, t.account, _day(t.created_at), _expiry(t)),
+            *(", ".join(t.queues), ", ".join(t.grants)),
+        )
         for t in found
     ]
-    oarlock.print_table(("ID", "USER", "ROLE", "CREATED", "QUEUES", "GRANTS"), rows)
+    heads = ("ID", "USER", "ROLE", "ACCOUNT", "CREATED", "EXPIRES", "QUEUES", "GRANTS")
+    oarlock.print_table(heads, rows)
 
 
 @token.command(epilog="\b\nExamples:\n  oarlock token revoke ana")
@@ -109,3 +122,10 @@ def revoke(client: "oarlock.Client", names: Sequence[str]) -> None:
 
 def _day(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(timestamp))
+
+
+def _expiry(token: "Token") -> str:
+    if token.expires_at is None:
+        return "never"
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(token.expires_at))
+    return f"{when} (expired)" if token.expired else when

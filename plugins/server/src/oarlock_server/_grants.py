@@ -47,7 +47,8 @@ def check_job(submitter: Submitter, spec: JobSpec, plugins: Sequence[Any]) -> No
     kind = submitter.runtime_type
     own = [p.grant for p in _declaring(plugins, kind, "grant") if issubclass(p, RuntimeClient)]
     grant = own[0] if own and own[0] is not None else f"runtime.{kind}"
-    submitter.require(grant, "runtime", f"{spec.runtime} is of type {kind}")
+    if not (kind == "local" and submitter.token.account):
+        submitter.require(grant, "runtime", f"{spec.runtime} is of type {kind}")
     submitter.require_keys(spec.labels, "labels")
     submitter.require_keys(spec.annotations, "annotations")
     tables = {"options": spec.options}
@@ -101,3 +102,15 @@ def check_owner(token: Token, job: JobInfo, action: str) -> None:
     if token.role != "admin" and (token.role != "user" or job.user != token.user):
         message = f"{job.id} belongs to {job.user}; only they or an administrator may {action}"
         raise RefusedError(403, message)
+
+
+def check_account(token: Token, job: JobInfo, account: str | None, action: str) -> None:
+    """Owning a local job is not enough to act as its `account`, which is "" for the server's."""
+    if token.role == "admin" or account in (None, token.account):
+        return
+    if not token.account and "local" in token.grants:  # it can do all that the server can
+        return
+    runs_as = f"the account {account}" if account else "the server's account"
+    has = f"is for the account {token.account}" if token.account else "has no account"
+    message = f"{job.id} runs as {runs_as}, and this token {has}, so it may not {action}"
+    raise RefusedError(403, message)

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import re
+import time
 from functools import lru_cache
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -79,6 +80,9 @@ def authenticate(service: Service, authorization: bytes) -> Token:
     token = service.tokens.find(secret.strip())
     if token is None:
         raise RefusedError(401, "the token is wrong, or was revoked; check $OARLOCK_TOKEN")
+    if token.expired:
+        when = time.strftime("%Y-%m-%d at %H:%M UTC", time.gmtime(token.expires_at))
+        raise RefusedError(401, f"the token expired on {when}; ask an administrator for a new one")
     return token
 
 

@@ -123,7 +123,7 @@ def call_verb(call: Call, name: str, arguments: dict[str, Any]) -> Response:
     if verbs[name].access == "owner":
         if not isinstance(arguments.get("job"), str):
             raise InputError("is required; give a job's id or name", field="job")
-        arguments["job"] = call.own(arguments["job"], "do this").id
+        arguments["job"] = call.enter(arguments["job"], "do this").id
     return reply(Any, call.actor.call(name, **arguments))
 
 
@@ -138,7 +138,10 @@ def list_tokens(call: Call) -> Response:
 @router.post("/tokens", response_model=wire.CreatedToken, status_code=201, dependencies=ADMIN)
 def create_token(call: Call, body: wire.NewToken) -> Response:
     """The only time that its `secret` is shown."""
-    token, secret = call.service.tokens.create(**dict(body))
+    service = call.service
+    token, secret = service.tokens.create(
+        **dict(body), check_account=lambda name: service.hosting.check_account(name)
+    )
     _log.info("%s created token %s for %s (%s)", call.token.user, token.id, token.user, token.role)
     return reply(wire.CreatedToken, wire.CreatedToken(token, secret), 201)
 

@@ -57,7 +57,7 @@ def read_files(
     call: Call, job: str, path: Annotated[str, Query(description="In its output folder.")] = "."
 ) -> Response:
     """A file or a folder, as a tar with one top name. For the job's owner."""
-    return _Tar(call.actor.read_files(call.own(job, "copy its files").id, path))
+    return _Tar(call.actor.read_files(call.enter(job, "copy its files").id, path))
 
 
 # Submitting
@@ -112,8 +112,10 @@ def rerun_jobs(call: Call, body: wire.Reruns, idempotency_key: _Key = None) -> R
     """Submit stored jobs again, all or none. For their owner: a rerun has their variables."""
     service = call.service
     upload = service.uploads.path(call.token.user, body.snapshot) if body.snapshot else None
+    find = call.enter if body.resume else call.own
+    action = "resume it in its output folder" if body.resume else "run it again"
     jobs = service.hosting.rerun(
-        [call.own(job, "run it again").id for job in body.jobs],
+        [find(job, action).id for job in body.jobs],
         JobBundle(spec=body.overrides, snapshot=upload, git_commit=body.git_commit),
         resume=body.resume,
         environment=service.options.job_environment(),
@@ -161,7 +163,8 @@ def _as_caller(call: Call) -> dict[str, Any]:
     def approve(spec: JobSpec, runtime_type: str) -> None:
         grants.check_job(call.submitter(runtime_type), spec, plugins)
 
-    return {"user": call.token.user, "approve": approve}
+    account = {"account": call.token.account} if call.token.account else {}
+    return {"user": call.token.user, "approve": approve, **account}
 
 
 # Changing

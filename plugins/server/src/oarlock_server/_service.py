@@ -13,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from oarlock import Client, Hosting, InputError, JobInfo, OarlockError, Source, SweepInfo
 from oarlock_server._errors import ErrorReply, RefusedError, to_problem
-from oarlock_server._grants import Submitter, check_owner
+from oarlock_server._grants import Submitter, check_account, check_owner
 from oarlock_server._metrics import Metrics
 from oarlock_server._options import ServerOptions
 from oarlock_server._tokens import Token, Tokens
@@ -84,6 +84,13 @@ class Call(Request):
         """The job, if the caller may change it. Act on its id: a name may move on."""
         info = self.reader.status(job)
         check_owner(self.token, info, action)
+        return info
+
+    def enter(self, job: str, action: str) -> JobInfo:
+        """As `own`, for what reaches the job's processes or files."""
+        info = self.own(job, action)
+        if self.token.role != "admin":
+            check_account(self.token, info, self.service.hosting.account_of(info.id), action)
         return info
 
     async def json(self) -> Any:

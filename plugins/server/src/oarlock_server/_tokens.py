@@ -10,13 +10,14 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
+from urllib.parse import parse_qsl, urlencode
 
 from pydantic import TypeAdapter, ValidationError
 
-from oarlock import InputError, NotFoundError, UnavailableError
+from oarlock import Duration, InputError, NotFoundError, UnavailableError
 
 RoleName: TypeAlias = Literal["admin", "user", "viewer"]
 # These can be given whichever plugins are installed.
@@ -25,7 +26,11 @@ GRANTS = ("local", "pod-patch", "pod-template", "host-paths", "secrets", "servic
 
 @dataclass(frozen=True, kw_only=True)
 class Token:
-    """Who holds a token, and what they may do. `queues` and `grants` are for the role `user`."""
+    """Who holds a token, and what they may do.
+
+    A user may submit to its `queues`. A user or viewer may read the private ones among them.
+    `account` is the Unix account as which its local jobs run.
+    """
 
     id: str
     user: str
@@ -33,9 +38,18 @@ class Token:
     queues: tuple[str, ...] = ()
     grants: tuple[str, ...] = ()
     created_at: float = 0.0
+    account: str = ""
+    expires_at: float | None = None
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and time.time() >= self.expires_at
 
 
 _FILE = TypeAdapter(dict[str, Token])
+# These are stored in a token's key, after its hash. The first release drops a value that it does
+# not know. It keeps a key as it is, and matches no secret to this one.
+_IN_KEY = ("account", "expires_at")
 _FROM_ENVIRONMENT = Token(id="environment", user="admin", role="admin")
 
 
@@ -46,7 +60,10 @@ class Tokens:
     """
 
     def __init__(
-        self, home: Path, administrator: str = "", plugins: Callable[[], Sequence[Any]] = tuple
+        self,
+        home: Path,
+        administrator: str = "",
+        plugins: Callable[[], Sequence[Any]] = tuple,
     ) -> None:
         self._plugins = plugins
         self.path = home / "server" / "tokens.json"
@@ -67,21 +84,34 @@ class Tokens:
         return [*self._read().values()]
 
     def create(
-        self, user: str, role: RoleName, queues: Sequence[str] = (), grants: Sequence[str] = ()
+        self,
+        user: str,
+        role: RoleName,
+        queues: Sequence[str] = (),
+        grants: Sequence[str] = (),
+        account: str | None = None,
+        expires: str | None = None,
+        check_account: Callable[[str], object] = lambda _: None,
     ) -> tuple[Token, str]:
-        """The token, and its secret."""
+        """The token, and its secret. `expires` is a duration from now."""
         known = dict.fromkeys(GRANTS)
         for plugin in self._plugins() if {*grants} - {*GRANTS} else ():
             named = [*plugin.grants, *plugin.option_grants.values(), getattr(plugin, "grant", "")]
             known |= dict.fromkeys(filter(None, named))
         _check(user, role, queues, grants, [*known])
+        if account is not None:
+            _check_account(account, role, grants)
+            check_account(account)
+        now = time.time()
         token = Token(
             id=secrets.token_hex(4),
             user=user,
             role=role,
-            queues=tuple(dict.fromkeys(queues or ["default"])) if role == "user" else (),
+            queues=tuple(dict.fromkeys(queues or (["default"] if role == "user" else []))),
             grants=tuple(dict.fromkeys(grants)),
-            created_at=time.time(),
+            created_at=now,
+            account=account or "",
+            expires_at=None if expires is None else now + _lifetime(expires),
         )
         secret = f"oarlock_{secrets.token_urlsafe(32)}"
         with self._editing() as table:
@@ -103,10 +133,10 @@ class Tokens:
             status = os.stat(self.path)
             stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
             if self._cached[0] != stamp:
-                self._cached = stamp, _FILE.validate_json(self.path.read_bytes())
+                self._cached = stamp, _decode(self.path.read_bytes())
         except FileNotFoundError:
             return {}
-        except (OSError, ValidationError):
+        except (OSError, ValueError):
             message = "the home's server/tokens.json is unreadable; restore it, or remove it"
             raise UnavailableError(message) from None
         return self._cached[1]
@@ -122,7 +152,7 @@ class Tokens:
             yield table
             partial = self.path.with_suffix(".partial")
             with open(partial, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                json.dump({key: asdict(token) for key, token in table.items()}, file, indent=2)
+                json.dump(_encode(table), file, indent=2)
                 file.flush()
                 os.fsync(file.fileno())
             partial.rename(self.path)
@@ -135,15 +165,62 @@ def _hash(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
+def _encode(table: dict[str, Token]) -> dict[str, Any]:
+    stored = {}
+    for digest, token in table.items():
+        keys = asdict(token)
+        limits = urlencode({name: value for name in _IN_KEY if (value := keys.pop(name))})
+        stored[f"{digest}?{limits}" if limits else digest] = keys
+    return stored
+
+
+def _decode(content: bytes) -> dict[str, Token]:
+    table = {}
+    for key, token in _FILE.validate_json(content).items():
+        digest, _, query = key.partition("?")
+        limits = dict(parse_qsl(query, strict_parsing=True))
+        if limits.keys() - {*_IN_KEY}:  # a later release's, so no secret may match it
+            table[key] = token
+            continue
+        expires_at = float(limits["expires_at"]) if "expires_at" in limits else token.expires_at
+        account = limits.get("account", token.account)
+        table[digest] = replace(token, account=account, expires_at=expires_at)
+    return table
+
+
+def _lifetime(duration: str) -> float:
+    try:
+        seconds: float = TypeAdapter(Duration).validate_python(duration)
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["ctx"]["error"].message, field="expires") from None
+    if not seconds:
+        raise InputError("is no time at all; leave it out for a token that lasts", field="expires")
+    return seconds
+
+
+def _check_account(account: str, role: RoleName, grants: Sequence[str]) -> None:
+    if not account:
+        raise InputError("is empty; give a Unix account's name", field="account")
+    if role == "viewer":
+        raise InputError("is not for a viewer, who runs no jobs", field="account")
+    if "local" in grants:
+        message = "cannot go with the grant local, whose jobs run as the server's own account"
+        raise InputError(message, field="account")
+
+
 def _check(
     user: str, role: RoleName, queues: Sequence[str], grants: Sequence[str], known: Sequence[str]
 ) -> None:
     if not re.fullmatch(r"\w[\w.@+-]{0,62}", user):
         message = f"{user[:80]!r} is not a name; use up to 63 letters, digits and . @ + - _"
         raise InputError(message, field="user")
-    if role != "user" and (queues or grants):
-        field = "queues" if queues else "grants"
-        raise InputError(f"are only for the role user, not for {role}", field=field)
+    if role != "user" and grants:
+        raise InputError(f"are only for the role user, not for {role}", field="grants")
+    if role == "admin" and queues:
+        raise InputError("are not for an administrator, who has all of them", field="queues")
+    if role == "viewer" and "*" in queues:
+        message = "* does nothing for a viewer; name each private queue that they may read"
+        raise InputError(message, field="queues")
     for queue in queues:
         if not re.fullmatch(r"\*|[A-Za-z0-9][A-Za-z0-9._-]{0,62}", queue):
             raise InputError(f"{queue[:80]!r} is neither a queue's name nor *", field="queues")

@@ -110,6 +110,8 @@ class NewToken(_Body):
     role: RoleName = "user"
     queues: tuple[Text, ...] = ()
     grants: tuple[Text, ...] = ()
+    account: Text | None = Field(default=None, description="The Unix account of its local jobs.")
+    expires: Text | None = Field(default=None, description="A duration from now, such as 30d.")
 
 
 # Replies
