@@ -1,5 +1,7 @@
-"""The web page's own files, which need no token."""
+"""The web page's files and those of its libraries, which need no token."""
 
+import importlib.util
+import os
 from pathlib import Path
 
 from fastapi import FastAPI, Response
@@ -7,8 +9,15 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 _WEB = Path(__file__).with_name("web")
+# By their names under /static: the installed package that has each, and where in it.
+_LIBRARIES = {
+    "lib/plotly.js": ("plotly", "package_data/plotly.min.js"),
+    "lib/xterm.js": ("trame_xterm", "module/serve/trame-xterm.umd.js"),
+}
+# The hash is that of no text: Plotly adds an empty style element, and fills it from its script.
 _POLICY = (
-    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    b"default-src 'none'; script-src 'self'; img-src 'self' data:; "
+    b"style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
     b"font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
     b"frame-ancestors 'none'"
 )
@@ -21,9 +30,21 @@ PAGE_HEADERS = [
 ]
 
 
+class _Files(StaticFiles):
+    def lookup_path(self, path: str) -> tuple[str, os.stat_result | None]:
+        if path not in _LIBRARIES:
+            return super().lookup_path(path)
+        package, inside = _LIBRARIES[path]
+        spec = importlib.util.find_spec(package)  # which does not import it
+        for folder in (spec and spec.submodule_search_locations) or ():
+            if (file := Path(folder, inside)).is_file():
+                return str(file), file.stat()
+        return "", None
+
+
 def add_page(app: FastAPI) -> None:
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def page() -> Response:
         return FileResponse(_WEB / "index.html")
 
-    app.mount("/static", StaticFiles(directory=_WEB))
+    app.mount("/static", _Files(directory=_WEB))
