@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from oarlock._cli.job_flags import JobFlags as JobFlags
     from oarlock._cli.output import print_json as print_json
     from oarlock._cli.output import print_table as print_table
+    from oarlock._client.administration import Administration as Administration
     from oarlock._client.backend import Backend as Backend
     from oarlock._client.client import Client as Client
     from oarlock._client.hosting import Hosting as Hosting
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
     from oarlock._contracts.verb import Verb as Verb
     from oarlock._contracts.verb import VerbContext as VerbContext
     from oarlock._files.documents import Source as Source
+    from oarlock._files.listing import FileEntry as FileEntry
+    from oarlock._files.listing import list_folder as list_folder
     from oarlock._files.logs import LogFile as LogFile
     from oarlock._files.screen import shown_lines as shown_lines
     from oarlock._files.streams import pack_files as pack_files
@@ -100,6 +103,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "_cli.job_flags": "JobFlags",
     "_cli.output": "print_json print_table",
+    "_client.administration": "Administration",
     "_client.backend": "Backend",
     "_client.client": "Client",
     "_client.hosting": "Hosting",
@@ -120,6 +124,7 @@ _EXPORTS = {
     "_contracts.sweeper": "Sweeper SweepPlan",
     "_contracts.verb": "Verb VerbContext",
     "_files.documents": "Source",
+    "_files.listing": "FileEntry list_folder",
     "_files.logs": "LogFile",
     "_files.screen": "shown_lines",
     "_files.streams": "pack_files unpack_files",

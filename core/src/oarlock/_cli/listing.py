@@ -1,6 +1,7 @@
 """`list`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -38,7 +39,7 @@ def list_jobs(
     sweep: str | None,
     statuses: Sequence[str],
     queue: str | None,
-    labels: dict[str, str],
+    labels: dict[str, str | None],
     limit: int,
     everything: bool,
     as_json: bool,
@@ -50,6 +51,7 @@ def list_jobs(
     folded = not (sweep or statuses or labels or everything or as_json)
     sweeps = [s for s in client.sweeps(limit=limit) if queue in (None, s.queue)] if folded else []
     # Left out where it is not needed, as an older server does not know it.
+    only: dict[str, Any]
     only = {"sweep": client.sweep(sweep).id} if sweep else {"sweep": ""} if sweeps else {}
     wanted = [JobStatus(status) for status in statuses] or [*JobStatus]
     found: dict[str, JobInfo] = {}

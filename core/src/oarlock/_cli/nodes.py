@@ -40,10 +40,14 @@ def _print_list(quota: QuotaSummary, shown: list[NodeQuota]) -> None:
     if len(rows) > 1:
         rows.append(("(all)", quota.total, quota.idle, "", ""))
     output.print_table(("NODE", "TOTAL", "IDLE", "PENDING", "PROBLEM"), rows)
+    if held := [(node.name, n, job) for node in shown for job, n in node.held_for.items()]:
+        print()
+        output.print_table(("NODE", "HELD", "FOR THE RESTART OF"), held)
 
 
 def _print_node(node: NodeQuota) -> None:
     rows = [(key, getattr(node, key)) for key in ("name", "total", "idle", "pending", "problem")]
+    rows += [("held", f"{n} for the restart of {job}") for job, n in node.held_for.items()]
     rows += [("taint", taint) for taint in node.taints]
     rows += [("label", f"{key}={value}") for key, value in sorted(node.labels.items())]
     output.print_table((), rows)

@@ -12,6 +12,7 @@ from unicodedata import east_asian_width
 
 import click
 
+from oarlock._model.info import JobInfo
 from oarlock._model.text import plain
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -115,6 +116,12 @@ def jobs(count: int) -> str:
 def span(start: float | None, end: float | None = None) -> str:
     """From `start` until `end` or now, roughly."""
     return "" if start is None else length(max(0.0, (end or time.time()) - start))
+
+
+def duration(job: JobInfo) -> str:
+    if job.ran_for is None:  # an older server does not say
+        return span(job.started_at, job.finished_at)
+    return length(job.ran_for)
 
 
 def size(amount: int) -> str:

@@ -49,6 +49,17 @@ def pairs(_context: object, _parameter: object, values: Sequence[str]) -> dict[s
     return {key: value for key, _, value in (pair.partition("=") for pair in values)}
 
 
+def _wanted_labels(
+    _context: object, _parameter: object, values: Sequence[str]
+) -> dict[str, str | None]:
+    parts = [value.partition("=") for value in values]
+    for key, equals, value in parts:
+        if not key:
+            raise click.BadParameter(f"{equals + value!r} is not KEY or KEY=VALUE")
+    exact = {key: value for key, equals, value in parts if equals}
+    return {key: exact.get(key) for key, _, _ in parts}
+
+
 def duration(_context: object, parameter: click.Parameter, value: str | None) -> float | None:
     """A callback for an option that is a length of time."""
     try:
@@ -70,8 +81,8 @@ label_option = click.option(
     "--label",
     "labels",
     multiple=True,
-    metavar="KEY=VALUE",
-    callback=pairs,
+    metavar="KEY[=VALUE]",
+    callback=_wanted_labels,
     help="Only jobs with this label.",
 )
 

@@ -70,7 +70,7 @@ def status(client: Client, job: str | None, as_json: bool) -> None:
     elif isinstance(info, SweepInfo):
         _print_sweep(info)
     else:
-        _print_job(info)
+        _print_job(info, _holders(client, info))
 
 
 def _job_or_sweep(client: Client, word: str | None) -> JobInfo | SweepInfo:
@@ -105,7 +105,17 @@ def _print_sweep(info: SweepInfo) -> None:
     output.print_table((), [fact for fact in facts.items() if fact[1]])
 
 
-def _print_job(info: JobInfo) -> None:
+def _holders(client: Client, info: JobInfo) -> list[tuple[str, str]]:
+    rows = []
+    for job in info.holders:
+        with contextlib.suppress(NotFoundError):  # it has been deleted meanwhile
+            holder = client.status(job)
+            parts = (holder.user, holder.status, str(holder.resources))
+            rows.append(("Held by", f"{job} ({', '.join(filter(None, parts))})"))
+    return rows
+
+
+def _print_job(info: JobInfo, holders: list[tuple[str, str]]) -> None:
     point = info.point
     facts = {
         "Job": f"{info.name} ({info.id})",
@@ -122,7 +132,7 @@ def _print_job(info: JobInfo) -> None:
         "Attempt": info.attempt and f"{info.attempt} (restarts used: {info.restarts})",
         "Target": info.target,
         "Submitted": f"{output.moment(info.submitted_at)} by {info.user}",
-        "Duration": output.span(info.started_at, info.finished_at),
+        "Duration": output.duration(info),
         "Folder": info.working_dir,
         "Runs in": info.snapshot_dir and f"{info.snapshot_dir} (its snapshot)",
         "Commit": info.git_commit,
@@ -132,7 +142,7 @@ def _print_job(info: JobInfo) -> None:
     }
     warnings = [("Warning", warning) for warning in info.warnings]
     shown = [fact for fact in facts.items() if fact[1]]
-    output.print_table((), [*shown[:2], *warnings, *shown[2:]])
+    output.print_table((), [*shown[:2], *warnings, *shown[2:3], *holders, *shown[3:]])
     if info.attempt:
         print()
         rows = [

@@ -50,6 +50,7 @@ def select(
     wanted = [s for s in among or JobStatus if s in statuses or not statuses]
     owner = client._owner()
     found = client.list(statuses=wanted, labels=labels, user=owner, limit=None) if wanted else []
+    found = [job for job in found if owner in (None, job.user)]  # not a name in another case
     return [job for job in found[::-1] if replaced or not (job.point and job.point.replaced)]
 
 
@@ -61,8 +62,10 @@ def in_stopping_order(jobs: Sequence[JobInfo]) -> list[str]:
 def named_or_newest(client: Client, job: str | None) -> JobInfo:
     if job is not None:
         return client.status(job)
-    for newest in client.list(user=client._owner(), limit=1):
-        return newest
+    owner = client._owner()
+    for newest in client.list(user=owner, limit=1):
+        if owner in (None, newest.user):
+            return newest
     raise NotFoundError("there is no job yet")
 
 

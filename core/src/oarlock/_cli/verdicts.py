@@ -15,7 +15,7 @@ _MAX_NAMED = 20
 
 
 def verdict(job: JobInfo) -> str:
-    took = output.span(job.started_at, job.finished_at)
+    took = output.duration(job)
     values = job.point and " ".join(f"{k}={v}" for k, v in job.point.parameters.items())
     text = f"job {job.id}{f' ({values})' if values else ''} {job.status}"
     text += f" after {took}" if took else ""

@@ -121,17 +121,25 @@ class Client:
         statuses: Collection[JobStatus | str] = (),
         queue: str | None = None,
         runtime: str | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Mapping[str, str | None] | None = None,
         user: str | None = None,
         name: str | None = None,
         search: str | None = None,
         limit: int | None = 100,
         before: str | None = None,
         sweep: str | None = None,
+        after: str | None = None,
+        fold: bool = False,
     ) -> builtins.list[JobInfo]:
         """Newest first. For the next page, pass the last job's id as `before`.
 
-        `search` is any part of the id or the name. `sweep` is a sweep's id, or "" for none.
+        `search` is any part of the id or the name, in any letter case; exact matches come first.
+        `user` may be in another case too, if no job has it as given. A label whose value is None
+        may have any. `sweep` is a sweep's id, or "" for none. `after` is the id of a job or a
+        sweep that they depend on.
+
+        With `fold`, one matching point stands for each sweep, unless `search` names a point
+        exactly. If such a point ends a page, pass its sweep's id as `before`.
         """
         statuses = [JobStatus(status) for status in statuses]
         return self.__call("list", **_arguments(locals()))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from oarlock._host.admission.shortfall import Shortfalls
+from oarlock._host.holders import Holders
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
 from oarlock._host.store.sweeps import SweepRecord
@@ -24,10 +25,13 @@ def attempt_infos(host: Host, job: JobRecord) -> list[AttemptInfo]:
 
 def job_infos(host: Host, jobs: Iterable[JobRecord]) -> list[JobInfo]:
     shortfalls = Shortfalls(host)
-    return [job_info(host, job, shortfalls) for job in jobs]
+    holders = Holders(host, shortfalls)
+    return [job_info(host, job, shortfalls, holders) for job in jobs]
 
 
-def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -> JobInfo:
+def job_info(
+    host: Host, job: JobRecord, shortfalls: Shortfalls | None = None, holders: Holders | None = None
+) -> JobInfo:
     shortfalls = shortfalls or Shortfalls(host)
     spec, queued = job.spec, job.status == JobStatus.QUEUED
     sizes = job.sizes or job.sizes_with()
@@ -75,7 +79,23 @@ def job_info(host: Host, job: JobRecord, shortfalls: Shortfalls | None = None) -
         point=job.point,
         after=tuple(dependency.id for dependency in job.after),
         usage=read_usage(os.path.join(host.home.jobs, job.id)) if job.attempt else (),
+        ran_for=_ran_for(job, host.clock()),
+        holders=(holders or Holders(host, shortfalls)).of(job) if queued else (),
     )
+
+
+def _ran_for(job: JobRecord, now: float) -> float | None:
+    """The record counts each attempt up to the decision to end it."""
+    if job.started_at is None:
+        return None if job.first_started_at is None else job.ran_for
+    if job.open and not job.ending:
+        return job.ran_for + max(0.0, now - job.started_at)
+    if not (job.ending.then if job.ending else job.status).final:
+        return job.ran_for
+    # Its last grace period counts too: a script may spend it saving.
+    ends = [r.finished_at or (now if r.live else 0.0) for r in job.replicas]
+    end = min(max(ends, default=0.0), job.finished_at or now)
+    return job.ran_for + max(0.0, end - (job.ending_at or end))
 
 
 def sweep_info(host: Host, sweep: SweepRecord) -> SweepInfo:

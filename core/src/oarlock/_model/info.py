@@ -32,6 +32,8 @@ class JobInfo:
     directory in which it runs, if that is on the host. `warnings` do not change the verdict.
     `point` is its place in a sweep. `after` has the ids of the jobs and sweeps that it depends on.
     `usage` is that of each attempt that is over, on a runtime that measures it.
+    `ran_for` is its running time so far over all attempts, in seconds, or None before it starts.
+    `holders` has the ids of up to 10 jobs that hold what a queued job lacks, largest first.
     """
 
     id: str
@@ -65,6 +67,8 @@ class JobInfo:
     point: Point | None = None
     after: tuple[str, ...] = ()
     usage: tuple[Usage, ...] = ()
+    ran_for: float | None = field(default=None, compare=False)  # it grows while nothing changes
+    holders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -100,13 +100,15 @@ class HttpBackend(Backend):
     def list(
         self,
         statuses: Collection[JobStatus],
-        labels: Mapping[str, str] | None,
+        labels: Mapping[str, str | None] | None,
         limit: int | None,
         before: str | None,
+        fold: bool = False,
         **query: Any,
     ) -> builtins.list[JobInfo]:
         query["status"] = [*map(str, statuses)]
-        query["label"] = [f"{key}={value}" for key, value in (labels or {}).items()]
+        query["label"] = [k if v is None else f"{k}={v}" for k, v in (labels or {}).items()]
+        query["fold"] = fold or None  # an older server would warn of it
         jobs: builtins.list[JobInfo] = []
         while most := _next_page(limit, len(jobs)):
             page = self._call(wire.JobPage, "GET", "/jobs", limit=most, before=before, **query)

@@ -1,12 +1,15 @@
 """Lists of jobs, sweeps and nodes."""
 
 import inspect
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from fastapi import Query, Response
 
-from oarlock import Client, InputError, JobStatus, SweepInfo
+from oarlock import Client, InputError, JobInfo, JobStatus, NotFoundError, SweepInfo
 from oarlock_server import _wire as wire
 from oarlock_server._service import Call, new_router, reply
 
@@ -26,28 +29,63 @@ def _with_text_filters(route: Callable[..., Response]) -> Callable[..., Response
     return route
 
 
-@router.get("/jobs", response_model=wire.JobPage)
+@dataclass(frozen=True)
+class JobList(wire.JobPage):
+    """`folded` has, by a point's id, the sweep that it stands for."""
+
+    folded: dict[str, SweepInfo] = field(default_factory=dict)
+
+
+@router.get("/jobs", response_model=JobList)
 @_with_text_filters
 def list_jobs(
     call: Call,
     status: Annotated[list[JobStatus] | None, Query()] = None,
-    label: Annotated[list[str] | None, Query(description="KEY=VALUE", max_length=50)] = None,
+    label: Annotated[list[str] | None, Query(description="KEY[=VALUE]", max_length=50)] = None,
     limit: Annotated[int, Query(ge=1, le=wire.MAX_JOBS)] = 100,
     before: Annotated[str | None, Query(description="The last page's `next`.")] = None,
+    fold: Annotated[bool, Query(description="One point stands for each sweep.")] = False,
     **filters: Any,
 ) -> Response:
-    """Newest first. `search` is any part of the id or the name."""
-    pairs = [pair.partition("=") for pair in label or ()]
-    if not all(equals for _, equals, _ in pairs):
-        raise InputError("expected KEY=VALUE", field="label")
-    labels = {key: value for key, _, value in pairs}
-    jobs = call.reader.list(
-        statuses=status or (), labels=labels, limit=limit + 1, before=before, **filters
-    )
-    page = wire.JobPage(
-        [*map(call.shown, jobs[:limit])], jobs[limit - 1].id if len(jobs) > limit else None
-    )
-    return reply(wire.JobPage, page)
+    """Newest first. `search` is any part of the id or the name, and exact matches come first."""
+    labels = _labels(label or ())
+    search = _caseless(filters["search"] or "")
+    fold = fold and filters["sweep"] is None
+
+    def row_id(job: JobInfo) -> str:
+        exact = search in (job.id, _caseless(job.name))
+        return job.point.sweep if fold and job.point and not exact else job.id
+
+    # Which jobs match would tell of a private job's labels, or of what it comes after.
+    revealing = bool(labels) or filters["after"] is not None
+    filters |= {"statuses": status or (), "labels": labels, "fold": fold}
+    jobs: list[JobInfo] = []
+    size = limit + 1
+    while len(jobs) <= limit:
+        found = call.reader.list(limit=size, before=before, **filters)
+        jobs += filter(call.may_read, found) if revealing else found
+        if len(found) < size:
+            break
+        before, size = row_id(found[-1]), wire.MAX_JOBS
+    following = row_id(jobs[limit - 1]) if len(jobs) > limit else None
+    folded = {}
+    for job in jobs[:limit]:
+        if row_id(job) != job.id:
+            with suppress(NotFoundError):  # it has been deleted meanwhile
+                folded[job.id] = call.shown_sweep(call.reader.sweep(row_id(job)))
+    return reply(JobList, JobList([*map(call.shown, jobs[:limit])], following, folded))
+
+
+def _labels(given: Iterable[str]) -> dict[str, str | None]:
+    parts = [pair.partition("=") for pair in given]
+    if not all(key for key, _, _ in parts):
+        raise InputError("expected KEY or KEY=VALUE", field="label")
+    exact = {key: value for key, equals, value in parts if equals}
+    return {key: exact.get(key) for key, _, _ in parts}
+
+
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 @router.get("/sweeps", response_model=list[SweepInfo])

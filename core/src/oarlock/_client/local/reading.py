@@ -17,11 +17,12 @@ from oarlock._model.log import LogChunk, LogPage, LogRequest
 from oarlock._model.sweep import SweepInfo
 
 
-def list(connection: Connection, before: str | None, **filters: Any) -> builtins.list[JobInfo]:
+def list(connection: Connection, user: str | None, **filters: Any) -> builtins.list[JobInfo]:
     host = connection.tended_host()
     with host.store.transaction(write=False):
-        start = host.store.find(before, peek=True).seq if before else None
-        return job_infos(host, host.store.page(before=start, **filters))
+        # Two users' names may differ only in case.
+        filters["user" if user is None or host.store.has_user(user) else "user_in_any_case"] = user
+        return job_infos(host, host.store.page(**filters))
 
 
 def status(connection: Connection, job: str) -> JobInfo:

@@ -6,12 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oarlock._host.store import removed
 from oarlock._host.store.database import Database
 from oarlock._host.store.events import Events
 from oarlock._host.store.facts import Facts
+from oarlock._host.store.listing import USER, Cursor, Listing, caseless
 from oarlock._host.store.peek import peek_job
 from oarlock._host.store.record import ID_LETTERS, AttemptRecord, JobRecord, replace
-from oarlock._host.store.sweeps import SWEEP, SweepRecord, Sweeps
+from oarlock._host.store.sweeps import HOLDING, SWEEP, SweepRecord, Sweeps
 from oarlock._model.errors import InputError, NotFoundError, OarlockError, quote
 from oarlock._model.job import JobStatus
 from oarlock._model.text import as_text
@@ -19,15 +21,6 @@ from oarlock._model.text import as_text
 if TYPE_CHECKING:
     from oarlock._host.store.record_format import RecordFormat
 
-# The keywords of `Client.list` that take one text. The server offers each as a parameter.
-_FILTERS = {
-    "queue": "queue = ?",
-    "runtime": "runtime = ?",
-    "name": "name = ?",
-    "search": "instr(lower(id || ' ' || name), lower(?))",
-    "user": "ifnull(json_extract(record, '$.user'), '') = ?",
-    "sweep": f"{SWEEP} IS nullif(?, '')",
-}
 _INPUT = "json_extract(record, '$.after[0].id')"
 _OUTPUT_OF = "json_extract(record, '$.output_of')"
 # Made with the first job that needs them, as the index of sweeps is.
@@ -38,6 +31,7 @@ _BY_OUTPUT = f"""CREATE INDEX IF NOT EXISTS jobs_by_output ON jobs ({_OUTPUT_OF}
 # Any other queued job concerns only admission.
 _NEEDS_LOOK = """(status != 'queued' OR json_extract(record, '$.wish') IS NOT NULL
     OR json_extract(record, '$.spec.pending_timeout') IS NOT NULL)"""
+_HOLDING = ", ".join(f"'{status}'" for status in HOLDING)
 _STATUSES = {status.value for status in JobStatus}
 
 
@@ -56,6 +50,11 @@ class Store(Database):
         self.facts = Facts(self)
         self.events = Events(self, self.facts)
         self.sweeps = Sweeps(self)
+
+    def _open(self) -> None:
+        super()._open()
+        assert self._db
+        self._db.create_function("caseless", 1, caseless, deterministic=True)
 
     # Jobs
 
@@ -98,6 +97,7 @@ class Store(Database):
     def remove(self, job_id: str) -> None:
         with self.transaction():
             self.events.remove_for(job_id)
+            removed.remember(self, "jobs", job_id)
             self.query("DELETE FROM jobs WHERE id = ?", job_id)
             for table in ("environments", "attempts"):
                 self.query(f"DELETE FROM {table} WHERE job = ?", job_id)
@@ -148,36 +148,44 @@ class Store(Database):
         self,
         *,
         statuses: Collection[JobStatus] = (),
-        labels: Mapping[str, str] | None = None,
-        before: int | None = None,
+        labels: Mapping[str, str | None] | None = None,
+        before: str | None = None,
         limit: int | None = None,
+        fold: bool = False,
         **filters: str | None,
     ) -> list[JobRecord]:
-        """Newest first, and only fit to be shown."""
-        given = {name: as_text(value) for name, value in filters.items() if value is not None}
-        where = ["seq < ?", *(_FILTERS[name] for name in given)]
-        values: list[object] = [before or 1 << 62, *given.values()]
-        for label in (labels or {}).items():
-            where.append(
-                "EXISTS (SELECT 1 FROM json_each(record, '$.spec.labels')"
-                " WHERE key = ? AND value = ?)"
-            )
-            values += map(as_text, label)
-        most = -1 if limit is None else limit
-        # One short index scan per status; `status IN (...)` would sort every match.
-        table = "jobs"
-        if "sweep" in given and self.sweeps.any():
-            table, statuses = "jobs INDEXED BY jobs_by_sweep", statuses or [*JobStatus]
-        matches = f"SELECT seq, record FROM {table} WHERE {' AND '.join(where)}"
-        newest = "ORDER BY seq DESC LIMIT ?"
+        """As `Client.list`, but `user` must match exactly. Only fit to be shown."""
         with self.transaction(write=False):
-            if statuses:
-                sql = f"{matches} AND status = ? {newest}"
-                names = {*statuses, *self._newer_statuses(statuses)}
-                rows = [row for one in names for row in self.query(sql, *values, one, most)]
-            else:
-                rows = self.query(f"{matches} {newest}", *values, most)
-        return [self._load(record, peek=True) for _, record in sorted(rows, reverse=True)[:limit]]
+            names = {*statuses, *self._newer_statuses(statuses)} if statuses else ()
+            has_sweeps = (fold or filters.get("sweep") is not None) and self.sweeps.any()
+            listing = Listing(self, names, labels or {}, filters, has_sweeps=has_sweeps, fold=fold)
+            records = listing.records(self._cursor(before) if before else None, limit)
+        return [self._load(record, peek=True) for record in records]
+
+    def _cursor(self, word: str) -> Cursor:
+        word = word.encode(errors="replace").decode()
+        if self.version(word) is None:
+            if sweep := self.sweeps.get(word):
+                return Cursor(word, sweep.name, sweep.seq)
+            if gone := removed.recall(self, word):
+                return Cursor(word, *gone)
+        job = self.find(word, peek=True)
+        return Cursor(job.id, job.spec.name, job.seq)
+
+    def has_user(self, user: str) -> bool:
+        sql = f"SELECT 1 FROM jobs WHERE {USER} = ? ORDER BY seq DESC LIMIT 1"
+        return bool(self.query(sql, as_text(user)))
+
+    def holdings(self, runtime: str) -> list[tuple[str, str, str]]:
+        """Of each job that holds resources, oldest first: its id, its queue and JSON amounts."""
+        sql = f"""SELECT id, queue, held FROM jobs INDEXED BY jobs_by_status
+            WHERE status IN ({_HOLDING}) AND runtime = ? AND held IS NOT NULL ORDER BY +seq"""
+        return self.query(sql, runtime)
+
+    def holders_of_user(self, user: str) -> set[str]:
+        sql = f"""SELECT id FROM jobs INDEXED BY jobs_by_status
+            WHERE status IN ({_HOLDING}) AND {USER} = ?"""
+        return {row[0] for row in self.query(sql, user)}
 
     def _newer_statuses(self, wanted: Collection[JobStatus]) -> list[str]:
         """Statuses that this release lacks. Their jobs are listed as pending, or as terminated."""

@@ -9,22 +9,23 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from oarlock._host.store import removed
 from oarlock._host.store.database import Database
 from oarlock._host.store.record import JobRecord, replace
 from oarlock._model.job import JobStatus
 
 SWEEP = "json_extract(record, '$.point.sweep')"
-_REPLACED = "json_extract(record, '$.point.replaced')"
+REPLACED = "json_extract(record, '$.point.replaced')"
 _SCHEMA = (
     """CREATE TABLE sweeps (
         id TEXT PRIMARY KEY, name TEXT NOT NULL, seq INTEGER NOT NULL, record TEXT NOT NULL)""",
     "CREATE INDEX sweeps_by_name ON sweeps (name, seq)",
     f"CREATE INDEX jobs_by_sweep ON jobs ({SWEEP}, status)",
-    f"CREATE INDEX jobs_replaced ON jobs ({SWEEP}, status) WHERE {_REPLACED}",
+    f"CREATE INDEX jobs_replaced ON jobs ({SWEEP}, status) WHERE {REPLACED}",
 )
 _OF_SWEEP = f"FROM jobs INDEXED BY jobs_by_sweep WHERE {SWEEP} = ?"
 _LIVE = [status for status in JobStatus if not status.final]
-_HOLDING = [status for status in _LIVE if status not in (JobStatus.QUEUED, JobStatus.SUSPENDED)]
+HOLDING = [status for status in _LIVE if status not in (JobStatus.QUEUED, JobStatus.SUSPENDED)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,7 @@ class SweepRecord:
 
 class Sweeps:
     def __init__(self, database: Database) -> None:
+        self._database = database
         self._query = database.query
 
     def any(self) -> bool:
@@ -90,7 +92,7 @@ class Sweeps:
         """By status, without the points that were replaced."""
         sql = f"SELECT status, count(*) FROM jobs INDEXED BY {{}} WHERE {SWEEP} = ? {{}} GROUP BY 1"
         every = self._query(sql.format("jobs_by_sweep", ""), sweep_id)
-        replaced = self._query(sql.format("jobs_replaced", f"AND {_REPLACED}"), sweep_id)
+        replaced = self._query(sql.format("jobs_replaced", f"AND {REPLACED}"), sweep_id)
         counts = Counter[str]()
         for status, count in (Counter(dict(every)) - Counter(dict(replaced))).items():
             counts[status if status in [*JobStatus] else "pending"] += count  # a newer release's
@@ -98,7 +100,7 @@ class Sweeps:
 
     def holding(self, sweep_id: str) -> int:
         """How many of its points have been admitted, and have not ended."""
-        return int(self._query(f"SELECT count(*) {_with(_HOLDING)}", sweep_id)[0][0])
+        return int(self._query(f"SELECT count(*) {_with(HOLDING)}", sweep_id)[0][0])
 
     def is_live(self, sweep_id: str) -> bool:
         return self.any() and bool(self._query(f"SELECT 1 {_with(_LIVE)} LIMIT 1", sweep_id))
@@ -107,7 +109,7 @@ class Sweeps:
         """Whether that runtime has every live point."""
         waiting = _with([JobStatus.QUEUED, JobStatus.SUSPENDED])
         unsent = (
-            f"{_with(_HOLDING)} AND (runtime != ? OR json_extract(record, '$.launched') IS NULL)"
+            f"{_with(HOLDING)} AND (runtime != ? OR json_extract(record, '$.launched') IS NULL)"
         )
         return not (
             self._query(f"SELECT 1 {waiting} LIMIT 1", sweep_id)
@@ -117,7 +119,7 @@ class Sweeps:
     def points(self, sweep_id: str, as_of: int = 0) -> list[str]:
         """Their ids in order: the latest of each, or the latest whose `seq` is at most `as_of`."""
         sql = f"""SELECT json_extract(record, '$.point.index'), id {_OF_SWEEP}
-            AND CASE ?2 WHEN 0 THEN {_REPLACED} IS NULL ELSE seq <= ?2 END ORDER BY 1, seq"""
+            AND CASE ?2 WHEN 0 THEN {REPLACED} IS NULL ELSE seq <= ?2 END ORDER BY 1, seq"""
         return [*dict(self._query(sql, sweep_id, as_of)).values()] if self.any() else []
 
     def last_seq(self, sweep_id: str) -> int:
@@ -133,6 +135,7 @@ class Sweeps:
         if not (job.point and (sweep := self.get(job.point.sweep))):
             return
         if not self.has_others(sweep.id, job.id):
+            removed.remember(self._database, "sweeps", sweep.id)
             self._query("DELETE FROM sweeps WHERE id = ?", sweep.id)
         elif not job.point.replaced:
             self.put(replace(sweep, deleted=dict(Counter(sweep.deleted) + Counter([job.status]))))

@@ -2,7 +2,10 @@
 
 const RETRY_MS = 1000;
 const SILENCE_MS = 35_000; // three missed heartbeats
+const SLOW_MS = 2000; // until a request is slow enough to ask whether the server answers at all
+const PROBE_MS = 3000;
 let skew = 0;
+let probing = false;
 
 /** Tells of `refused` (the token), `offline` and `online`. */
 export const connection = new EventTarget();
@@ -11,7 +14,7 @@ const tell = (news) => connection.dispatchEvent(new Event(news));
 export const token = {
   get: () => sessionStorage.getItem("oarlock-token"),
   set: (secret) => sessionStorage.setItem("oarlock-token", secret),
-  forget: () => sessionStorage.removeItem("oarlock-token"),
+  forget: () => sessionStorage.clear(), // with what the user searched for
 };
 
 /** In seconds, by the server's clock. */
@@ -36,7 +39,8 @@ export function queryString(query) {
   return text && `?${text}`;
 }
 
-async function send(path, query, { secret = token.get(), headers, ...options }) {
+/** The response, whose body is yet to be read. */
+export async function send(path, query, { secret = token.get(), headers, ...options }) {
   if (secret === null) throw new ApiError(401, { message: "signed out" }); // during a load
   // A header holds bytes.
   const authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(secret))}`;
@@ -52,7 +56,18 @@ async function send(path, query, { secret = token.get(), headers, ...options }) 
   throw new ApiError(response.status, error);
 }
 
+/** Tells a server that hangs from one request that takes long, such as to a distant cluster. */
+async function probe() {
+  if (probing) return;
+  probing = true;
+  const timer = setTimeout(() => tell("offline"), PROBE_MS);
+  await request("queues").catch(() => {});
+  clearTimeout(timer);
+  probing = false;
+}
+
 export async function request(path, query = {}, options = {}) {
+  const slow = setInterval(probe, SLOW_MS);
   try {
     const response = await send(path, query, { signal: AbortSignal.timeout(60_000), ...options });
     const body = await response.json();
@@ -61,6 +76,8 @@ export async function request(path, query = {}, options = {}) {
   } catch (error) {
     tell(error.status ? "online" : "offline");
     throw error.status ? error : new ApiError(0);
+  } finally {
+    clearInterval(slow);
   }
 }
 

@@ -13,9 +13,19 @@ import { placementView } from "./views/placement.js";
 import { queuesView } from "./views/queues.js";
 import { signInView } from "./views/sign-in.js";
 
+// Loaded on first use, with its plots.
+async function sweepView(page, id) {
+  const view = await import("./views/sweep.js").catch((error) => {
+    page.root.append(heading(id), empty("This cannot be shown", "Reload the page."));
+    reportError(error);
+  });
+  if (!page.signal.aborted) view?.sweepView(page, id);
+}
+
 // For each section: its list, and the view of one item.
 const VIEWS = new Map([
   ["jobs", [jobsView, jobView]],
+  ["sweeps", [undefined, sweepView]],
   ["queues", [queuesView]],
   ["nodes", [nodesView]],
   ["placement", [placementView, decisionView]],
@@ -36,23 +46,27 @@ function decode(part) {
   }
 }
 
-function route(event) {
+async function route(event) {
   if (!user) return;
   const [where, search] = location.hash.slice(1).split(/\?(.*)/s);
   const path = where.split("/").filter(Boolean).map(decode);
   const query = new URLSearchParams(search);
   if (!path.length) path.push("jobs");
   if (page?.path.join("/") === path.join("/")) return page.setQuery(query);
+  const fromItem = page?.path.length > 1;
+  if (page && !fromItem && VIEWS.has(page.path[0])) page.rememberPlace();
   page?.close();
   page = new Page(path, query, user);
-  page.title = path.at(-1).replace(/^./, (first) => (path[1] ? first : first.toUpperCase()));
+  if (fromItem && path.length === 1) page.restorePlace();
+  page.title = path[1] ?? sentence(path[0]);
+  const section = path[0] === "sweeps" ? "jobs" : path[0];
   for (const link of document.querySelectorAll("#bar nav a")) {
-    link.ariaCurrent = link.hash === `#/${path[0]}` ? "page" : null;
+    link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
   $("main").replaceChildren(page.root);
-  (VIEWS.get(path[0])?.[path.length - 1] ?? missingView)(page, path[1]);
   scrollTo(0, 0);
-  if (event) $("h1").focus({ preventScroll: true });
+  await (VIEWS.get(path[0])?.[path.length - 1] ?? missingView)(page, path[1]);
+  if (event) $("h1")?.focus({ preventScroll: true });
 }
 
 function enter(who) {
@@ -75,13 +89,14 @@ function signIn(message = "", secret = "") {
   });
 }
 
+history.scrollRestoration = "manual"; // a list is drawn too late for the browser's own
 addEventListener("hashchange", route);
 $("#skip").onclick = () => $("h1").focus();
 $("#sign-out").onclick = () => signIn();
 connection.addEventListener("refused", () => signIn("Your token is no longer valid."));
 connection.addEventListener("online", () => patch($("#connection")));
 connection.addEventListener("offline", () => {
-  if (user) patch($("#connection"), "The server cannot be reached. Reconnecting…");
+  if (token.get()) patch($("#connection"), "The server cannot be reached. Reconnecting…");
 });
 
 if (token.get()) {

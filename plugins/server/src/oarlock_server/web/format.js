@@ -9,7 +9,11 @@ const LABELS = new Map([
 ]);
 
 export const FINAL = ["succeeded", "failed", "terminated"];
-export const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase());
+export const LIVE = "queued pending running restarting scaling suspended terminating".split(" ");
+export const STATUSES = [...LIVE, ...FINAL];
+/** Only a plain word is capitalised: an id, a path or a resource's name stays as it is. */
+export const sentence = (text) =>
+  text.replace(/^[a-z](?=[a-z']*(\.\d+)?[,:;.]?(\s|$))/, (first) => first.toUpperCase());
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 export const replicaName = (replica) => `${replica.role}-${replica.index}`;
 

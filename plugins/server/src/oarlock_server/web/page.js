@@ -11,12 +11,19 @@ const PAUSE_MS = 300; // between loads, however many events come
 export const address = (path, query = {}) =>
   `#/${path.map(encodeURIComponent).join("/")}${queryString(query)}`;
 
+// Where a list was left: its address, its scroll position and the link that had the focus.
+const placeIn = (section) => JSON.parse(sessionStorage.getItem(`oarlock-list-${section}`));
+
+/** The address of a list as it was last seen, such as `backTo("jobs")` for a breadcrumb. */
+export const backTo = (section) => placeIn(section)?.address ?? address([section]);
+
 export class Page {
   root = h("div.page");
   #closing = new AbortController();
   signal = this.#closing.signal;
   #stale = true;
   #wake = () => {};
+  #onshown = () => {};
   /** Called when the query changes. */
   onquery = () => {};
 
@@ -27,6 +34,25 @@ export class Page {
   close() {
     this.#closing.abort();
     this.#wake();
+  }
+
+  /** As a list is left. */
+  rememberPlace() {
+    const link = document.activeElement?.getAttribute("href");
+    const place = { address: this.link({}), top: scrollY, link };
+    sessionStorage.setItem(`oarlock-list-${this.path[0]}`, JSON.stringify(place));
+  }
+
+  /** Once the list is drawn, and if it is the same list. */
+  restorePlace() {
+    const place = placeIn(this.path[0]);
+    this.#onshown = () => {
+      this.#onshown = () => {};
+      if (place?.address !== this.link({})) return;
+      const link = [...this.root.querySelectorAll("a")].find((one) => one.hash === place.link);
+      if (document.activeElement?.matches("h1")) link?.focus({ preventScroll: true });
+      scrollTo(0, place.top);
+    };
   }
 
   set title(text) {
@@ -71,6 +97,7 @@ export class Page {
       const usable = shown && (!error || (error.passing && shown.query === this.query));
       if (usable) patch(region, error?.status > 0 && outdated(error), render(shown.data));
       else patch(region, error ? this.#failure(error) : h("p.loading", "Loading…"));
+      if (usable) this.#onshown();
     });
     document.addEventListener("visibilitychange", () => this.refresh(), { signal: this.signal });
     draw();

@@ -2,7 +2,7 @@
 
 import { now } from "./api.js";
 import { h } from "./dom.js";
-import { ago, fullDate } from "./format.js";
+import { STATUSES, ago, fullDate } from "./format.js";
 
 const TONES = Object.entries({
   good: ["succeeded", "open", "placed", "fits", "ready"],
@@ -19,6 +19,19 @@ export function jobBadge({ status, warnings }) {
   if (status !== "succeeded" || !warnings.length) return badge(status);
   const noun = warnings.length > 1 ? "warnings" : "a warning";
   return h("span.badge.warn", { key: "badge" }, `succeeded, with ${noun}`);
+}
+
+/** A sweep's points by status, as links. `link(status)` gives an address. */
+export function statusCounts({ counts, deleted }, link) {
+  const text = (n, words) => `${n.toLocaleString("en")} ${words}`;
+  const gone = Object.values(deleted).reduce((sum, n) => sum + n, 0);
+  const item = (status) =>
+    h(`li.${tone(status)}`, h("a", { href: link(status) }, text(counts[status], status)));
+  return h(
+    "ul.counts",
+    STATUSES.filter((status) => counts[status]).map(item),
+    gone > 0 && h("li.idle", text(gone, "deleted")),
+  );
 }
 
 export const heading = (text) => h("h1", { tabindex: -1 }, text);

@@ -3,13 +3,13 @@
 import { request } from "../api.js";
 import { h, patch } from "../dom.js";
 import { clock, count, resourceLabel, resources, sentence } from "../format.js";
-import { address } from "../page.js";
+import { address, backTo } from "../page.js";
 import { badge, callout, empty, facts, heading, table, tone } from "../parts.js";
 import { outcome } from "./placement.js";
 
 export function decisionView(page, id) {
   const [title, state, body] = [heading("Decision"), h("span"), h("div.stack")];
-  const back = h("a.back", { href: "#/placement" }, "Placement");
+  const back = h("a.back", { href: backTo("placement") }, "Placement");
   page.root.append(h("div.title", back, title, state), body);
 
   function render([decision]) {

@@ -1,6 +1,7 @@
 import { request } from "../api.js";
 import { h, patch } from "../dom.js";
-import { amount, quantity, resourceLabel, resourcesIn } from "../format.js";
+import { amount, quantity, resourceLabel, resources, resourcesIn } from "../format.js";
+import { address } from "../page.js";
 import { badge, chips, cursor, empty, filter, heading, legend, meter } from "../parts.js";
 import { pager, pairs, select, table } from "../parts.js";
 
@@ -71,9 +72,17 @@ function totals({ nodes, unusable, total, idle }) {
 
 function columns(nodes) {
   const name = (node) => [h("strong", node.name), node.taints.length > 0 && chips(node.taints)];
-  const state = ({ problem }) => [
+  const heldFor = ([job, held]) =>
+    h(
+      "small.held",
+      { key: job },
+      `${resources(held)} held for `,
+      h("a", { href: address(["jobs", job]) }, job),
+    );
+  const state = ({ problem, held_for }) => [
     badge(problem ? "unusable" : "ready"),
     problem && h("small", problem),
+    Object.entries(held_for ?? {}).map(heldFor),
   ];
   const others = resourcesIn(...nodes.map((node) => node.total)).filter(
     (resource) => resource.includes("/") && nodes.some((node) => quantity(node.total[resource])),

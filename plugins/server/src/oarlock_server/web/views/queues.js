@@ -1,6 +1,7 @@
 import { request } from "../api.js";
 import { h } from "../dom.js";
-import { amount, quantity, resourceLabel, resourcesIn, sentence } from "../format.js";
+import { amount, count, quantity, resourceLabel, resources, resourcesIn } from "../format.js";
+import { sentence } from "../format.js";
 import { address } from "../page.js";
 import { badge, heading, legend, meter } from "../parts.js";
 
@@ -33,8 +34,9 @@ function card(queue) {
   return h(
     "article.card.queue",
     { key: `${queue.runtime} ${queue.name}`, "aria-label": `${queue.name} on ${queue.runtime}` },
-    h("div.title", h("h2", queue.name), badge(queue.state)),
+    h("div.title", h("h2", queue.name), queue.private && privateBadge(), badge(queue.state)),
     h("p.muted", settings.filter(Boolean).join(" · ")),
+    caps(queue),
     queue.reason && h("p.problem", sentence(queue.reason)),
     h(
       "div.usages",
@@ -44,9 +46,28 @@ function card(queue) {
     ),
     h(
       "footer",
-      jobs("active", `${queue.running} running`),
-      jobs("queued", `${queue.waiting} waiting`),
+      jobs("admitted", `${queue.running} running`),
+      jobs("waiting", `${queue.waiting} waiting`),
     ),
+  );
+}
+
+function privateBadge() {
+  const title = "Only its members and administrators see its jobs' commands, logs and results.";
+  return h("span.badge.idle", { key: "private", title }, "private");
+}
+
+function caps({ max_per_user: each = {}, max_jobs_per_user: jobs, max_priority: priority }) {
+  const none = Object.keys(each).filter((name) => !quantity(each[name]));
+  const share = [
+    resources(each),
+    ...none.map((name) => `no ${resourceLabel(name)}`),
+    jobs != null && count(jobs, "job"),
+  ].filter(Boolean);
+  return h(
+    "ul.caps.muted",
+    share.length > 0 && h("li", `Each user may hold ${share.join(" · ")}`),
+    priority != null && h("li", `Users may ask for a priority of up to ${priority}`),
   );
 }
 
