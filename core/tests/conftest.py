@@ -6,9 +6,11 @@ from oarlock.testing import Simulation
 class Sim(Simulation):
     """A simulation with shorthand for GPU jobs."""
 
-    def submit(self, gpu=0, replicas=1, *, cpu=0, low=None, high=None, **keys):
+    def submit(self, gpu=0, replicas=1, *, cpu=0, low=None, high=None, user=None, **keys):
         role = {"command": "train", "replicas": replicas, "resources": {"gpu": gpu, "cpu": cpu}}
         role |= {"min_replicas": low, "max_replicas": high}
+        if user:
+            self.client._connection.user = self.client._connection.host.actor = user
         job = self.client.submit({"roles": {"worker": role}, **keys}).id
         self.settle()
         return job

@@ -312,3 +312,82 @@ def test_a_limit_is_changed_or_removed_only_by_a_real_name(sim):
     assert sim.client.queues.update("q", max={"nvidia.com/gpu": 2}).max == Resources(gpu=2)
     with pytest.raises(InputError, match=r"max\.gpus: unknown resource"):
         sim.client.queues.update("q", max={"gpus": None})
+
+
+# Each user's share
+
+
+def test_a_user_stays_within_their_share_and_is_told_the_amounts(simulate):
+    sim = simulate(two_queues(a="max_per_user = { gpu = 2, jobs = 3 }"))
+    with pytest.raises(InputError, match="gpu 3 in all, and each user's share of queue a is 2"):
+        sim.submit(gpu=3, queue="a")
+    first, second, third = (sim.submit(gpu=1, queue="a", user="ana") for _ in range(3))
+    assert sim[third].reason == (
+        "place 1 in queue a: needs gpu 1, and 0 of 2 is free under ana's share of queue a"
+    )
+    others = [sim.submit(gpu=1, queue="a", user="bo"), sim.submit(gpu=1, queue="b", user="ana")]
+    small, extra = (sim.submit(queue="a", user="ana") for _ in range(2))
+    assert sim.statuses(first, second, *others, small) == ["running"] * 5
+    assert sim[extra].reason.endswith(": ana runs 3 of 3 jobs under ana's share of queue a")
+    sim.finish(first)
+    assert sim.statuses(third, extra) == ["running", "queued"]
+    with pytest.raises(InputError, match="each user's share of queue a is 2"):
+        sim.client.update(sim.submit(gpu=3, suspend=True), queue="a")
+
+
+def test_a_job_beyond_its_users_share_blocks_reserves_and_evicts_nothing(simulate):
+    sim = simulate(two_queues(a="max_per_user = { gpu = 3 }\npreemption = true"))
+    own = sim.submit(gpu=1, queue="a", user="ana")
+    urgent = sim.submit(gpu=3, queue="a", user="ana", priority="high")
+    for _ in range(6):  # more often than `backfill` would allow
+        other = sim.submit(gpu=3, queue="a", user="bo")
+        assert sim.statuses(own, urgent, other) == ["running", "queued", "running"]
+        sim.finish(other)
+    other = sim.submit(gpu=3, queue="a", user="bo")
+    sim.finish(own)
+    assert sim.statuses(urgent, other) == ["running", "queued"], "within its share, it may evict"
+
+
+def test_nobody_is_evicted_for_more_than_a_users_share(simulate):
+    sim = simulate(two_queues(a="preemption = true\nmax_per_user = { gpu = 2 }"))
+    victims = [sim.submit(gpu=2, queue="a", user=user) for user in ("bo", "cy")]
+    sim.cluster.ignores_term = True
+    urgent = [sim.submit(gpu=2, queue="a", user="ana", priority=1) for _ in range(2)]
+    assert sim.statuses(*victims) == ["running", "terminating"]
+    sim.advance(40)
+    assert sim.statuses(*victims, *urgent) == ["running", "queued", "running", "queued"]
+
+
+def test_an_elastic_job_starts_grows_and_scales_within_its_users_share(simulate):
+    sim = simulate(two_queues(a="max_per_user = { gpu = 3 }"))
+    fixed = sim.submit(gpu=1, queue="a", user="ana")
+    job = sim.submit(gpu=1, replicas=4, low=1, high=4, queue="a", user="ana")
+    sim.advance(100)
+    assert sim.size(job) == 2
+    with pytest.raises(InputError, match="each user's share of queue a is 3"):
+        sim.client.scale(job, 4)
+    sim.client.scale(job, 3)
+    sim.advance(100)
+    assert sim[job].reason == (
+        "at 2 of its target of 3: needs gpu 1, and 0 of 3 is free under ana's share of queue a"
+    )
+    sim.client.scale(job, None)
+    sim.finish(fixed)
+    sim.advance(100)
+    assert sim.size(job) == 3
+
+
+def test_later_settings_of_a_queue_are_stored_only_while_they_are_set(sim):
+    def stored():
+        store = sim.client._connection.host.store
+        return store.query("SELECT record FROM queues WHERE name = 'q'")
+
+    queues = sim.client.queues
+    queues.create("q")
+    plain = stored()
+    queues.update("q", private=True, max_priority=0, max_per_user={"gpu": 1, "jobs": 2})
+    kept = queues.update("q", weight=1, max_per_user={"gpu": None, "cpu": 1})
+    assert (kept.private, kept.max_priority) == (True, 0)
+    assert (kept.max_per_user, kept.max_jobs_per_user) == (Resources(cpu=1), 2)
+    queues.update("q", private=False, max_priority=None, max_per_user={"cpu": None, "jobs": None})
+    assert stored() == plain

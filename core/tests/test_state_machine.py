@@ -4,20 +4,27 @@ import contextlib
 import shutil
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from oarlock import InputError, OarlockError, Resources
+from oarlock import InputError, OarlockError, QueueInfo, Resources
 from oarlock._builtin.local.allocations import Allocations
+from oarlock._host.admission.claims import Claim
+from oarlock._host.admission.planner import plan
 from oarlock.testing import Simulation
 
 CAPACITY = Resources(gpu=4, cpu=8)
 CONFIG = "capacity = { gpu = 4, cpu = 8 }\n[scheduling]\nbackfill = 1"
 QUEUES = st.sampled_from(["a", "b"])
 PICK = st.integers(0, 20)
+SHARES = st.sampled_from(
+    [{}, {}, {"gpu": 2}, {"gpu": 3, "cpu": 4}, {"jobs": 1}, {"gpu": 2, "jobs": 2}]
+)
+USERS = st.sampled_from(["ana", "ana", "bo"])
 
 
 class Host(RuleBasedStateMachine):
@@ -46,10 +53,12 @@ class Host(RuleBasedStateMachine):
 
         runtime.create_pods, runtime.release = create_pods, release_gpus
 
-    @initialize(slow=st.booleans(), replicas=st.integers(1, 2), queue=QUEUES)
-    def begin(self, slow, replicas, queue):
+    @initialize(slow=st.booleans(), replicas=st.integers(1, 2), queue=QUEUES, share=SHARES)
+    def begin(self, slow, replicas, queue, share):
         """With a resize under way, which random steps alone seldom reach."""
-        self.submit(queue, gpu=1, cpu=1, replicas=replicas, extra=2, priority=0)
+        for name in "ab":
+            self.client.queues.update(name, max_per_user=share)
+        self.submit(queue, gpu=1, cpu=1, replicas=replicas, extra=2, priority=0, user="ana")
         self.time_passes(40, slow, restart=False)
 
     def pick(self, number):
@@ -62,8 +71,10 @@ class Host(RuleBasedStateMachine):
         replicas=st.integers(1, 3),
         extra=st.sampled_from([0, 0, 2]),
         priority=st.integers(0, 2),
+        user=USERS,
     )
-    def submit(self, queue, gpu, cpu, replicas, extra, priority):
+    def submit(self, queue, gpu, cpu, replicas, extra, priority, user):
+        self.client._connection.host.actor = user
         role = {"command": "x", "resources": {"gpu": gpu, "cpu": cpu}}
         role |= {"min_replicas": replicas, "max_replicas": replicas + extra}
         job = {"queue": queue, "priority": priority, "max_restarts": 1, "roles": {"w": role}}
@@ -130,6 +141,11 @@ class Host(RuleBasedStateMachine):
             used = sum((pod.spec.resources for pod in own), Resources())
             for name, limit in (queue.max if queue else CAPACITY).items():
                 assert used.get(name, 0) <= limit
+            for user in {pod.job.user for pod in own} if queue else ():
+                theirs = [pod for pod in own if pod.job.user == user]
+                used = sum((pod.spec.resources for pod in theirs), Resources())
+                assert all(used.get(name, 0) <= most for name, most in queue.max_per_user.items())
+                assert len({pod.job.id for pod in theirs}) <= (queue.max_jobs_per_user or 99)
         held = [self.gpus[pod.job.id, pod.job.attempt][pod.spec.name]["gpus"] for pod in pods]
         assert all(count == 1 for count in Counter(sum(held, [])).values())  # noqa: RUF017
         assert [len(gpus) for gpus in held] == [pod.spec.resources.gpu for pod in pods]
@@ -186,3 +202,42 @@ TestHost.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+AMOUNTS = st.fixed_dictionaries({"gpu": st.integers(0, 2), "cpu": st.integers(0, 3)})
+
+
+@st.composite
+def claims(draw, seq):
+    unit, low = {k: 1000 * n for k, n in draw(AMOUNTS).items()}, draw(st.integers(1, 2))
+    high = low + draw(st.sampled_from([0, 0, 2]))
+    return Claim(
+        id=f"job-{seq}",
+        seq=seq,
+        queue=draw(QUEUES),
+        user=draw(USERS),
+        unit=unit,
+        low=low,
+        start=high,
+        high=high,
+        settled=True,
+        need={name: low * amount for name, amount in unit.items()},
+        size=draw(st.sampled_from([None, None, low, high])),
+        priority=draw(st.integers(0, 2)),
+    )
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(st.tuples(*map(claims, range(6))), QUEUES, st.integers(1, 3), st.integers(0, 1))
+def test_a_job_beyond_its_users_share_changes_nothing_for_the_others(others, queue, most, backfill):
+    rules = {"runtime": "r", "preemption": True, "max_per_user": Resources(gpu=most)}
+    queues = [QueueInfo(name="a", min=Resources(gpu=2), **rules), QueueInfo(name="b", **rules)]
+    held = Claim(id="held", queue=queue, user="cy", seq=6, need={"gpu": 1000}, size=0)
+    beyond = Claim(
+        id="beyond", queue=queue, user="cy", seq=-1, need={"gpu": 1000 * most, "cpu": 1000}
+    )
+    plans = [
+        plan({"gpu": 8000, "cpu": 12000}, queues, [*others, held, *extra], backfill=backfill)
+        for extra in ([], [replace(beyond, priority=0)], [replace(beyond, priority=9)])
+    ]
+    assert plans[0] == plans[1] == plans[2]

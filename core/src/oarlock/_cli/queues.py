@@ -1,4 +1,4 @@
-"""`queue` and `nodes`."""
+"""`queue` and its subcommands."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import click
 from oarlock._cli import output
 from oarlock._cli.parameters import examples, json_option, pairs
 from oarlock._client.client import Client
-from oarlock._model.queue import ceilings
+from oarlock._model.queue import QueueInfo, ceilings, share
 
 
 def _amounts(context: object, parameter: object, values: Sequence[str]) -> dict[str, str | None]:
@@ -25,6 +25,23 @@ _runtime = click.option("--runtime", help="The queue's runtime (default: the def
 
 def _settings(function: Callable[..., None]) -> Callable[..., None]:
     for option in (
+        click.option(
+            "--private/--no-private",
+            default=None,
+            help="On a server, show its jobs' details only to tokens that name it?",
+        ),
+        click.option(
+            "--max-priority",
+            metavar="PRIORITY",
+            help="The highest that a server's users may ask for; none removes it.",
+        ),
+        click.option(
+            "--max-per-user",
+            multiple=True,
+            metavar="RESOURCE=AMOUNT",
+            callback=_amounts,
+            help="As --max, for each user.",
+        ),
         click.option(
             "--preemption/--no-preemption", default=None, help="May its jobs evict others?"
         ),
@@ -49,7 +66,16 @@ def _settings(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value not in (None, {})}
+    given = {key: value for key, value in settings.items() if value not in (None, {})}
+    if given.get("max_priority", "0").strip().lower() in ("", "none"):
+        given["max_priority"] = None
+    return given
+
+
+def _rules(queue: QueueInfo) -> str:
+    rules = ["private"] * queue.private + [f"each user: {share(queue)}"] * bool(share(queue))
+    rules += [f"priority up to {queue.max_priority}"] * (queue.max_priority is not None)
+    return "; ".join(rules)
 
 
 @click.group(epilog=examples("queue list", "queue create research --max gpu=4 --min gpu=2"))
@@ -66,17 +92,20 @@ def list_queues(client: Client, as_json: bool) -> None:
     if as_json:
         output.print_json(queues)
         return
+    heads = ["NAME", "RUNTIME", "STATE", "RUNNING", "WAITING", "USED", "MIN", "MAX"]
+    heads += ["RULES"] * any(map(_rules, queues))
     rows = [
-        (q.name, q.runtime, q.state, q.running, q.waiting, q.used, q.min, ceilings(q))
+        (q.name, q.runtime, q.state, q.running, q.waiting, q.used, q.min, ceilings(q), _rules(q))
         for q in queues
     ]
-    output.print_table(
-        ("NAME", "RUNTIME", "STATE", "RUNNING", "WAITING", "USED", "MIN", "MAX"), rows
-    )
+    output.print_table(heads, [row[: len(heads)] for row in rows])
 
 
 @queue.command(
-    epilog=examples("queue create research --max gpu=4,memory=64Gi --min gpu=2 --preemption")
+    epilog=examples(
+        "queue create research --max gpu=4,memory=64Gi --min gpu=2 --preemption",
+        "queue create clinic --private --max-per-user gpu=2,jobs=4 --max-priority 10",
+    )
 )
 @_name
 @_runtime
@@ -98,7 +127,7 @@ def create(client: Client, /, name: str, **settings: Any) -> None:
 def update(client: Client, /, name: str, runtime: str | None, **settings: Any) -> None:
     """Change a queue. RESOURCE= removes that limit."""
     if not _given(settings):
-        raise click.UsageError("give --max, --min, --weight or --preemption")
+        raise click.UsageError("give a setting to change, such as --max, --min or --private")
     client.queues.update(name, runtime=runtime, **_given(settings))
     output.say(f"queue {name} updated")
 

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 class VerbContext:
     """What the host lends a verb.
 
-    `client` acts on the home, and its events name `user`. It is bound by nobody's permissions, so
-    never hand it a job or a path that came from the caller. `folder` is shared by all plugins, and
-    each keeps to names that begin with its own. It may not exist yet.
+    `client` acts on the home, and its events name `user`. On a server it shows no more of a private
+    queue's jobs than the caller may see. No other permission binds it, so never have it submit a
+    job, or read a path, that came from the caller. `folder` is shared by all plugins, and each
+    keeps to names that begin with its own. It may not exist yet.
     """
 
     client: "Client"
@@ -34,6 +35,7 @@ class VerbContext:
     def attempt(self, job: str) -> tuple[RuntimeClient, Job]:
         """A job's runtime, and its latest attempt."""
         record = self._host.store.find(job)
+        self.client.events(record.id, limit=0)  # refused if the job is private
         runtime = self._host.plugins.bound_runtime(record.runtime, record.binding)
         return runtime, self._host.attempt(record)
 
@@ -62,6 +64,9 @@ class Verb(Plugin, ABC):
 
     `read`: every token. `user`: all but viewers. `owner`: the owner of the job that its argument
     `job` names. `admin`: nobody else.
+
+    Name jobs and sweeps in an argument `job`, `jobs` or `sweep`. The server refuses the call if
+    one of them is in a private queue that the caller may not read.
     """
     grant: ClassVar[str] = ""
     """If set, callers also need this grant, as in `token create --grant NAME`."""

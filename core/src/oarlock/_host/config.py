@@ -5,18 +5,26 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from oarlock._files.documents import Source
 from oarlock._files.misplaced import check_config
 from oarlock._model.errors import InputError, quote, suggest
 from oarlock._model.options import Duration, Integer, Options, Size, Text, parse_options
-from oarlock._model.queue import DEFAULT_QUEUE, JOBS, QueueInfo, check_name, with_ceilings
+from oarlock._model.queue import (
+    DEFAULT_QUEUE,
+    JOBS,
+    QueueInfo,
+    check_name,
+    with_ceilings,
+    with_share,
+)
 from oarlock._model.resources import Resources, format_amount
+from oarlock._model.spec import PRIORITIES, parse_priority
 
 
 class Ceilings(Resources):
-    """A queue's `max`, which may also limit how many `jobs` it runs."""
+    """A queue's `max` or `max_per_user`, which may also limit how many `jobs` run."""
 
     __slots__ = ()
 
@@ -38,6 +46,13 @@ class Ceilings(Resources):
         return schema
 
 
+_Priority = Annotated[
+    int,
+    BeforeValidator(parse_priority),
+    WithJsonSchema({"anyOf": [{"type": "integer"}, {"enum": list(PRIORITIES)}]}),
+]
+
+
 class QueueSpec(Options):
     """A queue's settings."""
 
@@ -48,6 +63,13 @@ class QueueSpec(Options):
         default=1, description="Its fair share, relative to other queues."
     )
     preemption: bool = Field(default=False, description="Whether its jobs may evict others.")
+    max_per_user: Ceilings = Field(default_factory=Ceilings, description="Each user's ceiling.")
+    max_priority: _Priority | None = Field(
+        default=None, description="The highest that a server's users may ask for."
+    )
+    private: bool = Field(
+        default=False, description="Whether a server shows its jobs' details only to its members."
+    )
 
     @model_validator(mode="after")
     def _check_min(self) -> Self:
@@ -60,7 +82,8 @@ class QueueSpec(Options):
 
     def applied_to(self, queue: QueueInfo) -> QueueInfo:
         queue = replace(queue, min=self.min, weight=self.weight, preemption=self.preemption)
-        return with_ceilings(queue, self.max)
+        queue = replace(queue, max_priority=self.max_priority, private=self.private)
+        return with_share(with_ceilings(queue, self.max), self.max_per_user)
 
 
 class RuntimeConfig(Options):

@@ -24,7 +24,9 @@ def check_name(name: str, where: str) -> None:
 class QueueInfo:
     """A queue. `used`, `running` and `waiting` are derived from its jobs when it is read.
 
-    `max_jobs` is how many jobs it may run at once; `max` has only resources.
+    `max_jobs` is how many jobs it may run at once; `max` has only resources. `max_per_user` and
+    `max_jobs_per_user` are the same for each user. `private` and `max_priority` bind those who
+    use a server.
     """
 
     name: str
@@ -40,18 +42,40 @@ class QueueInfo:
     running: int = 0
     waiting: int = 0
     max_jobs: int | None = None
+    max_per_user: Resources = field(default_factory=Resources)
+    max_jobs_per_user: int | None = None
+    max_priority: int | None = None
+    private: bool = False
 
 
 def ceilings(queue: QueueInfo) -> Resources:
     """Its `max` as people write it."""
-    jobs = {JOBS: 1000 * queue.max_jobs} if queue.max_jobs else {}
-    return Resources.from_milli({**queue.max.milli, **jobs})
+    return _joined(queue.max, queue.max_jobs)
+
+
+def share(queue: QueueInfo) -> Resources:
+    """Its `max_per_user` as people write it."""
+    return _joined(queue.max_per_user, queue.max_jobs_per_user)
 
 
 def with_ceilings(queue: QueueInfo, limits: Resources) -> QueueInfo:
+    resources, jobs = _split(limits)
+    return replace(queue, max=resources, max_jobs=jobs)
+
+
+def with_share(queue: QueueInfo, limits: Resources) -> QueueInfo:
+    resources, jobs = _split(limits)
+    return replace(queue, max_per_user=resources, max_jobs_per_user=jobs)
+
+
+def _joined(resources: Resources, jobs: int | None) -> Resources:
+    return Resources.from_milli({**resources.milli, **({JOBS: 1000 * jobs} if jobs else {})})
+
+
+def _split(limits: Resources) -> tuple[Resources, int | None]:
     milli = dict(limits.milli)
     jobs = milli.pop(JOBS, 0) // 1000
-    return replace(queue, max=Resources.from_milli(milli), max_jobs=jobs or None)
+    return Resources.from_milli(milli), jobs or None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +83,8 @@ class NodeQuota:
     """`pending` is held for replicas that have not arrived, and is not `idle`.
 
     A node with a `problem`, such as being cordoned, takes no replicas.
+    `held_for` has the part of `pending` that is kept for each job that is about to restart, by
+    its id.
     """
 
     name: str
@@ -68,6 +94,7 @@ class NodeQuota:
     pending: Resources = field(default_factory=Resources)
     taints: tuple[str, ...] = ()
     problem: str = ""
+    held_for: Mapping[str, Resources] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,9 @@ class QueueChange(_Body):
     min: dict[Text, Text | None] = Field(default_factory=dict)
     weight: Integer = 1
     preemption: bool = False
+    max_per_user: dict[Text, Text | None] = Field(default_factory=dict)
+    max_priority: Text | None = Field(default=None, description="null removes the limit.")
+    private: bool = False
 
 
 class NewQueue(QueueChange):

@@ -12,7 +12,7 @@ from oarlock._host.config import QueueSpec
 from oarlock._host.host import Host
 from oarlock._model.errors import InputError, OarlockError
 from oarlock._model.options import parse_options
-from oarlock._model.queue import DEFAULT_QUEUE, JOBS, QueueInfo, ceilings, check_name
+from oarlock._model.queue import DEFAULT_QUEUE, JOBS, QueueInfo, ceilings, check_name, share
 from oarlock._model.resources import Resources
 
 
@@ -45,8 +45,10 @@ def update(
 
     def change(queue: QueueInfo) -> QueueInfo:
         _require_editable(connection, queue)
-        keys = {"weight": queue.weight, "preemption": queue.preemption, **settings}
-        for key, old in (("max", ceilings(queue)), ("min", queue.min)):
+        plain = ("weight", "preemption", "max_priority", "private")
+        keys = {**{key: getattr(queue, key) for key in plain}, **settings}
+        tables = {"max": ceilings(queue), "min": queue.min, "max_per_user": share(queue)}
+        for key, old in tables.items():
             keys[key] = _merged(old, settings.get(key, {}), key)
         return parse_options(QueueSpec, keys).applied_to(queue)
 

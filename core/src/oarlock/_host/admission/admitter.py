@@ -120,7 +120,7 @@ class Admitter:
         if self._policies is None:
             self._policies = host.plugins.guarded_policies()
         limits = None if capacity is None else capacity.milli
-        if capped := {queue.name for queue in queues if queue.max_jobs}:
+        if capped := {queue.name for queue in queues if queue.max_jobs or queue.max_jobs_per_user}:
             claims = [
                 replace(claim, need={**claim.need, JOBS: 1000}) if claim.queue in capped else claim
                 for claim in claims
@@ -169,12 +169,20 @@ def _claim(job: JobRecord) -> Claim | None:
     if job.needs_newer:  # it keeps what it holds, and is neither resized nor evicted
         held = dict(job.held().milli)
         return Claim(
-            id=job.id, queue=job.queue, seq=job.seq, need=held, size=0, ending=True, keeps=0
+            id=job.id,
+            queue=job.queue,
+            user=job.user,
+            seq=job.seq,
+            need=held,
+            size=0,
+            ending=True,
+            keeps=0,
         )
     name = job.spec.elastic_role
     claim = Claim(
         id=job.id,
         queue=job.queue,
+        user=job.user,
         priority=job.spec.priority,
         seq=job.seq,
         need=dict(job.demand(job.sizes_with()).milli),

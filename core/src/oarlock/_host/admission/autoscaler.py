@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from oarlock._host.admission.claims import Claim
 from oarlock._host.admission.ledger import Charge, Key, Ledger, relieve
+from oarlock._host.admission.shares import Shares
 
 
 def shrink(
@@ -43,7 +44,10 @@ def shrink(
 
 
 def grow(
-    jobs: Sequence[tuple[Claim, int, int]], ledger: Ledger, contested: Collection[Key]
+    jobs: Sequence[tuple[Claim, int, int]],
+    ledger: Ledger,
+    shares: Shares,
+    contested: Collection[Key],
 ) -> Mapping[str, int]:
     """Give each (job, size, ceiling) replicas, least fulfilled first. Returns the new sizes."""
     heap = [(job.fulfilment(size), job.order, size, ceiling, job) for job, size, ceiling in jobs]
@@ -54,7 +58,10 @@ def grow(
         charge = ledger.charge(job.queue, job.unit)
         if size >= ceiling or ledger.lacking(charge) or any(key in contested for key in charge):
             continue
+        if not shares.allows(job, job.unit):
+            continue
         ledger.take(job.queue, job.unit)
+        shares.take(job, job.unit)
         sizes[job.id] = size + 1
         heapq.heappush(heap, (job.fulfilment(size + 1), job.order, size + 1, ceiling, job))
     return sizes

@@ -23,6 +23,7 @@ class Claim:
 
     id: str
     queue: str
+    user: str = ""
     priority: int = 0
     seq: int
     need: Amounts

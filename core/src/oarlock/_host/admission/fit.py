@@ -29,7 +29,10 @@ def check_queue(job: JobRecord, queue: QueueInfo, runtime: RuntimeClient) -> Non
 def never_fits(need: Resources, queue: QueueInfo, capacity: Resources | None) -> str | None:
     """Why no amount of waiting would help, if that is so."""
     for name, amount in need.milli.items():
-        limits = [(queue.max.milli.get(name), f"the max of queue {queue.name} is")]
+        limits = [
+            (queue.max.milli.get(name), f"the max of queue {queue.name} is"),
+            (queue.max_per_user.milli.get(name), f"each user's share of queue {queue.name} is"),
+        ]
         if capacity is not None:
             limits.append((capacity.milli.get(name, 0), f"runtime {queue.runtime} has"))
         for limit, words in limits:

@@ -3,6 +3,7 @@
 Queues take turns by fair share; within a queue, priority and then age decide. A job that fits
 may overtake a blocked one only `backfill` times. After that, every resource that the blocked
 job has ever lacked is kept for it, so it cannot starve; other resources still flow.
+A job that its user's share holds back takes no part at all.
 """
 
 import heapq
@@ -14,6 +15,7 @@ from oarlock._host.admission import autoscaler
 from oarlock._host.admission.claims import Advisor, Amounts, Claim, Plan
 from oarlock._host.admission.ledger import RUNTIME, Charge, Key, Ledger
 from oarlock._host.admission.preemption import Preemption
+from oarlock._host.admission.shares import Shares
 from oarlock._host.store.record import Wait
 from oarlock._model.queue import QueueInfo
 
@@ -51,6 +53,7 @@ class _Pass:
     ) -> None:
         self._queues = {queue.name: queue for queue in queues}
         self._ledger = Ledger(capacity, self._queues)
+        self._shares = Shares(self._queues.values())
         self._backfill = backfill
         self._advisor = advisor
         self._plan = Plan()
@@ -79,6 +82,7 @@ class _Pass:
 
     def _hold(self, claim: Claim) -> None:
         self._ledger.take(claim.queue, claim.demand(claim.size))
+        self._shares.take(claim, claim.demand(claim.size))
         if claim.ending:
             self._release(claim, claim.keeps)
         else:
@@ -137,6 +141,8 @@ class _Pass:
             return self._set_wait(
                 claim, Wait(note=f"queue {queue.name} is unavailable: {queue.reason}")
             )
+        if not self._shares.allows(claim, claim.need):
+            return self._set_wait(claim, _FRESH)
         charge = ledger.charge(claim.queue, claim.need)
         lacking = ledger.lacking(charge)
         if lacking:
@@ -148,6 +154,7 @@ class _Pass:
         if note := self._advisor.unready(claim):
             return self._set_wait(claim, Wait(note=note))
         ledger.take(claim.queue, claim.need)
+        self._shares.take(claim, claim.need)
         self._plan.admitted[claim.id] = claim.low
         self._admitted.append(claim)
         for blocked in self._overtakable.copy():
@@ -183,8 +190,7 @@ class _Pass:
         wait = replace(claim.wait, claiming=False, note="")
         if searches and self._free_resources(claim, charge):
             self._set_wait(claim, replace(wait, claiming=True))
-            self._ledger.reserve(charge, charge)
-            self._plan.reserved.append(claim.id)
+            self._reserve(claim, charge, charge)
         elif tracked:
             seen |= wanted
             self._track(_Blocked(claim, charge, replace(wait, lacked=wait.lacked | wanted)))
@@ -196,9 +202,16 @@ class _Pass:
         self._set_wait(blocked.claim, blocked.wait)
         if blocked.wait.overtaken < self._backfill:
             self._overtakable.append(blocked)
-        else:
-            self._ledger.reserve(blocked.charge, blocked.wait.lacked)
-            self._plan.reserved.append(blocked.claim.id)
+        elif self._shares.allows(
+            blocked.claim, blocked.claim.need
+        ):  # what overtook may be its user's
+            self._reserve(blocked.claim, blocked.charge, blocked.wait.lacked)
+
+    def _reserve(self, claim: Claim, charge: Charge, keys: Iterable[Key]) -> None:
+        """Its user's share too, or their later jobs could use that up and waste what is kept."""
+        self._ledger.reserve(charge, keys)
+        self._shares.take(claim, claim.need)
+        self._plan.reserved.append(claim.id)
 
     def _free_resources(self, claim: Claim, charge: Charge) -> bool:
         """Shrink elastic jobs, else evict, else both; but only if the job will then fit."""
@@ -232,7 +245,7 @@ class _Pass:
     def _grow(self) -> None:
         # Starting larger costs no restart, so new jobs come before running ones.
         starting = [(job, job.low, job.start) for job in self._admitted if job.start > job.low]
-        self._plan.admitted.update(autoscaler.grow(starting, self._ledger, ()))
+        self._plan.admitted.update(autoscaler.grow(starting, self._ledger, self._shares, ()))
         running = [
             (job, job.size or 0, job.high)
             for job in self._elastic
@@ -240,6 +253,7 @@ class _Pass:
             # A job that no limit applies to has no idle capacity to grow into.
             and (job.asked or (job.settled and self._ledger.charge(job.queue, job.unit)))
         ]
-        for job_id, size in autoscaler.grow(running, self._ledger, self._contested).items():
+        grown = autoscaler.grow(running, self._ledger, self._shares, self._contested)
+        for job_id, size in grown.items():
             why = "as asked" if self._staying[job_id].asked else "into idle capacity"
             self._plan.resized[job_id] = (size, why)

@@ -8,7 +8,7 @@ from oarlock._host.admission.fit import never_fits
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
 from oarlock._host.store.store import Store
-from oarlock._model.queue import QueueInfo
+from oarlock._model.queue import JOBS, QueueInfo, share
 from oarlock._model.resources import Resources, format_amount
 
 
@@ -23,6 +23,7 @@ class Shortfalls:
         self._judged = cache(partial(dependencies.judge, store))
         self._sweep_limit = cache(partial(_sweep_limit, store))
         self._capacity = cache(store.facts.capacity.get)
+        self._use_by_user = cache(host.queues.use_by_user)
         self._reserved_for = cache(store.facts.reserved_for.get)
 
     def place(self, job: JobRecord) -> int:
@@ -64,7 +65,8 @@ class Shortfalls:
         capacity = None if stored is None else Resources.from_milli(stored)
         if never := never_fits(need, queue, capacity):
             return f"{never}; it cannot start unless that is raised"
-        short = _short(need, queue.max, queue.used, f"under the max of queue {queue.name}")
+        short = self.over_share(job, need)
+        short += _short(need, queue.max, queue.used, f"under the max of queue {queue.name}")
         if capacity is not None:
             used = sum((other.used for other in queues.values()), Resources())
             short += _short(need, capacity, used, f"on runtime {job.runtime}")
@@ -73,9 +75,22 @@ class Shortfalls:
         if short:
             return "; ".join(short)
         ahead = self._reserved_for(job.runtime) or []
-        if ahead and job.id != ahead[0] and any(need.milli.values()):
-            return f"needs {need}; what is free is kept for {ahead[0]}, which is ahead"
+        if ahead and job.id != ahead[0] and (any(need.milli.values()) or queue.max_jobs_per_user):
+            needs = f"needs {need}; " * bool(need)
+            return f"{needs}what is free is kept for {ahead[0]}, which is ahead"
         return ""
+
+    def over_share(self, job: JobRecord, need: Resources) -> list[str]:
+        """`need` against what is left of its user's share of its queue."""
+        queue = self.queue(job)
+        if not share(queue):
+            return []
+        used = self._use_by_user(job.runtime, job.queue).get(job.user, Resources())
+        where = f"under {job.user}'s share of queue {queue.name}"
+        short, running = _short(need, queue.max_per_user, used, where), used.get(JOBS, 0)
+        if (most := queue.max_jobs_per_user) and running >= most and not job.holding:
+            short.append(f"{job.user} runs {running} of {most} jobs {where}")
+        return short
 
 
 def _sweep_limit(store: Store, sweep_id: str, handed_over: bool) -> str:

@@ -5,11 +5,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from oarlock._host.store import privacy
 from oarlock._host.store.store import Store
 from oarlock._model.errors import NotFoundError, quote, suggest
 from oarlock._model.job import Event
-from oarlock._model.queue import DEFAULT_QUEUE, QueueInfo, ceilings, with_ceilings
+from oarlock._model.queue import (
+    DEFAULT_QUEUE,
+    JOBS,
+    QueueInfo,
+    ceilings,
+    share,
+    with_ceilings,
+    with_share,
+)
 from oarlock._model.resources import Resources
+
+# Stored only while they are set.
+_LATER_KEYS = ("max_per_user", "max_priority", "private")
 
 
 class StoredQueues:
@@ -52,16 +64,23 @@ class StoredQueues:
             if old and _dump(old) == record:
                 return
             sql = "INSERT OR REPLACE INTO queues VALUES (?, ?, ?)"
-            text = json.dumps(self._stored(queue.runtime, queue.name) | record)
-            self._store.query(sql, queue.runtime, queue.name, text)
+            stored = self._stored(queue.runtime, queue.name)
+            kept = {key: value for key, value in stored.items() if key not in _LATER_KEYS}
+            self._store.query(sql, queue.runtime, queue.name, json.dumps(kept | record))
+            if old and old.private and not queue.private:
+                if old.reason or old.source != queue.source:  # another queue, of the same name
+                    privacy.keep_private(self._store, old.runtime, old.name, self._clock())
+                else:
+                    privacy.make_public(self._store, old.runtime, old.name)
             kind = "updated" if old else "created"
             if old and old.state != record["state"]:
                 kind = "opened" if queue.state == "open" else "closed"
-            limits = f"max {ceilings(queue) or 'unlimited'}; min {queue.min or 'none'}"
-            self._record(queue.runtime, queue.name, kind, queue.reason or limits)
+            self._record(queue.runtime, queue.name, kind, queue.reason or _describe(queue))
 
     def remove(self, runtime: str, name: str) -> None:
         with self._store.transaction():
+            if (old := self._setting(runtime, name)) and old.private:
+                privacy.keep_private(self._store, runtime, name, self._clock())
             sql = "DELETE FROM queues WHERE runtime = ? AND name = ?"
             self._store.query(sql, runtime, name)
             self._record(runtime, name, "deleted", "")
@@ -87,6 +106,16 @@ class StoredQueues:
         """Queues that left the configuration and have drained."""
         left = [self._with_usage(queue) for queue in self.settings(runtime) if queue.reason]
         return [queue for queue in left if queue.state == "closed"]
+
+    def use_by_user(self, runtime: str, name: str) -> dict[str, Resources]:
+        """What each user's jobs hold in a queue, with their number as `jobs`."""
+        sql = """SELECT ifnull(json_extract(record, '$.user'), ''), held, count(*) FROM jobs
+            WHERE live AND runtime = ? AND queue = ? AND held IS NOT NULL GROUP BY 1, 2"""
+        used: dict[str, Resources] = {}
+        for user, text, count in self._store.query(sql, runtime, name):
+            each = Resources.from_milli({**json.loads(text), JOBS: 1000})
+            used[user] = used.get(user, Resources()) + each * count
+        return used
 
     def _stored(self, runtime: str, name: str) -> dict[str, Any]:
         """With any keys that a newer Oarlock wrote."""
@@ -128,7 +157,15 @@ class StoredQueues:
         )
 
 
+def _describe(queue: QueueInfo) -> str:
+    parts = [f"max {ceilings(queue) or 'unlimited'}", f"min {queue.min or 'none'}"]
+    parts += [f"max per user {share(queue)}"] * bool(share(queue))
+    parts += [f"max priority {queue.max_priority}"] * (queue.max_priority is not None)
+    return "; ".join(parts + ["private"] * queue.private)
+
+
 def _dump(queue: QueueInfo) -> dict[str, Any]:
+    later = (dict(share(queue).milli) or None, queue.max_priority, queue.private or None)
     return {
         "state": "open" if queue.state == "open" else "closed",
         "max": dict(ceilings(queue).milli),
@@ -137,6 +174,7 @@ def _dump(queue: QueueInfo) -> dict[str, Any]:
         "preemption": queue.preemption,
         "source": queue.source,
         "reason": queue.reason,
+        **{key: value for key, value in zip(_LATER_KEYS, later, strict=True) if value is not None},
     }
 
 
@@ -144,5 +182,8 @@ def _load(runtime: str, name: str, text: str) -> QueueInfo:
     record = json.loads(text)
     limits = {key: Resources.from_milli(record[key]) for key in ("max", "min")}
     known = {key: record[key] for key in ("state", "weight", "preemption", "source", "reason")}
+    known |= {key: record[key] for key in ("max_priority", "private") if key in record}
     queue = QueueInfo(name=name, runtime=runtime, **known, min=limits["min"])
+    if "max_per_user" in record:
+        queue = with_share(queue, Resources.from_milli(record["max_per_user"]))
     return with_ceilings(queue, limits["max"])

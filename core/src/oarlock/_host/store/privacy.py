@@ -1,0 +1,57 @@
+"""Which jobs are private: those of a private queue, and those that one left behind when it went."""
+
+import json
+from collections.abc import Collection
+
+from oarlock._host.store.facts import Fact
+from oarlock._host.store.store import Store
+from oarlock._host.store.sweeps import SWEEP
+
+# Each private queue, and when the last of its private jobs was submitted; NULL for all of them.
+_PRIVATE = """SELECT runtime || '/' || name, NULL FROM queues
+    WHERE json_extract(record, '$.private')
+    UNION ALL SELECT substr(key, 9), 0 + value FROM meta WHERE key GLOB 'private:*'"""
+_OWNER_AND_TIME = "json_extract(record, '$.user'), json_extract(record, '$.submitted_at')"
+_JOBS = f"""SELECT jobs.id, runtime, queue, {_OWNER_AND_TIME}
+    FROM json_each(?) CROSS JOIN jobs ON jobs.id = value"""
+_POINTS = f"""SELECT runtime, queue, min(json_extract(record, '$.submitted_at'))
+    FROM jobs INDEXED BY jobs_by_sweep WHERE {SWEEP} = ? GROUP BY 1, 2"""
+
+
+def keep_private(store: Store, runtime: str, queue: str, now: float) -> None:
+    """A private queue goes. Its jobs stay private, even if another queue takes its name."""
+    sql = """SELECT max(json_extract(record, '$.submitted_at')) FROM jobs
+        WHERE runtime = ? AND queue = ?"""
+    last = store.query(sql, runtime, queue)[0][0]
+    Fact[float](store, "private:").set(max(now, last or now), f"{runtime}/{queue}")
+
+
+def make_public(store: Store, runtime: str, queue: str) -> None:
+    Fact[float](store, "private:").forget(f"{runtime}/{queue}")
+
+
+def hidden(
+    store: Store, ids: Collection[str], user: str, queues: Collection[str]
+) -> dict[str, str]:
+    """As `Hosting.hidden` describes. A sweep is private if any of its points is."""
+    private = [row for row in store.query(_PRIVATE) if row[0].partition("/")[2] not in queues]
+    if not private:
+        return {}
+
+    def is_private(runtime: str, queue: str, submitted_at: float) -> bool:
+        key = f"{runtime}/{queue}"
+        return any(key == name and (last is None or submitted_at <= last) for name, last in private)
+
+    found, others = {}, {*ids}
+    for job_id, runtime, queue, owner, submitted_at in store.query(_JOBS, json.dumps([*others])):
+        others.remove(job_id)
+        if not (user and owner == user) and is_private(runtime, queue, submitted_at):
+            found[job_id] = queue
+    for other in others:
+        if (sweep := store.sweeps.get(other)) is None:
+            found[other] = ""
+        elif not (user and sweep.user == user):
+            rows = [(sweep.runtime, sweep.queue, sweep.submitted_at), *store.query(_POINTS, other)]
+            if queue := next((row[1] for row in rows if is_private(*row)), None):
+                found[other] = queue
+    return found
