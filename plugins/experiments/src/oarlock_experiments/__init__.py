@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from oarlock import Sweeper, Verb, hookimpl
+from oarlock_experiments._browsing import Files
 from oarlock_experiments._metrics import Metrics
 from oarlock_experiments._sweeper import GridSweeper
 
@@ -36,7 +37,7 @@ def oarlock_sweepers() -> list[type[Sweeper]]:
 
 @hookimpl
 def oarlock_verbs() -> list[type[Verb]]:
-    return [Metrics]
+    return [Metrics, Files]
 
 
 @hookimpl

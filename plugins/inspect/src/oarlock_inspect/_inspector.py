@@ -29,6 +29,9 @@ class InspectOptions(Options):
     idle_gpus_after: Duration = Field(
         default=600.0, description="How long GPUs may be idle before the job is marked; 0 is never."
     )
+    usage_every: Duration = Field(
+        default=30.0, description="How often a job's usage is recorded, at most; 0 is never."
+    )
 
 
 class ProcessInspector(Inspector):
@@ -74,6 +77,8 @@ class ProcessInspector(Inspector):
 
     @cached_property
     def _remarks(self) -> "Remarks":
+        from oarlock_inspect._recorder import Recorder
         from oarlock_inspect._remarks import Remarks
 
-        return Remarks(self.options.min_silence, self.options.idle_gpus_after)
+        options = self.options
+        return Remarks(options.min_silence, options.idle_gpus_after, Recorder(options.usage_every))

@@ -2,11 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from oarlock import Job, ReplicaState, RuntimeClient
 from oarlock_inspect import _usage
+from oarlock_inspect._recorder import Recorder
 
 _log = logging.getLogger(__name__)
 # A silence is unusual once it is this many times the longest before it.
@@ -31,7 +34,8 @@ class _Attempt:
 
 
 class Remarks:
-    def __init__(self, min_silence: float, idle_after: float) -> None:
+    def __init__(self, min_silence: float, idle_after: float, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._min_silence, self._idle_after = min_silence, idle_after
         self._attempts: dict[tuple[str, int], _Attempt] = {}
         self._tidied_at = 0.0
@@ -43,6 +47,8 @@ class Remarks:
         state = self._attempts.setdefault((job.id, job.attempt), _Attempt(started, now))
         state.seen_at = now
         self._sample_when_due(runtime, job, replicas, state)
+        reuse = partial(self._reuse, runtime, job, replicas, state)
+        self._recorder.sample_when_due(runtime, job, replicas, reuse)
         return "; ".join(filter(None, [self._silence(runtime, job, state), state.idle]))
 
     def _tidy(self, now: float) -> None:
@@ -70,11 +76,10 @@ class Remarks:
         due = state.seen_at >= state.sampled_at + self._idle_after / _SAMPLES
         if not (due and self._idle_after and "exec" in runtime.capabilities) or state.sampling:
             return
-        roles, state.sampled_at = job.spec.roles, state.seen_at
-        holders = [r for r in replicas if r.status == "running" and roles[r.role].resources.gpu]
-        if holders:
+        state.sampled_at = state.seen_at
+        if holders := _holders(job, replicas):
             state.sampling = True
-            arguments = (runtime, job, holders[:_MAX_SAMPLED_REPLICAS], state)
+            arguments = (runtime, job, holders, state)
             threading.Thread(target=self._sample, args=arguments, daemon=True).start()
 
     def _sample(
@@ -82,23 +87,49 @@ class Remarks:
     ) -> None:
         try:
             rows = _usage.sample(runtime, job, replicas, only_gpus=True)
-            gpus = {
-                (replica.name, gpu["index"]): gpu["utilization"]
-                for replica, row in zip(replicas, rows, strict=True)
-                for gpu in row["gpus"]
-            }
-            now, before = runtime.context.clock(), state.idle_since
-            state.idle_since = {key: before.get(key, now) for key in gpus if gpus[key] == 0}
-            idle = sum(now - since >= self._idle_after for since in state.idle_since.values())
-            held = sum(job.spec.roles[role].resources.gpu * n for role, n in job.sizes.items())
-            which = "its GPU" if held == 1 else f"{idle} of its {held} GPUs"
-            have = "has" if idle == 1 else "have"
-            remark = f"{which} {have} been idle for over {_roughly(self._idle_after)}"
-            state.idle = remark if idle else ""
+            self._judge(runtime, job, rows, state)
         except Exception:
             _log.debug("%s: cannot sample its GPUs", job.id, exc_info=True)
         finally:
             state.sampling = False
+
+    def _reuse(
+        self,
+        runtime: RuntimeClient,
+        job: Job,
+        replicas: Sequence[ReplicaState],
+        state: _Attempt,
+        sampled: Sequence[ReplicaState],
+        rows: Sequence[Mapping[str, Any]],
+    ) -> None:
+        """A sample for the history that has every GPU saves one of our own."""
+        holders = {replica.name for replica in _holders(job, replicas)}
+        if self._idle_after and holders and holders <= {replica.name for replica in sampled}:
+            state.sampled_at = runtime.context.clock()
+            self._judge(runtime, job, rows, state)
+
+    def _judge(
+        self, runtime: RuntimeClient, job: Job, rows: Sequence[Mapping[str, Any]], state: _Attempt
+    ) -> None:
+        gpus = {
+            (f"{row['role']}-{row['index']}", gpu["index"]): gpu["utilization"]
+            for row in rows
+            for gpu in row["gpus"]
+        }
+        now, before = runtime.context.clock(), state.idle_since
+        state.idle_since = {key: before.get(key, now) for key in gpus if gpus[key] == 0}
+        idle = sum(now - since >= self._idle_after for since in state.idle_since.values())
+        held = sum(job.spec.roles[role].resources.gpu * n for role, n in job.sizes.items())
+        which = "its GPU" if held == 1 else f"{idle} of its {held} GPUs"
+        have = "has" if idle == 1 else "have"
+        remark = f"{which} {have} been idle for over {_roughly(self._idle_after)}"
+        state.idle = remark if idle else ""
+
+
+def _holders(job: Job, replicas: Sequence[ReplicaState]) -> list[ReplicaState]:
+    roles = job.spec.roles
+    found = [r for r in replicas if r.status == "running" and roles[r.role].resources.gpu]
+    return found[:_MAX_SAMPLED_REPLICAS]
 
 
 def _roughly(seconds: float) -> str:

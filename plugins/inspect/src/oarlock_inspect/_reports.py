@@ -4,6 +4,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from oarlock import Job, ReplicaState, RuntimeClient
@@ -89,3 +90,8 @@ def kept(job: Job) -> dict[str, Any] | None:
         return dict(json.loads(job.replica_folder(_FILE).read_bytes()))
     except (FileNotFoundError, ValueError):
         return None
+
+
+def stalls(job: Job) -> list[int]:
+    attempts = (replace(job, attempt=number) for number in range(1, job.attempt + 1))
+    return [one.attempt for one in attempts if one.replica_folder(_FILE).exists()]

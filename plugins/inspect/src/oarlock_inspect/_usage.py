@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ def sample(
     """A figure that is not known is None, and `problem` then says why."""
     counts = {one.name: job.spec.roles[one.role].resources.gpu for one in replicas}
     script = _scripts.USAGE * (not only_gpus) + _scripts.GPUS * any(counts.values())
+    # A sample may outlast its replica by a moment, and must not pass for a process of the job.
+    script = f"unset OARLOCK_JOB_ID; exec /bin/sh -c {shlex.quote(script)}"
     printed = runtime.run_in_pods(job, [*counts], script, _SECONDS)
     rows = []
     for replica in replicas:
@@ -40,8 +43,10 @@ def _processes(text: str) -> dict[str, Any]:
     with contextlib.suppress(ValueError, IndexError, ZeroDivisionError):
         (began, before), (ended, after) = map(_ticks, text.split("@time ")[1:])
         memory = sum(map(int, _values(text, "memory"))) * 1024
-        cores = max(0, after - before) / _TICKS / (ended - began)
-        return {"cpu": round(cores, 2), "memory": memory}
+        cores = (after - before) / _TICKS / (ended - began)
+        # A process that ended meanwhile took its figures with it, which is not the same as no use.
+        if memory:
+            return {"cpu": round(cores, 2) if cores >= 0 else None, "memory": memory}
     return {}
 
 

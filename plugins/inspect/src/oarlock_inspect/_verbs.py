@@ -15,7 +15,7 @@ class _StackArguments(Options):
     attempt: Annotated[int, Field(ge=1)] | None = None
 
 
-class _TopArguments(Options):
+class _JobArguments(Options):
     job: Text
 
 
@@ -56,12 +56,36 @@ class Stack(Verb):
 
 class Top(Verb):
     name, access = "top", "read"
-    arguments_model = _TopArguments
+    arguments_model = _JobArguments
 
-    def run(self, context: VerbContext, arguments: _TopArguments) -> object:
+    def run(self, context: VerbContext, arguments: _JobArguments) -> object:
         from oarlock_inspect import _looking
 
         return _looking.usage(context, arguments.job)
+
+
+class UsageHistory(Verb):
+    """`times`, and under `cpu`, `memory`, `gpu` and `gpu_memory` each name's values at them."""
+
+    name, access = "usage-history", "read"
+    arguments_model = _JobArguments
+
+    def run(self, context: VerbContext, arguments: _JobArguments) -> object:
+        from oarlock_inspect import _history
+
+        return _history.columns(_history.read(context.attempt(arguments.job)[1]))
+
+
+class Stalls(Verb):
+    """The numbers of the attempts whose stacks were kept."""
+
+    name, access = "stalls", "read"
+    arguments_model = _JobArguments
+
+    def run(self, context: VerbContext, arguments: _JobArguments) -> object:
+        from oarlock_inspect import _reports
+
+        return _reports.stalls(context.attempt(arguments.job)[1])
 
 
 class Open(Verb):
@@ -109,4 +133,4 @@ def _session(context: VerbContext, arguments: _SessionArguments) -> Any:
     return _sessions.find(arguments.session, context.user, arguments.job)
 
 
-VERBS = (Stack, Top, Open, Read, Write, Close)
+VERBS = (Stack, Top, UsageHistory, Stalls, Open, Read, Write, Close)
