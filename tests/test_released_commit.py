@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import oarlock as api
+from oarlock_server._tokens import Tokens
 from scratch import ROOT, eventually
 from serving import Server
 
@@ -58,6 +59,7 @@ def test_today_takes_over_the_releases_running_jobs(oarlock, released):
 
 def test_the_release_reads_and_runs_what_today_stores(oarlock, released):
     oarlock("queue", "create", "capped", "--max", "jobs=2")
+    oarlock("queue", "create", "ruled", "--private", "--max-per-user", "jobs=1")
     oarlock("run", "--queue", "capped", "-i", "true")
     oarlock("run", "bash")
     job = oarlock.submit(oarlock.write("j.toml", 'suspend = true\n[roles.w]\ncommand = "echo hi"'))
@@ -137,6 +139,7 @@ def test_no_late_import_of_the_releases_controller_fails_a_job(released_path, tm
 
 def test_the_releases_command_line_works_against_todays_server(oarlock, released, tmp_path):
     oarlock.configure("[queues.capped]\nmax = { jobs = 2, cpu = 1 }")
+    oarlock.client.queues.create("ruled", private=True, max_per_user={"jobs": 1}, max_priority=1)
     server = Server(oarlock).start()
     try:
         env = {**server.env, "OARLOCK_HOME": str(tmp_path / "laptop")}
@@ -147,6 +150,30 @@ def test_the_releases_command_line_works_against_todays_server(oarlock, released
         for args in (["status", warned], ["list"], ["events"], ["queue", "list"], ["nodes"]):
             assert json.loads(released(*args, "--json", env=env).stdout)
         released("delete", warned, env=env)
+    finally:
+        server.close()
+
+
+def test_the_release_never_widens_a_token_that_has_an_account_or_expires(
+    oarlock, released, released_path
+):
+    oarlock.home.mkdir()
+    tokens = Tokens(oarlock.home)
+    made = [
+        tokens.create("plain", "user"),
+        tokens.create("ana", "admin", account="ané&a"),
+        tokens.create("bo", "admin", expires="1h"),
+        tokens.create("revoked", "user", expires="1h"),
+    ]
+    released("token", "revoke", "revoked")  # which writes the whole file again
+    assert [tokens.find(secret.encode()) for _, secret in made] == [*(t for t, _ in made[:3]), None]
+    server = Server(oarlock).start(env={"PYTHONPATH": released_path})
+    try:
+        statuses = [server.http_as(secret).get("/api/v1/whoami").status_code for _, secret in made]
+        assert statuses == [200, 401, 401, 401]
+        assert server.client.tokens.create(user="cy", account=None, expires=None)[0].user == "cy"
+        with pytest.raises(api.InputError, match="expires: unknown key"):
+            server.client.tokens.create(user="di", expires="1h")
     finally:
         server.close()
 

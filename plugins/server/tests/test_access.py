@@ -6,7 +6,8 @@ import json
 import pytest
 
 import oarlock as api
-from granting import check_job
+from granting import check_job, plugin_classes
+from oarlock_server._app import make_app
 from oarlock_server._tokens import Token
 
 CONFIG = """
@@ -15,27 +16,32 @@ capacity = { cpu = 4, gpu = 0 }
 
 [queues.research]
 
+[queues.clinic]
+private = true
+
 [options.server]
 names = ["oarlock.example"]
 max_body = "64Ki"
 env = { BASE = "configured" }
 """
 JOBS = {"jobs": [{"spec": {"suspend": True, "roles": {"worker": {"command": "true"}}}}]}
-READ, SUBMIT, OWNER, ADMIN = "read", "submit", "owner", "admin"
+# Every token may READ, and may have a job's DETAIL unless its queue is private.
+READ, DETAIL, SUBMIT, OWNER, ADMIN = "read", "detail", "submit", "owner", "admin"
 # Who may call it, what they get, and a body.
 ROUTES = {
+    "GET /api/v1/openapi.json": (READ, 200),
     "GET /metrics": (READ, 200),
     "GET /api/v1/whoami": (READ, 200),
     "GET /api/v1/jobs": (READ, 200),
     "GET /api/v1/jobs/{job}": (READ, 200),
-    "GET /api/v1/jobs/{job}/attempts": (READ, 200),
-    "GET /api/v1/jobs/{job}/outputs": (READ, 200),
-    "GET /api/v1/jobs/{job}/logs": (READ, 200),
-    "GET /api/v1/jobs/{job}/logs/stream": (READ, 200),
+    "GET /api/v1/jobs/{job}/attempts": (DETAIL, 200),
+    "GET /api/v1/jobs/{job}/outputs": (DETAIL, 200),
+    "GET /api/v1/jobs/{job}/logs": (DETAIL, 200),
+    "GET /api/v1/jobs/{job}/logs/stream": (DETAIL, 200),
     "GET /api/v1/jobs/{job}/files": (OWNER, 404),
     "GET /api/v1/sweeps": (READ, 200),
-    "GET /api/v1/events": (READ, 200),
-    "GET /api/v1/events/stream": (READ, 200),
+    "GET /api/v1/events": (DETAIL, 200),
+    "GET /api/v1/events/stream": (DETAIL, 200),
     "GET /api/v1/queues": (READ, 200),
     "GET /api/v1/runtimes": (READ, 200),
     "GET /api/v1/nodes": (READ, 200),
@@ -44,11 +50,11 @@ ROUTES = {
     "GET /api/v1/schemas/{of}": (READ, 200),
     "GET /api/v1/snapshots/{digest}": (READ, 404),
     "POST /api/v1/forecasts": (READ, 200, JOBS),
-    "POST /api/v1/verbs/{name}": (READ, 404, {}),  # each verb has its own; see test_verbs.py
+    "POST /api/v1/verbs/{name}": (READ, 404, {}),  # each verb has its own, below
     "POST /api/v1/jobs": (SUBMIT, 201, JOBS),
     "POST /api/v1/checks": (SUBMIT, 200, JOBS),
     "PUT /api/v1/snapshots/{digest}": (SUBMIT, 400),
-    "POST /api/v1/reruns": (OWNER, 201, {"jobs": ["job"], "overrides": {"suspend": True}}),
+    "POST /api/v1/reruns": (OWNER, 201, {"jobs": ["{job}"], "overrides": {"suspend": True}}),
     "PATCH /api/v1/jobs/{job}": (OWNER, 200, {"priority": 1}),
     "POST /api/v1/jobs/{job}/stop": (OWNER, 200),
     "POST /api/v1/jobs/{job}/scale": (OWNER, 200, {"replicas": 2}),
@@ -65,48 +71,166 @@ ROUTES = {
     "POST /api/v1/tokens": (ADMIN, 201, {"user": "new"}),
     "DELETE /api/v1/tokens/{name}": (ADMIN, 404),
 }
+SESSION = {"job": "{job}", "session": "s" * 16}
+# The same, with its arguments. The job has never started, which some of them refuse.
+VERBS = {
+    "exec-close": (OWNER, 404, SESSION),
+    "exec-open": (OWNER, 409, SESSION),
+    "exec-read": (OWNER, 404, SESSION),
+    "exec-write": (OWNER, 404, SESSION),
+    "files": (OWNER, 200, {"job": "{job}"}),
+    "metrics": (DETAIL, 200, {"jobs": ["{job}"]}),
+    "points": (DETAIL, 200, {"sweep": "{sweep}"}),
+    "stack": (OWNER, 409, {"job": "{job}"}),
+    "stalls": (DETAIL, 200, {"job": "{job}"}),
+    "top": (DETAIL, 200, {"job": "{job}"}),
+    "usage": (READ, 200, {}),
+    "usage-history": (DETAIL, 200, {"job": "{job}"}),
+    "volcano-settings": (ADMIN, 200, {}),
+}
+CALLS = ROUTES | {f"POST /api/v1/verbs/{name}": row for name, row in VERBS.items()}
+NEED_NO_TOKEN = {"GET /healthz", "HEAD /healthz", "GET /", "HEAD /", "MOUNT /static"}
+MARKER = "c0ffee5ec2e7"
 
 
 @pytest.fixture(scope="module")
 def tokens(shared_server):
     create = shared_server.create_token
     users = {name: create(name, grants=["local"]) for name in ("ana", "bo")}
-    return users | {"viewer": create("eve", "viewer"), "admin": create("root", "admin")}
+    return users | {
+        "viewer": create("eve", "viewer"),
+        "admin": create("root", "admin"),
+        "expired": create("root", "admin", expires="1ms"),
+        "doctor": create("doc", queues=["clinic"], grants=["local"]),
+        "auditor": create("aud", "viewer", queues=["clinic"]),
+        "all queues": create("al", queues=["*"], grants=["local"]),
+        "namesake": create("doc", "viewer"),
+    }
+
+
+@pytest.fixture(scope="module")
+def public_sweep(shared_server, tokens):
+    job = shared_server.submit("echo {n}", sweep={"grid": {"n": [1]}}, suspend=True, snapshot=False)
+    return shared_server.client.status(job).point.sweep
+
+
+@pytest.fixture(scope="module")
+def private(shared_server, tokens):
+    """A sweep's point that has run and failed, with the marker in each of its details."""
+    script = f"""echo '{{{{"{MARKER}": 1}}}}' > $OARLOCK_OUTPUT_DIR/metrics.json
+        echo {{value}} > $OARLOCK_OUTPUT_DIR/{MARKER}; echo Error: {MARKER} >&2; exit 3"""
+    spec = {
+        "name": "trial",
+        "snapshot": False,
+        "queue": "clinic",
+        "roles": {MARKER: {"command": script}},
+        "sweep": {"grid": {"value": [MARKER]}},
+        **{key: {MARKER: MARKER} for key in ("env", "labels", "annotations")},
+    }
+    body = {"jobs": [{"spec": spec, "git_commit": MARKER}]}
+    http = shared_server.http_as(tokens["doctor"])
+    job = shared_server.client.wait(http.post("/api/v1/jobs", json=body).json()["jobs"][0]["id"])
+    assert MARKER in job.reason
+    http.patch(f"/api/v1/jobs/{job.id}", json={"labels": {"note": MARKER}}).raise_for_status()
+    return job
 
 
 def error(response):
     return response.status_code, response.json()["error"]["field"]
 
 
-def test_the_table_has_every_route(shared_server):
-    paths = shared_server.http.get("/api/v1/openapi.json").json()["paths"]
-    routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    assert routes == {*ROUTES, "GET /healthz"}
+def attempt(http, route, token, job, sweep, /, **query):
+    """The status and the text of the reply; of an endless stream, as far as its second event."""
+    method, path = route.format(job=job, name="absent", of="job", digest="0" * 64).split()
+    body = json.dumps(next(iter(CALLS[route][2:]), None))
+    body = json.loads(body.replace("{job}", job).replace("{sweep}", sweep))
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    with http.stream(method, path, params=query, json=body, headers=headers) as response:
+        text = ""
+        for piece in response.iter_text():
+            text += piece
+            if "events/stream" in path and "event: event" in text:
+                break
+        return response.status_code, text
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_each_route_with_each_kind_of_token(shared_server, tokens, route):
-    needs, success, *body = ROUTES[route]
+def test_the_tables_have_every_route_and_every_verb():
+    routes = {
+        f"{method} {route.path}"
+        for route in make_app(None)._app.routes
+        for method in getattr(route, "methods", ["MOUNT"])
+    }
+    assert routes == {*ROUTES, *NEED_NO_TOKEN, "HEAD /api/v1/openapi.json"}
+    assert {kind.name for kind in plugin_classes() if issubclass(kind, api.Verb)} == {*VERBS}
+
+
+@pytest.mark.parametrize("route", CALLS)
+def test_each_route_with_each_kind_of_token(shared_server, tokens, public_sweep, route):
+    needs, success, *_ = CALLS[route]
     role = {"min_replicas": 1, "max_replicas": 2}
     keys = {"suspend": True, "env": {"KEY": "hunter2"}, "token": tokens["ana"]}
     job = shared_server.submit("true", role=role, **keys)
-    method, path = route.format(job=job, name="absent", of="job", digest="0" * 64).split()
-    query = {"replica": "worker-0", "follow": "false"}
+    query = {"replica": "worker-0", "follow": "false"} if "/logs" in route else {}
+    query |= {"job": job, "after": 0} if "/events" in route else {}
     nobody = shared_server.http_as(None)
 
     def status(token):
-        headers = {"authorization": f"Bearer {token}"} if token else {}
-        request = {"params": query, "json": body[0] if body else None, "headers": headers}
-        with nobody.stream(method, path, **request) as response:
-            assert "events/stream" in path or b"hunter2" not in response.read()
-            return response.status_code
+        code, text = attempt(nobody, route, token, job, public_sweep, **query)
+        assert "hunter2" not in text
+        return code
 
     before = shared_server.client.events(limit=1, newest=True, job=job)
-    assert [status(None), status("wrong"), status(tokens["ana"][:-1])] == [401] * 3
-    assert status(tokens["viewer"]) == (success if needs == READ else 403)
-    assert status(tokens["bo"]) == (success if needs in (READ, SUBMIT) else 403)
+    for token in (None, "wrong", tokens["ana"][:-1], tokens["expired"]):
+        assert status(token) == 401
+    assert status(tokens["viewer"]) == (success if needs in (READ, DETAIL) else 403)
+    assert status(tokens["bo"]) == (success if needs in (READ, DETAIL, SUBMIT) else 403)
     assert shared_server.client.events(limit=1, newest=True, job=job) == before
     assert status(tokens["admin" if needs == ADMIN else "ana"]) == success
+
+
+def test_no_reply_to_an_outsider_holds_a_detail_of_a_private_job(shared_server, tokens, private):
+    nobody, sweep = shared_server.http_as(None), private.point.sweep
+    first = shared_server.client.events(private.id)[0].id
+
+    def ask(route, who, job=private.id, sweep=sweep, /, **query):
+        query |= {"replica": f"{MARKER}-0"} if "/logs" in route else {}
+        return attempt(nobody, route, tokens[who], job, sweep, **query)
+
+    telling = set()
+    for route, (needs, success, *_) in CALLS.items():
+        events = {"after": first - 1} if "/events" in route else {}
+        for job, name in ((private.id, sweep), (private.name, "trial"), (private.id[:-2], sweep)):
+            for who in ("viewer", "namesake", "all queues"):
+                query = events and events | {"job": job}
+                status, text = ask(route, who, job, name, **query)
+                allowed = needs == READ or (needs, who) == (SUBMIT, "all queues")
+                assert status == (success if allowed else 403), (route, who, text)
+                assert needs != DETAIL or "is in the private queue clinic" in text
+                assert MARKER not in text, (route, who)
+            if "{job}" not in f"{route} {CALLS[route]}":
+                break
+        if events:  # those of every job
+            status, text = ask(route, "all queues", **events)
+            assert (status, private.id in text, MARKER in text) == (200, True, False)
+        if needs in (READ, DETAIL):
+            status, text = ask(route, "auditor", **events)
+            assert status != 403
+            telling |= {route.rpartition("/v1")[2]} if MARKER in text else set()
+    assert telling >= {
+        *("/jobs", "/jobs/{job}", "/jobs/{job}/attempts", "/jobs/{job}/logs", "/sweeps"),
+        *("/jobs/{job}/logs/stream", "/events", "/events/stream"),
+        *("/verbs/metrics", "/verbs/points"),
+    }, "a member gets the marker in these"
+    for query in ({"fold": True}, {"sweep": sweep}, {"search": "trial"}, {"user": "doc"}):
+        text = ask("GET /api/v1/jobs", "viewer", **query)[1]
+        assert (private.id in text, MARKER in text) == (True, False)
+    for query in ({"label": MARKER}, {"label": f"note={MARKER}"}, {"search": MARKER}):
+        assert json.loads(ask("GET /api/v1/jobs", "viewer", **query)[1])["jobs"] == []
+    assert private.id in ask("GET /api/v1/jobs", "auditor", label=MARKER)[1]
+    for word in (private.id, private.name, sweep, "trial"):
+        for key in ("after", "after_any"):
+            with pytest.raises(api.InputError, match="belongs to doc"):
+                shared_server.client_as(tokens["bo"]).submit(JOBS["jobs"][0]["spec"] | {key: word})
 
 
 def test_only_health_and_the_page_need_no_token(shared_server):

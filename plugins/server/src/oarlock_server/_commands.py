@@ -83,7 +83,7 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
 def create(client: "oarlock.Client", /, **keys: Any) -> None:
     """Print a new token. It cannot be shown again."""
     if not isinstance(client, oarlock.RemoteClient):
-        keys["check_account"] = lambda name: oarlock.Hosting(client).check_account(name)
+        keys["check_account"] = oarlock.Hosting(client).check_account
     made, secret = _tokens(client).create(**keys)
     said = f"oarlock: token {made.id} created for {made.user} ({made.role})"
     print(said + (f", until {_expiry(made)}" if made.expires_at else ""), file=sys.stderr)

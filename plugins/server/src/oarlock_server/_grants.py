@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oarlock import JobInfo, JobSpec, RuntimeClient, Verb
+from oarlock import JobInfo, JobSpec, QueueInfo, RuntimeClient, Verb
 from oarlock_server._errors import RefusedError
 from oarlock_server._options import ServerOptions
 from oarlock_server._tokens import Token
@@ -96,6 +96,20 @@ def check_queue(token: Token, queue: str) -> None:
         allowed = ", ".join(token.queues) or "none"
         message = f"{token.user} may not use queue {queue} (allowed: {allowed})"
         raise RefusedError(403, message, field="queue")
+
+
+def check_member(token: Token, queue: QueueInfo) -> None:
+    """`*` does not name a private queue."""
+    if queue.private and queue.name not in token.queues:
+        message = f"queue {queue.name} is private; ask an administrator for a token that names it"
+        raise RefusedError(403, message, field="queue")
+
+
+def check_priority(queue: QueueInfo, priority: int) -> None:
+    if queue.max_priority is not None and priority > queue.max_priority:
+        limit = f"the max_priority of queue {queue.name}, which is {queue.max_priority}"
+        message = f"{priority} is above {limit}; lower it, or ask an administrator"
+        raise RefusedError(403, message, field="priority")
 
 
 def check_owner(token: Token, job: JobInfo, action: str) -> None:

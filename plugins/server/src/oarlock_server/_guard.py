@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from oarlock import OarlockError
 from oarlock_server._errors import RefusedError
 from oarlock_server._page import PAGE_HEADERS
-from oarlock_server._service import Service, error_reply, warnings
+from oarlock_server._service import Call, Service, error_reply, warnings
 from oarlock_server._tokens import Token
 from oarlock_server._wire import PREFIX, WARNINGS
 
@@ -84,6 +84,11 @@ def authenticate(service: Service, authorization: bytes) -> Token:
         when = time.strftime("%Y-%m-%d at %H:%M UTC", time.gmtime(token.expires_at))
         raise RefusedError(401, f"the token expired on {when}; ask an administrator for a new one")
     return token
+
+
+def authenticate_again(call: Call) -> None:
+    """For a long reply: its token may have been revoked, or have expired."""
+    authenticate(call.service, dict(call.scope["headers"])[b"authorization"])
 
 
 @lru_cache(maxsize=64)

@@ -39,7 +39,7 @@ def create_queue(call: Call, body: wire.NewQueue) -> Response:
 def update_queue(
     call: Call, name: str, body: wire.QueueChange, runtime: str | None = None
 ) -> Response:
-    """Only the keys that are given change; `max` and `min` merge."""
+    """Only the keys that are given change; `max`, `min` and `max_per_user` merge."""
     settings = body.model_dump(exclude_unset=True)
     return reply(QueueInfo, call.actor.queues.update(name, runtime=runtime, **settings))
 
@@ -124,7 +124,7 @@ def call_verb(call: Call, name: str, arguments: dict[str, Any]) -> Response:
         if not isinstance(arguments.get("job"), str):
             raise InputError("is required; give a job's id or name", field="job")
         arguments["job"] = call.enter(arguments["job"], "do this").id
-    return reply(Any, call.actor.call(name, **arguments))
+    return reply(Any, call.screened(call.token.user).call(name, **arguments))
 
 
 # Tokens
@@ -139,9 +139,7 @@ def list_tokens(call: Call) -> Response:
 def create_token(call: Call, body: wire.NewToken) -> Response:
     """The only time that its `secret` is shown."""
     service = call.service
-    token, secret = service.tokens.create(
-        **dict(body), check_account=lambda name: service.hosting.check_account(name)
-    )
+    token, secret = service.tokens.create(**dict(body), check_account=service.hosting.check_account)
     _log.info("%s created token %s for %s (%s)", call.token.user, token.id, token.user, token.role)
     return reply(wire.CreatedToken, wire.CreatedToken(token, secret), 201)
 

@@ -1,9 +1,13 @@
 """Submitting, finding and changing jobs."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
+from starlette.types import Send
 
 from oarlock import (
     AttemptInfo,
@@ -14,6 +18,8 @@ from oarlock import (
 )
 from oarlock_server import _grants as grants
 from oarlock_server import _wire as wire
+from oarlock_server._errors import RefusedError
+from oarlock_server._guard import authenticate_again
 from oarlock_server._service import Call, HotRoute, new_router, reply
 
 router = new_router("jobs")
@@ -30,7 +36,7 @@ _Digest = Annotated[str, Path(pattern=wire.DIGEST, description="The archive's SH
 async def get_job(call: Call, job: str) -> Response:
     """A job, by id or as the newest with a name. Its `env` is never served."""
     # On the event loop: a thread would cost more than the lookup.
-    return reply(JobInfo, call.service.hosting.status(job))
+    return reply(JobInfo, call.privacy.shown(call.service.hosting.status(job)))
 
 
 # Every client that waits polls this.
@@ -51,13 +57,24 @@ def list_outputs(call: Call, job: str) -> Response:
 class _Tar(StreamingResponse):
     media_type = "application/x-tar"
 
+    async def stream_response(self, send: Send) -> None:
+        with suppress(RefusedError):  # the reply is left unfinished, so no client takes it as whole
+            await super().stream_response(send)
+
 
 @router.get("/jobs/{job}/files", response_class=_Tar)
 def read_files(
     call: Call, job: str, path: Annotated[str, Query(description="In its output folder.")] = "."
 ) -> Response:
     """A file or a folder, as a tar with one top name. For the job's owner."""
-    return _Tar(call.actor.read_files(call.enter(job, "copy its files").id, path))
+    chunks = call.actor.read_files(call.enter(job, "copy its files").id, path)
+
+    def while_allowed() -> Iterator[bytes]:
+        for chunk in chunks:
+            authenticate_again(call)
+            yield chunk
+
+    return _Tar(while_allowed())
 
 
 # Submitting
@@ -161,10 +178,10 @@ def _as_caller(call: Call) -> dict[str, Any]:
     plugins = call.service.hosting.plugin_classes()
 
     def approve(spec: JobSpec, runtime_type: str) -> None:
+        call.check_queue(spec.runtime or "", spec.queue or "", spec.priority)
         grants.check_job(call.submitter(runtime_type), spec, plugins)
 
-    account = {"account": call.token.account} if call.token.account else {}
-    return {"user": call.token.user, "approve": approve, **account}
+    return {"user": call.token.user, "approve": approve, "account": call.token.account}
 
 
 # Changing
@@ -174,13 +191,27 @@ def _as_caller(call: Call) -> dict[str, Any]:
 def update_job(call: Call, job: str, body: wire.JobChange) -> Response:
     """Priority and queue change only while it waits."""
     info = call.own(job)
-    if body.queue is not None:
-        grants.check_queue(call.token, body.queue or "default")
     runtime_type = call.service.hosting.runtimes().get(info.runtime, "")
     for name, changes in (("labels", body.labels), ("annotations", body.annotations)):
         added = [key for key, value in changes.items() if value is not None]
         call.submitter(runtime_type).require_keys(added, name)
-    return reply(JobInfo, call.actor.update(info.id, **dict(body)))
+    if body.queue is None and body.priority is None:
+        return reply(JobInfo, call.actor.update(info.id, **dict(body)))
+    with call.service.requeueing:
+        info = call.reader.status(info.id)
+        priority = info.priority if body.priority is None else _priority(body.priority)
+        if body.queue is None:
+            call.check_priority(info.runtime, info.queue, priority)
+        else:
+            call.check_queue(info.runtime, body.queue or "default", priority)
+        return reply(JobInfo, call.actor.update(info.id, **dict(body)))
+
+
+def _priority(text: str) -> int:
+    try:
+        return JobSpec.model_validate({"roles": {"worker": {}}, "priority": text}).priority
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["ctx"]["error"].message, field="priority") from None
 
 
 @router.post("/jobs/{job}/stop", response_model=JobInfo)
@@ -206,7 +237,7 @@ def suspend_job(call: Call, job: str) -> Response:
 @router.post("/jobs/{job}/resume", response_model=JobInfo)
 def resume_job(call: Call, job: str) -> Response:
     info = call.own(job)
-    grants.check_queue(call.token, info.queue)
+    call.check_queue(info.runtime, info.queue)
     return reply(JobInfo, call.actor.resume(info.id))
 
 

@@ -1,9 +1,11 @@
 """What routes share: the server's parts, the request that carries them, and replies."""
 
 import json
+import threading
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pydantic_core
@@ -11,11 +13,19 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
-from oarlock import Client, Hosting, InputError, JobInfo, OarlockError, Source, SweepInfo
+from oarlock import Client, Hosting, InputError, JobInfo, OarlockError, QueueInfo, Source
 from oarlock_server._errors import ErrorReply, RefusedError, to_problem
-from oarlock_server._grants import Submitter, check_account, check_owner
+from oarlock_server._grants import (
+    Submitter,
+    check_account,
+    check_member,
+    check_owner,
+    check_priority,
+    check_queue,
+)
 from oarlock_server._metrics import Metrics
 from oarlock_server._options import ServerOptions
+from oarlock_server._privacy import Privacy
 from oarlock_server._tokens import Token, Tokens
 from oarlock_server._uploads import Uploads
 from oarlock_server._wire import PREFIX, adapter
@@ -34,6 +44,8 @@ class Service:
     listening_on: str
     closing: bool = False
     streams: set[object] = field(default_factory=set)
+    # A job's queue and priority are checked together, so two requests must not change one each.
+    requeueing: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def options(self) -> ServerOptions:
@@ -55,30 +67,50 @@ class Call(Request):
         return token
 
     @property
+    def privacy(self) -> Privacy:
+        return Privacy(self.service.hosting, self.token)
+
+    @property
     def reader(self) -> Client:
-        return self.service.hosting.client()
+        """It shows only what the caller may see of private queues' jobs, and refuses the rest."""
+        return self.screened("")
 
     @property
     def actor(self) -> Client:
-        """The client whose events name the caller."""
+        """The client whose events name the caller. For what the route has checked."""
         return self.service.hosting.client(self.token.user)
 
     def submitter(self, runtime_type: str = "") -> Submitter:
         return Submitter(self.token, runtime_type, self.service.options)
 
-    def may_read(self, job: JobInfo | SweepInfo) -> bool:
-        """Whether the caller may see its details."""
-        return True
-
-    def shown(self, job: JobInfo) -> JobInfo:
-        return job
-
-    def shown_sweep(self, sweep: SweepInfo) -> SweepInfo:
-        return sweep
+    def screened(self, user: str) -> Client:
+        hosting = self.service.hosting
+        if self.token.role == "admin":
+            return hosting.client(user)
+        return hosting.screened(user, self.privacy.screen)
 
     def readable(self, job: str) -> JobInfo:
         """The job, if the caller may see its details. Act on its id: a name may move on."""
-        return self.reader.status(job)
+        info = self.reader.status(job)
+        self.privacy.require(info)
+        return info
+
+    @cached_property
+    def _queues(self) -> dict[tuple[str, str], QueueInfo]:
+        return {(queue.runtime, queue.name): queue for queue in self.reader.queues.list()}
+
+    def check_queue(self, runtime: str, name: str, priority: int | None = None) -> None:
+        """Refuse a queue, or a priority in it, that is beyond the caller."""
+        if self.token.role != "admin":
+            check_queue(self.token, name)
+            if queue := self._queues.get((runtime, name)):
+                check_member(self.token, queue)
+        if priority is not None:
+            self.check_priority(runtime, name, priority)
+
+    def check_priority(self, runtime: str, name: str, priority: int) -> None:
+        if self.token.role != "admin" and (queue := self._queues.get((runtime, name))):
+            check_priority(queue, priority)
 
     def own(self, job: str, action: str = "change it") -> JobInfo:
         """The job, if the caller may change it. Act on its id: a name may move on."""

@@ -15,10 +15,10 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
 from starlette.concurrency import run_in_threadpool
 
-from oarlock import Event, InputError, LogChunk, LogRequest, OarlockError
+from oarlock import Event, InputError, JobInfo, LogChunk, LogRequest, OarlockError
 from oarlock_server import _wire as wire
 from oarlock_server._errors import to_problem
-from oarlock_server._guard import authenticate
+from oarlock_server._guard import authenticate_again
 from oarlock_server._service import Call, new_router, reply
 
 router = new_router("logs and events")
@@ -71,14 +71,15 @@ def stream_logs(
 ) -> Response:
     """`output` messages, each a list of log chunks and events, and then `end` or `error`."""
     where: dict[str, Any] = {"replica": replica, "attempt": attempt, "tail": tail}
+    info = call.readable(job)
     if not follow:
-        chunks = call.reader.logs(job, head=head, page=page, **where)
+        chunks = call.reader.logs(info.id, head=head, page=page, **where)
         frames = (_frame("output", [wire.encode_item(chunk)]) for chunk in chunks)
-        return _stream(call, ((frame, True) for frame in frames), endless=False)
+        return _stream(call, ((frame, True) for frame in frames), info, endless=False)
     if head is not None or page > 1:
         raise InputError("head and page need follow=false", field="follow")
-    batches = call.service.hosting.follow(job, last_event_id, from_start=from_start, **where)
-    return _stream(call, _output(batches), endless=True)
+    batches = call.service.hosting.follow(info.id, last_event_id, from_start=from_start, **where)
+    return _stream(call, _output(batches), info, endless=True)
 
 
 def _output(batches: Iterator[tuple[list[LogChunk | Event], str]]) -> Iterator[tuple[bytes, bool]]:
@@ -110,7 +111,7 @@ def stream_events(
 ) -> Response:
     """A `ready` message, and then an `event` message for each event as it is committed."""
     client = call.reader
-    job = None if job is None else client.status(job).id
+    job = None if job is None else call.readable(job).id
     start = after if last_event_id is None else last_event_id
     if start is None:
         start = max((event.id for event in client.events(limit=1, newest=True)), default=0)
@@ -122,7 +123,7 @@ def stream_events(
             seen = events[-1].id if events else seen
             yield b"".join(_frame("event", vars(e), e.id) for e in events), len(events) == 500
 
-    return _stream(call, frames(start), endless=True)
+    return _stream(call, frames(start), None, endless=True)
 
 
 def _frame(kind: str, data: object, position: object = None) -> bytes:
@@ -130,17 +131,28 @@ def _frame(kind: str, data: object, position: object = None) -> bytes:
     return format_sse_event(data_str=json.dumps(data), event=kind, id=at)
 
 
-def _stream(call: Call, frames: Iterator[tuple[bytes, bool]], *, endless: bool) -> Response:
-    """Each frame comes with whether more is ready. An `endless` one is cut at shutdown."""
-    service, authorization = call.service, dict(call.scope["headers"])[b"authorization"]
+def _stream(
+    call: Call, frames: Iterator[tuple[bytes, bool]], job: JobInfo | None, *, endless: bool
+) -> Response:
+    """Each frame comes with whether more is ready. An `endless` one is cut at shutdown.
+
+    It ends too if the `job` that it tells of becomes private.
+    """
+    service, privacy = call.service, call.privacy
+
+    def read() -> tuple[bytes, bool] | None:
+        step = next(frames, None)
+        if job and step:
+            privacy.require(job)  # after reading, so that nothing written since gets out
+        return step
 
     async def pump() -> AsyncIterator[bytes]:
         service.streams.add(call)
         sent_at = time.monotonic()
         try:
             while not (endless and service.closing):
-                authenticate(service, authorization)  # it may have been revoked
-                step = await run_in_threadpool(lambda: next(frames, None))
+                authenticate_again(call)
+                step = await run_in_threadpool(read)
                 if step is None:
                     yield _frame("end", {})
                     return

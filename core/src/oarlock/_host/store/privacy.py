@@ -11,8 +11,8 @@ from oarlock._host.store.sweeps import SWEEP
 _PRIVATE = """SELECT runtime || '/' || name, NULL FROM queues
     WHERE json_extract(record, '$.private')
     UNION ALL SELECT substr(key, 9), 0 + value FROM meta WHERE key GLOB 'private:*'"""
-_OWNER_AND_TIME = "json_extract(record, '$.user'), json_extract(record, '$.submitted_at')"
-_JOBS = f"""SELECT jobs.id, runtime, queue, {_OWNER_AND_TIME}
+_JOBS = """SELECT jobs.id, runtime, queue,
+    json_extract(record, '$.user', '$.submitted_at', '$.resumed', '$.output_of')
     FROM json_each(?) CROSS JOIN jobs ON jobs.id = value"""
 _POINTS = f"""SELECT runtime, queue, min(json_extract(record, '$.submitted_at'))
     FROM jobs INDEXED BY jobs_by_sweep WHERE {SWEEP} = ? GROUP BY 1, 2"""
@@ -33,7 +33,10 @@ def make_public(store: Store, runtime: str, queue: str) -> None:
 def hidden(
     store: Store, ids: Collection[str], user: str, queues: Collection[str]
 ) -> dict[str, str]:
-    """As `Hosting.hidden` describes. A sweep is private if any of its points is."""
+    """As `Hosting.hidden` describes.
+
+    A sweep is private if any of its points is, and so is a job that has a private one's output.
+    """
     private = [row for row in store.query(_PRIVATE) if row[0].partition("/")[2] not in queues]
     if not private:
         return {}
@@ -42,16 +45,20 @@ def hidden(
         key = f"{runtime}/{queue}"
         return any(key == name and (last is None or submitted_at <= last) for name, last in private)
 
-    found, others = {}, {*ids}
-    for job_id, runtime, queue, owner, submitted_at in store.query(_JOBS, json.dumps([*others])):
-        others.remove(job_id)
-        if not (user and owner == user) and is_private(runtime, queue, submitted_at):
-            found[job_id] = queue
-    for other in others:
-        if (sweep := store.sweeps.get(other)) is None:
-            found[other] = ""
-        elif not (user and sweep.user == user):
-            rows = [(sweep.runtime, sweep.queue, sweep.submitted_at), *store.query(_POINTS, other)]
-            if queue := next((row[1] for row in rows if is_private(*row)), None):
-                found[other] = queue
-    return found
+    places: dict[str, list[tuple[str, str, float]]] = {}
+    gone = {*ids}
+    for job_id, runtime, queue, keys in store.query(_JOBS, json.dumps([*gone])):
+        gone.remove(job_id)
+        owner, submitted_at, *shares_output = json.loads(keys)
+        if not (user and owner == user):
+            job = store.get(job_id, peek=True) if any(shares_output) else None
+            sharing = store.sharing_output(job) if job else []
+            places[job_id] = [(runtime, queue, submitted_at)]
+            places[job_id] += [(one.runtime, one.queue, one.submitted_at) for one in sharing]
+    for sweep in filter(None, map(store.sweeps.get, [*gone])):
+        gone.remove(sweep.id)
+        if not (user and sweep.user == user):
+            places[sweep.id] = [(sweep.runtime, sweep.queue, sweep.submitted_at)]
+            places[sweep.id] += store.query(_POINTS, sweep.id)
+    found = {key: row[1] for key, rows in places.items() for row in rows if is_private(*row)}
+    return found | dict.fromkeys(gone, "")
