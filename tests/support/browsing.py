@@ -100,4 +100,4 @@ def tab(chromium):
     made = Tab(chromium)
     with contextlib.closing(made.context):
         yield made
-        assert made.problems == []
+        assert made.problems == [], made.problems
