@@ -17,6 +17,11 @@ capacity = { cpu = 64, memory = "64Gi", gpu = 8 }
 max = { gpu = 4, memory = "8Gi" }
 min = { gpu = 2 }
 
+[queues.secret]
+private = true
+max_per_user = { gpu = 2, jobs = 3 }
+max_priority = 0
+
 [queues.narrow]
 max = { cpu = 1 }
 """
@@ -27,7 +32,9 @@ MARKUP = "<img src=x><b>bold</b>"
 def host(shared_server):
     """The module's server. A test's jobs stop with it."""
     yield shared_server
-    live = shared_server.client.list(statuses=["queued", "pending", "running"], limit=None)
+    live = shared_server.client.list(
+        statuses=["queued", "pending", "running", "restarting"], limit=None
+    )
     for job in live:
         shared_server.client.stop(job.id, force=True, wait=False)
     for job in live:

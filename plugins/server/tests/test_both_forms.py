@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import oarlock as api
+from oarlock._cli.output import length
 from scratch import eventually
 
 CONFIG = """
@@ -177,6 +178,46 @@ def test_lists_are_paged_and_filtered(client):
     assert listed(user="nobody") == listed(queue="narrow") == listed(statuses=["failed"]) == []
 
 
+def test_lists_match_loosely_fold_sweeps_and_go_on_after_a_deleted_job(client, oarlock):
+    key = uuid.uuid4().hex
+    keys = {"labels": {key: "any"}, "suspend": True}
+    exact, middle, newest = client.submit_all(
+        [job("true", name=n, **keys) for n in ["é", "éa", "éb"]]
+    )
+    points = client.submit_all([job("echo {n}", sweep={"grid": {"n": [1, 2]}}, **keys)])
+
+    def listed(**filters):
+        return [info.id for info in client.list(labels={key: None}, **filters)]
+
+    assert listed(search="É", user=exact.user.upper()) == [exact.id, newest.id, middle.id]
+    point, *others = listed(fold=True)
+    assert (point in [one.id for one in points], others) == (True, listed(sweep=""))
+    client.delete(newest.id)
+    assert listed(before=newest.id) == listed(before=point, fold=True) == [middle.id, exact.id]
+    assert len(json.loads(oarlock("list", "--label", key, "--json").stdout)) == 4
+
+
+def test_commands_name_who_holds_what_a_job_waits_for(client, oarlock):
+    role = {"resources": {"cpu": 1}}
+    holder = client.submit(
+        job("exit 1", role, runtime="other", max_restarts=1, restart_backoff=300)
+    )
+    eventually(lambda: client.nodes("other").nodes[0].held_for)
+    waiting = client.submit(job("true", role, runtime="other"))
+    shown = " ".join(oarlock("status", waiting.id).stdout.split())
+    assert f"Held by {holder.id} ({holder.user}, restarting, cpu 1)" in shown
+    nodes = " ".join(oarlock("nodes", "--runtime", "other").stdout.split())
+    assert nodes.endswith(
+        f"FOR THE RESTART OF {client.nodes('other').nodes[0].name} cpu 1 {holder.id}"
+    )
+    assert client.nodes("other").idle.cpu == 0
+
+    ran = client.suspend(holder.id).ran_for
+    client.wait(waiting.id)
+    assert 0 < ran == client.stop(holder.id).ran_for
+    assert f"Duration {length(ran)}" in " ".join(oarlock("status", holder.id).stdout.split())
+
+
 def test_a_job_waits_and_is_updated_suspended_resumed_and_stopped(client):
     one = job(FOREVER, {"resources": {"cpu": 1}}, queue="narrow")
     first, second = client.submit_all([one, one])
@@ -252,3 +293,13 @@ def test_flags_select_only_the_callers_own_jobs(oarlock, server):
     assert oarlock.json("status", hers[:-2], env=as_ana)["id"] == hers
     oarlock("stop", "--all", env=as_ana)
     assert [server.client.status(job).status.final for job in (hers, other)] == [True, False]
+
+
+def test_flags_never_select_the_jobs_of_a_user_whose_name_differs_in_case(shared_server, oarlock):
+    theirs = shared_server.create_token("Kim", grants=["local"])
+    kept = shared_server.submit("true", token=theirs, suspend=True)
+    env = shared_server.env | {"OARLOCK_TOKEN": shared_server.create_token("kim", "admin")}
+    oarlock("stop", "--all", env=env)
+    assert "no job yet" in oarlock("status", env=env, status=None).stderr
+    assert shared_server.client.status(kept).status == "suspended"
+    shared_server.client.delete(kept)

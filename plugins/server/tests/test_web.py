@@ -18,8 +18,10 @@ from pages import (
     link,
     rows,
     status,
+    tab_to,
     wait_for,
 )
+from scratch import eventually
 
 __all__ = ["CONFIG", "chromium", "host", "tab"]
 pytestmark = pytest.mark.browser
@@ -120,6 +122,130 @@ def test_the_list_tells_apart_jobs_that_differ_deep_in_their_commands(host, tab,
     assert shown.evaluate_all("all => all.every((one) => one.scrollHeight <= one.clientHeight)")
 
 
+def submit_many(host, specs, token=None):
+    """Suspended, unless a spec says otherwise. Their ids, oldest first."""
+    base = {"suspend": True, "snapshot": False, "roles": {"worker": {"command": "true"}}}
+    body = {"jobs": [{"spec": base | spec} for spec in specs]}
+    made = host.http_as(token or host.token).post("/api/v1/jobs", json=body)
+    assert made.status_code == 201, made.text
+    return [job["id"] for job in made.json()["jobs"]]
+
+
+def titles(page):
+    return rows(page).locator("td.job > a")
+
+
+def test_a_search_is_paged_and_kept_while_a_job_is_looked_at(host, tab):
+    token = host.create_token("Robin", grants=["local"])
+    names = ["été", *(f"été-{n}" for n in range(90))]
+    ids = submit_many(host, [{"name": name, "labels": {"season": name}} for name in names], token)
+    page = tab.open(host)
+    for label, text in {"Search": "ÉTÉ", "User": "robin", "Label": "season"}.items():
+        page.get_by_label(label).fill(text)
+    expect(titles(page)).to_have_text(["été", *names[:41:-1]])
+
+    older = page.url + f"&page={ids[42]}"
+    button(page, "Older").click()
+    expect(page).to_have_url(older)
+    host.client.delete(ids[42])
+    page.reload()
+    expect(titles(page)).to_have_text(names[41:0:-1])
+
+    for back in (lambda: page.locator("a.back").click(), page.go_back):
+        link(page, "été-5").focus()
+        top = page.evaluate("scrollY")
+        assert top > 500
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=1)).to_have_text("été-5")
+        back()
+        expect(link(page, "été-5")).to_be_focused()
+        assert (page.url, page.evaluate("scrollY")) == (older, top)
+    page.get_by_label("Label").fill("seas")
+    expect(page.get_by_text("No jobs match")).to_be_visible()
+    button(page, "Sign out").click()
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_a_sweep_is_one_row_that_leads_to_its_points(host, tab):
+    grid = {"sweep": {"grid": {"n": [*range(60)]}}, "roles": {"w": {"command": "exit {n}"}}}
+    specs = [{"name": "before"}, {"name": "tune", **grid}, {"name": "later"}]
+    _, *points, _ = submit_many(host, [spec | {"labels": {"folds": ""}} for spec in specs])
+    for point in points[:3]:
+        host.client.wait(host.client.resume(point).id)
+    sweep = host.client.status(points[0]).point.sweep
+    page = tab.open(host, "jobs?label=folds")
+    expect(titles(page)).to_have_text(["later", "tune", "before"])
+    counts = rows(page).locator(".counts li")
+    expect(counts).to_have_text(["57 suspended", "1 succeeded", "2 failed"])
+    tab_to(page, link(page, "2 failed"))
+    page.keyboard.press("Enter")
+    expect(titles(page)).to_have_text(["tune-2", "tune-1"])
+    page.go_back()
+
+    page.get_by_label("Search").fill("tune-5")
+    expect(titles(page)).to_have_text(["tune-5", "tune"])
+    link(page, "List those that match").click()
+    expect(titles(page)).to_have_text(["tune-5", *(f"tune-{n}" for n in range(59, 49, -1))])
+    page.go_back()
+    page.get_by_label("Search").fill("")
+    page.get_by_label("Expand sweeps").check()
+    expect(rows(page)).to_have_count(50)
+    page.get_by_label("Expand sweeps").uncheck()
+    link(page, "tune").click()
+    expect(page).to_have_url(f"{host.url}/#/sweeps/{sweep}")
+    expect(page.get_by_role("heading", level=1)).to_be_focused()
+    expect(page.get_by_role("navigation").locator("[aria-current]")).to_have_text("Jobs")
+
+
+def test_an_outsider_sees_a_private_queues_caps_and_rows_but_cannot_guess_labels(host, tab):
+    labels = {"labels": {"client": "acme"}}
+    grid = {"sweep": {"grid": {"n": [1, 2]}}, "roles": {"w": {"command": "echo hush {n}"}}}
+    private = [{"name": "deal-one"}, {"name": "deal-grid", **grid}]
+    submit_many(host, [{"name": "deal-open", **labels}])
+    submit_many(host, [{"queue": "secret", **labels, **spec} for spec in private])
+    page = tab.open(host, "queues", token=host.create_token("outsider"))
+    queue = page.get_by_role("article", name="secret")
+    expect(queue.locator(".badge")).to_have_text(["private", "open"])
+    expect(queue.locator(".caps li")).to_have_text(
+        ["Each user may hold 2 GPU · 3 jobs", "Users may ask for a priority of up to 0"]
+    )
+    link(queue, "3 waiting").click()
+    expect(titles(page)).to_have_text(["deal-grid", "deal-one"])
+    expect(rows(page)).to_contain_text(["In a private queue"] * 2)
+    assert "hush" not in page.content()
+    for label in ("client", "client=acme"):
+        expect(titles(tab.visit(host, f"jobs?label={label}"))).to_have_text(["deal-open"])
+        query = {"label": label, "limit": 1, "fold": True}
+        found = host.http_as(host.create_token("outsider")).get("/api/v1/jobs", params=query).json()
+        assert ([job["name"] for job in found["jobs"]], found["next"]) == (["deal-open"], None)
+
+
+def test_a_restarts_pause_holds_its_gpus_and_adds_nothing_to_its_duration(host, tab):
+    role = {"resources": {"gpu": 3}}
+    keys = {"queue": "research", "max_restarts": 1, "restart_backoff": 300}
+    job = host.submit("exit 1", role=role, name="pauses", **keys)
+    host.submit("true", role=role, queue="research")
+    page = tab.open(host, "nodes")
+    expect(rows(page, "Nodes")).to_contain_text(f"3 GPU held for {job}")
+    expect(page.locator(".cells .held")).to_have_count(3)
+    expect(page.locator(".tiles")).to_contain_text("5 of 8 idle")
+    link(page, "Queues").click()
+    link(page.get_by_role("article", name="research"), "1 running").click()
+    expect(titles(page)).to_have_text(["pauses"])
+
+    def an_hour_later(route):
+        found = route.fetch().json()
+        for one in found["jobs"]:
+            one["started_at"] -= 3600
+            one["ran_for"] = 65
+        route.fulfill(json=found)
+
+    page.route("**/api/v1/jobs?*", an_hour_later)
+    page.reload()
+    expect(rows(page).locator("[data-title=Duration]")).to_have_text("1m 5s")
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_queues_and_nodes_show_what_is_in_use(host, tab):
     page = tab.open(host, "queues")
     queue = page.get_by_role("article", name="research")
@@ -211,21 +337,23 @@ def test_what_does_not_exist_says_so(host, tab):
     page = tab.open(host, f"jobs/{job}")
     expect(status(page)).to_have_text("succeeded")
     tab.visit(host, f"jobs/{job}?attempt=9")
-    expect(page.locator(".console")).to_contain_text("has no attempt 9")
+    expect(page.locator(".console:not(.cause)")).to_contain_text(f"{job} has no attempt 9")
     host.client.delete(job)
     expect(page.get_by_role("alert")).to_contain_text("Not found")
     expect(page.get_by_role("log")).to_be_hidden()
     for route, text in {
         "jobs/%E0%A4%A": "Not found",
         "placement/absent": "absent",
+        "jobs?page=gone-x7k2m9q": "gone-x7k2m9q",
         "nodes?runtime=moon": "moon",
         "jobs?status=odd": "Status",
     }.items():
         expect(tab.visit(host, route).get_by_role("alert")).to_contain_text(text)
     expect(tab.visit(host, "elsewhere").get_by_text("No such page")).to_be_visible()
+    expect(tab.visit(host, "train-x7k2m9q")).to_have_title("train-x7k2m9q · Oarlock")
 
 
-def test_every_view_fits_a_phone_and_has_both_themes(host, tab):
+def test_every_view_fits_a_narrow_window_and_has_both_themes(host, tab):
     name = "a-long-name-" + "x" * 28
     job = host.submit("seq -s '' 300; exit 1", replicas=2, name=name, labels={"k": "v" * 60})
     tab.page.set_viewport_size({"width": 375, "height": 700})
@@ -241,13 +369,15 @@ def test_every_view_fits_a_phone_and_has_both_themes(host, tab):
         "placement?forecasts=1": "[data-title=Outcome]",
     }.items():
         expect(tab.visit(host, route).locator(content).first).to_be_visible()
-        assert page.evaluate(spills) == 0, route
+        for width in (375, 761, 800):
+            page.set_viewport_size({"width": width, "height": 700})
+            eventually(lambda: page.evaluate(spills) == 0)
     for theme, ground in {"light": "rgb(244, 246, 248)", "dark": "rgb(14, 19, 24)"}.items():
         page.emulate_media(color_scheme=theme)
         expect(page.locator("body")).to_have_css("background-color", ground)
 
 
-def test_the_page_rides_out_a_restart(server, tab, tmp_path):
+def test_the_page_rides_out_a_hang_and_a_restart(server, tab, tmp_path):
     tab.allow("net::ERR_")
     page = tab.open(server.start())
     expect(page.get_by_text("No jobs yet")).to_be_visible()
@@ -256,8 +386,15 @@ def test_the_page_rides_out_a_restart(server, tab, tmp_path):
     link(page, "survivor").click()
     expect(lines(page)).to_have_text(["before"])
 
-    server.stop(signal.SIGKILL)
     banner = page.get_by_text("The server cannot be reached")
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        expect(banner).to_be_visible()  # well before a request's own timeout of a minute
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    expect(banner).to_be_hidden()
+
+    server.stop(signal.SIGKILL)
     expect(banner).to_be_visible()
     expect(lines(page)).to_have_text(["before"])
     (tmp_path / "go").touch()

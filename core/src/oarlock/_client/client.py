@@ -139,7 +139,7 @@ class Client:
         sweep that they depend on.
 
         With `fold`, one matching point stands for each sweep, unless `search` names a point
-        exactly. If such a point ends a page, pass its sweep's id as `before`.
+        exactly.
         """
         statuses = [JobStatus(status) for status in statuses]
         return self.__call("list", **_arguments(locals()))

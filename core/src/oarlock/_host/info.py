@@ -46,7 +46,8 @@ def job_info(
         reason = shortfalls.dependencies(job)
     else:
         reason = shortfalls.explain(job) if queued else job.reason or _scaling(job, shortfalls)
-    code = os.path.join(host.home.jobs, job.id, "code") if spec.snapshot else None
+    folder = job.binding.account_folder or host.home.jobs
+    code = os.path.join(folder, job.id, "code") if spec.snapshot else None
     return JobInfo(
         id=job.id,
         name=spec.name,

@@ -93,7 +93,10 @@ class Reporter:
     def _duration(self, event: JobEvent, job: JobInfo | None) -> str:
         if job:
             end = job.finished_at if event.type in _FINAL else None
-            return text.after(job.started_at, end or event.time)
+            if job.started_at is None:
+                return ""
+            # Without suspensions, and without what it has run since the event.
+            return text.after(0, min(job.ran_for or 0, (end or event.time) - job.started_at))
         starts = self._store.select("starts", ["time"], {"job": event.job})
         return text.after(starts[0][0] if starts else None, event.time)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from fastapi import Query, Response
 
-from oarlock import Client, InputError, JobInfo, JobStatus, NotFoundError, SweepInfo
+from oarlock import Client, InputError, JobStatus, NotFoundError, SweepInfo
 from oarlock_server import _wire as wire
 from oarlock_server._service import Call, new_router, reply
 
@@ -48,32 +48,21 @@ def list_jobs(
     **filters: Any,
 ) -> Response:
     """Newest first. `search` is any part of the id or the name, and exact matches come first."""
-    labels = _labels(label or ())
-    search = _caseless(filters["search"] or "")
-    fold = fold and filters["sweep"] is None
-
-    def row_id(job: JobInfo) -> str:
-        exact = search in (job.id, _caseless(job.name))
-        return job.point.sweep if fold and job.point and not exact else job.id
-
-    # Which jobs match would tell of a private job's labels, or of what it comes after.
-    revealing = bool(labels) or filters["after"] is not None
-    filters |= {"statuses": status or (), "labels": labels, "fold": fold}
-    jobs: list[JobInfo] = []
-    size = limit + 1
-    while len(jobs) <= limit:
-        found = call.reader.list(limit=size, before=before, **filters)
-        jobs += filter(call.may_read, found) if revealing else found
-        if len(found) < size:
-            break
-        before, size = row_id(found[-1]), wire.MAX_JOBS
-    following = row_id(jobs[limit - 1]) if len(jobs) > limit else None
-    folded = {}
-    for job in jobs[:limit]:
-        if row_id(job) != job.id:
+    jobs = call.reader.list(
+        statuses=status or (),
+        labels=_labels(label or ()),
+        limit=limit + 1,
+        before=before,
+        fold=fold,
+        **filters,
+    )
+    search, folded = _caseless(filters["search"] or ""), {}
+    for job in jobs[:limit] if fold and filters["sweep"] is None else ():
+        if job.point and search not in (job.id, _caseless(job.name)):
             with suppress(NotFoundError):  # it has been deleted meanwhile
-                folded[job.id] = call.shown_sweep(call.reader.sweep(row_id(job)))
-    return reply(JobList, JobList([*map(call.shown, jobs[:limit])], following, folded))
+                folded[job.id] = call.reader.sweep(job.point.sweep)
+    following = jobs[limit - 1].id if len(jobs) > limit else None
+    return reply(JobList, JobList(jobs[:limit], following, folded))
 
 
 def _labels(given: Iterable[str]) -> dict[str, str | None]:
@@ -96,7 +85,7 @@ def list_sweeps(
 ) -> Response:
     """Newest first. `/jobs?sweep=ID` lists the points of one."""
     found = call.reader.sweeps(limit=limit) if name is None else [call.reader.sweep(name)]
-    return reply(list[SweepInfo], [*map(call.shown_sweep, found)])
+    return reply(list[SweepInfo], found)
 
 
 @router.get("/nodes", response_model=wire.Nodes)

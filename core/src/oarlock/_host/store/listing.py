@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from itertools import islice
 from typing import NamedTuple
 
@@ -35,11 +35,12 @@ _Row = tuple[int, str]
 
 
 class Cursor(NamedTuple):
-    """The job or sweep that ended the previous page."""
+    """The job that ended the previous page, and its sweep."""
 
     id: str
     name: str
     seq: int
+    sweep: "Cursor | None" = None
 
 
 def caseless(text: str) -> str:
@@ -53,7 +54,7 @@ class Listing:
     def __init__(
         self,
         database: Database,
-        statuses: Collection[str],
+        statuses: Set[str],
         labels: Mapping[str, str | None],
         filters: Mapping[str, str | None],
         *,
@@ -77,6 +78,8 @@ class Listing:
     def records(self, before: Cursor | None, limit: int | None) -> list[str]:
         """Newest first, after those whose id or name is exactly what was searched for."""
         most = _NO_LIMIT if limit is None or limit < 0 else limit
+        if self._fold and before and before.sweep and not self._is_exact(before.id, before.name):
+            before = before.sweep
         start, rows = before.seq if before else _NO_LIMIT, []
         if self._search and (not before or self._is_exact(before.id, before.name)):
             rows, start = self._rows(start, most, exact=True), _NO_LIMIT
@@ -96,9 +99,8 @@ class Listing:
         if self._fold and not exact:  # a point that is named exactly has a row of its own
             by_sweep, conditions = True, [*conditions, (f"{SWEEP} IS NULL",)]
         # One short index scan per status; `status IN (...)` would sort every match.
-        statuses = self._statuses or ([*JobStatus] if by_sweep else [])
         table, newest = _BY_SWEEP if by_sweep else "jobs", f"ORDER BY seq DESC LIMIT {most:d}"
-        scans: list[list[_Condition]] = [[("status = ?", one)] for one in statuses] or [[]]
+        scans: list[list[_Condition]] = [[("status = ?", one)] for one in self._statuses] or [[]]
         rows = [row for scan in scans for row in self._select(table, conditions + scan, newest)]
         if self._fold:
             rows += islice(self._sweeps(start, exact=exact), most)
@@ -106,7 +108,7 @@ class Listing:
 
     def _sweeps(self, start: int, *, exact: bool) -> Iterator[_Row]:
         current: list[_Condition] = []
-        if self._statuses:  # as in a sweep's counts, a point that was rerun no longer counts
+        if not self._statuses >= {*JobStatus}:  # as in its counts, without what was rerun
             among = ("status IN (SELECT value FROM json_each(?))", json.dumps([*self._statuses]))
             current = [among, (f"{REPLACED} IS NULL",)]
         sql = "SELECT id, name, seq FROM sweeps WHERE seq < ? ORDER BY seq DESC"

@@ -156,21 +156,28 @@ class Store(Database):
     ) -> list[JobRecord]:
         """As `Client.list`, but `user` must match exactly. Only fit to be shown."""
         with self.transaction(write=False):
-            names = {*statuses, *self._newer_statuses(statuses)} if statuses else ()
             has_sweeps = (fold or filters.get("sweep") is not None) and self.sweeps.any()
+            statuses = statuses or [*JobStatus] * has_sweeps  # their index needs a status
+            names = {*statuses, *self._newer_statuses(statuses)} if statuses else set()
             listing = Listing(self, names, labels or {}, filters, has_sweeps=has_sweeps, fold=fold)
             records = listing.records(self._cursor(before) if before else None, limit)
         return [self._load(record, peek=True) for record in records]
 
     def _cursor(self, word: str) -> Cursor:
         word = word.encode(errors="replace").decode()
-        if self.version(word) is None:
-            if sweep := self.sweeps.get(word):
-                return Cursor(word, sweep.name, sweep.seq)
-            if gone := removed.recall(self, word):
-                return Cursor(word, *gone)
-        job = self.find(word, peek=True)
-        return Cursor(job.id, job.spec.name, job.seq)
+        if self.version(word) is None and (gone := removed.recall(self, word)):
+            name, seq, sweep = gone
+        else:
+            job = self.find(word, peek=True)
+            word, name, seq = job.id, job.spec.name, job.seq
+            sweep = job.point.sweep if job.point else None
+        return Cursor(word, name, seq, self._sweep_cursor(sweep) if sweep else None)
+
+    def _sweep_cursor(self, sweep_id: str) -> Cursor | None:
+        if sweep := self.sweeps.get(sweep_id):
+            return Cursor(sweep_id, sweep.name, sweep.seq)
+        gone = removed.recall(self, sweep_id)
+        return Cursor(sweep_id, *gone[:2]) if gone else None
 
     def has_user(self, user: str) -> bool:
         sql = f"SELECT 1 FROM jobs WHERE {USER} = ? ORDER BY seq DESC LIMIT 1"

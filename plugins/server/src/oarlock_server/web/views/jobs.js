@@ -33,11 +33,13 @@ export function ranFor(job) {
 
 const command = (row) =>
   row.brief && h("small.mono.command", { title: commandLine(row) }, row.brief);
+// An outsider gets no commands.
+const privacy = (row) => !Object.keys(row.commands).length && h("small", "In a private queue");
 const name = (job) => [
   h("a", { href: address(["jobs", job.id]) }, job.name),
   h("small.mono", job.id),
   command(job),
-  !Object.keys(job.commands).length && h("small", "In a private queue"),
+  privacy(job),
 ];
 const status = (job) => [
   jobBadge(job),
@@ -51,6 +53,7 @@ const warnings = (all) =>
 function replicas(job) {
   const running = job.replicas.filter((replica) => replica.status === "running").length;
   const all = job.replicas.length;
+  if (!all) return ""; // a private job's are not served
   return FINAL.includes(job.status) ? all : `${running} / ${all}`;
 }
 
@@ -67,6 +70,7 @@ function columns(page) {
     h("a", { href: address(["sweeps", sweep.id]) }, sweep.name),
     h("small.mono", sweep.id),
     command(sweep),
+    privacy(sweep),
     h(
       "small",
       `A sweep of ${count(sweep.size, "job")} · `,
