@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from oarlock import (
+    FileEntry,
     Job,
     OarlockError,
     Resources,
@@ -46,6 +47,18 @@ def packed(container: Container, path: str) -> Iterator[bytes]:
             raise UnavailableError(f"pod {container.pod} ended during the copy: {error}") from None
         if not (error.code == 1 and lines and all(map(_HARMLESS.fullmatch, lines))):
             raise OarlockError(f"cannot read {path} in pod {container.pod}: {error}") from None
+
+
+def listed(container: Container, path: str, limit: int) -> list[FileEntry]:
+    """What is in the folder `path`, or the file of that name."""
+    try:
+        text = container.sh(scripts.LIST, path, str(limit))
+    except CommandError as error:
+        raise OarlockError(f"cannot list {path} in pod {container.pod}: {error}") from None
+    found = re.findall(r"([0-9a-f]+) (\d+) (-?\d+) \./([^/]+)/\n", text)
+    return [
+        FileEntry.from_mode(name, int(mode, 16), int(n), int(at)) for mode, n, at, name in found
+    ]
 
 
 def send(container: Container, folder: Path, target: str, mode: str) -> None:

@@ -216,6 +216,14 @@ for path; do
   size=$(du -skH "$path" 2>/dev/null); size=${size%%[!0-9]*}; echo "${size:-0}"
 done
 """
+# Up to $2 entries of the folder $1, or else $1 itself: mode, size, time and name, and then a slash,
+# which no name can have. `stat` fails for one that has just been removed.
+LIST = """\
+export LC_ALL=C
+[ -d "$1" ] || { cd "${1%/*}/" && exec stat -Lc '%f %s %Y %n/' "./${1##*/}"; }
+cd "$1" && [ -r . ] || { echo "Permission denied" >&2; exit 1; }
+find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %Y %n/' {} + 2>/dev/null | head -n "$2"
+"""
 PACK = """\
 export LC_ALL=C; unset TAR_OPTIONS
 if [ -d "$1" ]; then cd "$1" && exec tar -cf - .

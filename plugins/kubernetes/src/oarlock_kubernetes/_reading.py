@@ -6,15 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from oarlock import (
+    FileEntry,
     InputError,
     Job,
     Manifest,
     NotFoundError,
     OarlockError,
     UnavailableError,
+    list_folder,
     pack_files,
     unpack_files,
 )
@@ -38,6 +41,7 @@ class _Part:
     name: str
     kind: str
     read: Callable[[], Iterator[bytes]]
+    entries: Callable[[int], Sequence[FileEntry]]
 
 
 class Reading:
@@ -74,6 +78,25 @@ class Reading:
         else:
             job.output_folder.mkdir(parents=True, exist_ok=True)
             yield from pack_files(job.output_folder, path)
+
+    def entries(self, limit: int) -> list[FileEntry]:
+        """Of the folder that `chunks` would pack."""
+        job, path = self._job, self._path
+        if not job.output_dir:
+            raise NotFoundError("it has no output folder, as it had no output_claim")
+        parts = self._in_replicas()
+        if parts:
+            if any(part.name == "." and part.kind in ("new", "old") for part in parts):
+                raise self._absent()
+            return _entries(parts, limit)
+        if self._reader and parts is not None:
+            raise self._absent()
+        if not self._reader:
+            return list_folder(job.output_folder, path, limit)
+        with self._reader() as (container, folder):
+            if copying.probe(container, [f"{folder}/{path}"])[0] not in ("folder", "empty"):
+                raise self._absent()
+            return copying.listed(container, f"{folder}/{path}", limit)
 
     @property
     def _released(self) -> bool:
@@ -131,7 +154,8 @@ class Reading:
         kinds = copying.probe(container, paths) if paths else []
 
         def part(name: str, path: str, kind: str) -> _Part:
-            return _Part(replica, name, kind, lambda: copying.packed(container, path))
+            read = partial(copying.packed, container, path)
+            return _Part(replica, name, kind, read, partial(copying.listed, container, path))
 
         found = zip(places, paths, kinds, strict=True)
         return [part(name, path, kind) for (name, _), path, kind in found if kind != "none"]
@@ -176,6 +200,23 @@ class Reading:
             yield from pack_files(Path(scratch, "all"))
 
 
+def _entries(parts: Sequence[_Part], limit: int) -> list[FileEntry]:
+    """As in a copy, the first replica that has a name wins."""
+    found: dict[str, FileEntry] = {}
+    for part in sorted(parts, key=lambda part: part.kind == "old"):
+        first, deeper, _ = part.name.partition("/")
+        if len(found) >= limit:
+            break
+        if part.name == ".":
+            entries = part.entries(limit) if part.kind != "empty" else ()
+        elif deeper or part.kind in ("folder", "empty"):
+            entries = [FileEntry(first, "folder", 0, 0)]
+        else:
+            entries = part.entries(1)
+        found = {entry.name: entry for entry in entries} | found
+    return [*found.values()][:limit]
+
+
 def _container(job: Job, pod: Manifest, *, full: bool) -> str | None:
     """Never another sidecar, which may see what the job cannot."""
     statuses = pod.get("status", {}).get("containerStatuses", ())
@@ -202,7 +243,14 @@ def _narrow(places: Sequence[tuple[str, str]], path: str) -> Iterator[tuple[str,
 def _on_host(replica: str, places: Sequence[tuple[str, str]], path: str) -> Iterator[_Part]:
     def part(name: str, top: Path, rest: str) -> _Part:
         kind = "folder" if (top / rest).is_dir() else "new"
-        return _Part(replica, name, kind, lambda: pack_files(top, rest))
+
+        def entries(limit: int) -> Sequence[FileEntry]:
+            if kind == "folder":
+                return list_folder(top, rest, limit)
+            seen = (top / rest).lstat()
+            return [FileEntry.from_mode(name, seen.st_mode, seen.st_size, seen.st_mtime)]
+
+        return _Part(replica, name, kind, lambda: pack_files(top, rest), entries)
 
     for name, top, rest in _narrow(places, path):
         try:

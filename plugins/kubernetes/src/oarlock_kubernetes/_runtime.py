@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from oarlock import (
     Address,
     Check,
+    FileEntry,
     FrameworkVersion,
     InputError,
     Job,
@@ -395,9 +396,15 @@ class KubernetesRuntime(ClusterClient):
         return lazy.outputs.Keeper(job, self._claim(job.spec), in_snapshot).keep()
 
     def read_files(self, job: Job, path: str) -> Iterator[bytes]:
+        return self._reading(job, path).chunks()
+
+    def list_files(self, job: Job, path: str, limit: int) -> Sequence[FileEntry]:
+        return self._reading(job, path).entries(limit)
+
+    def _reading(self, job: Job, path: str) -> lazy.reading.Reading:
         claim = self._claim(job.spec)
         reader = partial(self._reader, job, claim) if claim else None
-        return lazy.reading.Reading(job, path, lambda: self._api, self.labels(job), reader).chunks()
+        return lazy.reading.Reading(job, path, lambda: self._api, self.labels(job), reader)
 
     def _reader(
         self, job: Job, claim: str

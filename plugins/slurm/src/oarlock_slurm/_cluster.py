@@ -14,6 +14,7 @@ from typing import Any
 
 from oarlock import (
     Check,
+    FileEntry,
     Job,
     JobStatus,
     OarlockError,
@@ -224,9 +225,16 @@ class Cluster:
 
     def read_files(self, job: Job, path: str) -> Iterator[bytes]:
         self._log_in_if_in_foreground()
+        return _files.read(self._login, job, path, self.output(job), self._unreleased(job))
+
+    def list_files(self, job: Job, path: str, limit: int) -> Sequence[FileEntry]:
+        self._log_in_if_in_foreground()
+        allocation = self._unreleased(job)
+        return _files.entries(self._login, job, path, self.output(job), allocation, limit)
+
+    def _unreleased(self, job: Job) -> str | None:
         record = _record.load(job)
-        allocation = self._folder(job, record) if record and not record.released else None
-        return _files.read(self._login, job, path, self.output(job), allocation)
+        return self._folder(job, record) if record and not record.released else None
 
     # Inside replicas
 

@@ -1,12 +1,13 @@
 """What a job wrote on the shared file system: keeps its `outputs`, and reads its files."""
 
 import base64
+import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from oarlock import InputError, Job, NotFoundError
+from oarlock import FileEntry, InputError, Job, NotFoundError
 from oarlock_slurm._login_node import LoginNode
 from oarlock_slurm._record import Record
 
@@ -43,14 +44,29 @@ def read(
     login: LoginNode, job: Job, path: str, output: str, allocation: str | None
 ) -> Iterator[bytes]:
     """What is small comes with the first answer, so a sweep's metrics cost one exchange each."""
+    found = _ask(login, "look_up", job, path, allocation, output=output)
+    if "data" in found:
+        return iter([base64.b64decode(found["data"])])
+    return login.transfer("send", real=found["real"])
+
+
+def entries(
+    login: LoginNode, job: Job, path: str, output: str, allocation: str | None, limit: int
+) -> list[FileEntry]:
+    found = _ask(login, "list_folder", job, path, allocation, output=output, limit=limit)
+    return [
+        FileEntry.from_mode(os.fsdecode(base64.b64decode(name)), *rest)
+        for name, *rest in found["entries"]
+    ]
+
+
+def _ask(
+    login: LoginNode, method: str, job: Job, path: str, allocation: str | None, **more: object
+) -> Any:
     named = any(PurePosixPath(path).is_relative_to(name) for name in job.spec.outputs)
-    found = login.call(
-        "look_up", output=output, path=path, allocation=allocation if named else None
-    )
+    found = login.call(method, path=path, allocation=allocation if named else None, **more)
     if found.get("fault") == "outside":
         raise InputError(f"{path!r} leads out of the output folder")
     if found.get("fault"):
         raise NotFoundError(f"there is no file or folder {path!r}")
-    if "data" in found:
-        return iter([base64.b64decode(found["data"])])
-    return login.transfer("send", real=found["real"])
+    return found

@@ -16,6 +16,7 @@ from oarlock import (
     Address,
     Check,
     Failure,
+    FileEntry,
     InputError,
     Job,
     JobSpec,
@@ -212,6 +213,9 @@ class SlurmRuntime(RuntimeClient):
 
     def read_files(self, job: Job, path: str) -> Iterator[bytes]:
         return self._cluster.read_files(job, path)
+
+    def list_files(self, job: Job, path: str, limit: int) -> Sequence[FileEntry]:
+        return self._cluster.list_files(job, path, limit)
 
     def release(self, job: Job) -> None:
         self._cluster.release(job)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import os
 import shutil
 import stat
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import records
 from .inputs import put_in_place
@@ -23,8 +24,8 @@ _PIECE = 1 << 20
 _SMALL_BYTES = 1 << 17
 
 
-def look_up(output: str, path: str, allocation: "str | None") -> "dict[str, str]":
-    """The `data` of what is small, the `real` path of what is large, or else a `fault`.
+def _find(output: str, path: str, allocation: "str | None") -> "dict[str, str]":
+    """The `real` path, or else a `fault`.
 
     With an `allocation`, the path is one of its `outputs`, which may not have been kept yet.
     """
@@ -43,12 +44,38 @@ def look_up(output: str, path: str, allocation: "str | None") -> "dict[str, str]
         mode = 0
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         return {"fault": "missing"}
+    return {"real": real}
+
+
+def look_up(output: str, path: str, allocation: "str | None") -> "dict[str, str]":
+    """As `_find`, but the `data` of what is small."""
+    found = _find(output, path, allocation)
+    if "fault" in found:
+        return found
     data = bytearray()
-    for piece in _packed(real):
+    for piece in _packed(found["real"]):
         data += piece
         if len(data) > _SMALL_BYTES:
-            return {"real": real}
+            return found
     return {"data": base64.b64encode(data).decode()}
+
+
+def list_folder(output: str, path: str, allocation: "str | None", limit: int) -> "dict[str, Any]":
+    """A `fault`, or `entries`: each one's name, mode, size and time."""
+    found = _find(output, path, allocation)
+    if "fault" in found:
+        return found
+    if not os.path.isdir(found["real"]):
+        return {"fault": "missing"}
+    entries = []
+    with os.scandir(found["real"]) as listed:
+        for one in itertools.islice(listed, limit):
+            with contextlib.suppress(FileNotFoundError):
+                seen = one.stat(follow_symlinks=False)
+                # As bytes, because the login node's locale may not be UTF-8.
+                name = base64.b64encode(os.fsencode(one.name)).decode()
+                entries.append([name, seen.st_mode, seen.st_size, seen.st_mtime])
+    return {"entries": entries}
 
 
 def send(real: str) -> None:

@@ -54,6 +54,7 @@ _METHODS: "dict[str, Any]" = {
     "keep": outputs.keep_later,
     "written": lambda job, kept: code.written(job, kept)[:4],
     "look_up": files.look_up,
+    "list_folder": files.list_folder,
     "send": files.send,
     "receive": files.receive,
 }
