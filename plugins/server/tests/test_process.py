@@ -1,6 +1,8 @@
 """The server's life: starting, taking over, being killed and stopping."""
 
+import contextlib
 import json
+import os
 import re
 import signal
 import socket
@@ -213,3 +215,19 @@ def test_many_clients_at_once_during_edits_neither_hang_nor_repeat(oarlock, serv
     assert {info.id: info.priority for info in server.client.list()} == {
         job_id: number for number, job_id in enumerate(ids)
     }
+
+
+def test_it_says_whose_rights_jobs_have_and_cuts_stalled_clients_off_in_one_line(server):
+    started = server.start().log()
+    mode = "the server's own account" if os.geteuid() else "the Unix account on their token"
+    assert f"local jobs run as {mode}" in started
+    head = f"POST /api/v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token}"
+    with contextlib.ExitStack() as stack:
+        for _ in range(30):
+            address = ("127.0.0.1", int(server.url.rpartition(":")[2]))
+            client = stack.enter_context(socket.create_connection(address, timeout=60))
+            client.sendall(f"{head}\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n".encode())
+            assert b"100 Continue" in client.recv(100)
+        assert server.stop() == 0
+    cut_off = "oarlock: cut off 30 requests that were unfinished after 20 seconds\n"
+    assert server.log() == started + cut_off

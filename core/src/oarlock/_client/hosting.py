@@ -6,9 +6,10 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
 from oarlock._client.client import Client
@@ -17,13 +18,15 @@ from oarlock._client.local.following import Follower
 from oarlock._client.local.forecasts import forecast_specs
 from oarlock._client.local.submitting import store_and_wake
 from oarlock._client.remote import JobBundle
+from oarlock._client.screened import Screen, ScreenedClient
 from oarlock._contracts.plugin import Check, Plugin
 from oarlock._contracts.runtime import Manifest, RuntimeClient
 from oarlock._controller.resident import Resident
 from oarlock._host.home import Home
 from oarlock._host.host import Host
 from oarlock._host.info import job_info, job_infos
-from oarlock._host.submission.checks import Origin, Submission
+from oarlock._host.store.privacy import hidden
+from oarlock._host.submission.checks import Origin, Submission, account_folder
 from oarlock._host.submission.job_files import about_file
 from oarlock._host.submission.lint import check_sizes
 from oarlock._host.submission.overrides import override
@@ -107,6 +110,38 @@ class Hosting:
         host = self._reader.host
         return job_info(host, host.store.find(job, peek=True))
 
+    def hidden(self, ids: Collection[str], *, user: str, queues: Collection[str]) -> dict[str, str]:
+        """Those of these jobs and sweeps that are in a private queue, each with its name.
+
+        Left out are `user`'s own, and those in `queues`. If there is any other private queue, an
+        id that is gone is among them, with "". As for `status`, an event loop may call it.
+        """
+        return hidden(self._reader.host.store, ids, user, queues)
+
+    def check_account(self, name: str) -> None:
+        """Raises `InputError` unless jobs can run as that Unix account. Makes its folders."""
+        from oarlock._files import accounts
+
+        accounts.find(name)
+        host = self._shared.current_host()
+        for runtime in host.config.runtimes:
+            if parent := self._accounts_folder(host, runtime):
+                account_folder(host, name, parent)
+
+    def account_of(self, job: str) -> str | None:
+        """The Unix account that it runs as: "" for this process's own, and None for a cluster's."""
+        host = self._shared.host
+        record = host.store.find(job, peek=True)
+        local = record.binding.account or record.binding.runtime_type == "local"
+        return record.binding.account if local else None
+
+    @staticmethod
+    def _accounts_folder(host: Host, runtime: str) -> Path | None:
+        kind = host.registry.runtimes.get(host.config.runtimes[runtime].type)
+        if kind is None or kind.accounts_folder is RuntimeClient.accounts_folder:
+            return None  # without starting a cluster's client
+        return host.plugins.runtime(runtime).accounts_folder()
+
     def follow(
         self, job: str, position: str | None = None, **options: Any
     ) -> Iterator[tuple[list[LogChunk | Event], str]]:
@@ -135,6 +170,13 @@ class Hosting:
                 self._clients[user] = client
             return self._clients[user]
 
+    def screened(self, user: str, screen: Screen) -> Client:
+        """As `client`, but each of its verbs is `screen(carry_out, verb, arguments)`.
+
+        A plugin's verb is lent this same client.
+        """
+        return ScreenedClient(self.client(user), screen)
+
     def check(
         self,
         jobs: Sequence[JobBundle],
@@ -143,13 +185,14 @@ class Hosting:
         approve: Callable[[JobSpec, str], None],
         runtime: str | None = None,
         any_runtime: bool = False,
+        account: str = "",
     ) -> list[tuple[JobSpec, Sequence[Manifest], int]]:
         """Offline: each job with its defaults, what it would create, and its snapshot's limit.
 
         With `any_runtime`, a job that needs another kind of runtime only gets a warning.
         """
         checked = self._check(
-            jobs, user, approve, runtime, {}, offline=True, any_runtime=any_runtime
+            jobs, user, approve, runtime, {}, account, offline=True, any_runtime=any_runtime
         )
         return [(one.job.spec, one.rendered, one.snapshot_limit) for one in checked]
 
@@ -162,6 +205,7 @@ class Hosting:
         environment: Mapping[str, str],
         runtime: str | None = None,
         key: str | None = None,
+        account: str = "",
     ) -> list[JobInfo]:
         """Store all of the jobs as `user`'s, or none. No path in a job is read.
 
@@ -169,12 +213,13 @@ class Hosting:
         refuse it. `environment` stands for the shell's, and `runtime` for the flag.
         A job runs in its bundle's snapshot, which the caller has checked, or in an empty folder.
         A `key` is committed with the jobs: for a week, repeating it returns the same ones.
+        On a runtime that can, the jobs run as the Unix `account`.
         """
         connection = self.client(user)._connection
         keyed = IdempotencyKey(json.dumps([user, key]), _digest(jobs, runtime)) if key else None
         if keyed and (earlier := stored_earlier(connection.host, keyed)):
             return job_infos(connection.host, earlier)
-        checked = self._check(jobs, user, approve, runtime, environment, offline=False)
+        checked = self._check(jobs, user, approve, runtime, environment, account, offline=False)
         return store_and_wake(connection, checked, keyed)
 
     def rerun(
@@ -187,10 +232,12 @@ class Hosting:
         approve: Callable[[JobSpec, str], None],
         environment: Mapping[str, str],
         key: str | None = None,
+        account: str = "",
     ) -> list[JobInfo]:
         """As `Client.rerun`, with the rest as for `submit`.
 
         The `spec` of `changes` has the overrides, and its `snapshot` is any new one.
+        Another user's job keeps the account that it had.
         """
         connection = self.client(user)._connection
         digest = _digest([changes], json.dumps([jobs, resume]))
@@ -204,7 +251,7 @@ class Hosting:
         )
         for name in overrides.keys() & {"working_dir", "snapshot_files"}:
             raise InputError("cannot be changed through a server", field=name)
-        origin = self._origin(changes, environment)
+        origin = self._origin(changes, environment, account)
         requests = Reruns(host, overrides, warn, resume=resume, remote=origin).requests(jobs)
         checked = _approved(check_requests(host, requests, offline=False), approve)
         return store_and_wake(connection, checked, keyed)
@@ -232,24 +279,28 @@ class Hosting:
         approve: Callable[[JobSpec, str], None],
         runtime: str | None,
         environment: Mapping[str, str],
+        account: str,
         **how: bool,
     ) -> list[Submission]:
         connection = self.client(user)._connection
         host, warn_once, requests = connection.current_host(), cache(connection.warn), []
         for job in jobs:
             with about_file(job.source, warn_once) as warn:
-                spec, origin = _spec(host, job, runtime, warn), self._origin(job, environment)
+                spec = _spec(host, job, runtime, warn)
+                origin = self._origin(job, environment, account)
                 check_sizes(spec)
                 requests.append(Request(spec=spec, warn=warn, source=job.source, origin=origin))
         return _approved(check_requests(host, requests, **how), approve)
 
-    def _origin(self, job: JobBundle, environment: Mapping[str, str]) -> Origin:
+    def _origin(self, job: JobBundle, environment: Mapping[str, str], account: str) -> Origin:
         def capture(runtime: RuntimeClient) -> Mapping[str, str]:
             with self._lock:  # reading the umask changes it for a moment
                 captured = runtime.capture_environment()
             return {k: v for k, v in captured.items() if k not in os.environ} | {**environment}
 
-        return Origin(snapshot=job.snapshot, git_commit=job.git_commit, capture=capture)
+        return Origin(
+            snapshot=job.snapshot, git_commit=job.git_commit, capture=capture, account=account
+        )
 
 
 def _approved(

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from oarlock._contracts.guarded_policy import GuardedPolicy
 from oarlock._contracts.plugin import Check, Listener, ListenerType, Plugin
 from oarlock._contracts.pod_process import PodProcess
+from oarlock._files.listing import FileEntry
 from oarlock._files.locks import folder_lock
 from oarlock._files.logs import LogFile
 from oarlock._files.objects import Manifest as Manifest
@@ -220,6 +221,13 @@ class RuntimeClient(Plugin, ABC):
         """The largest snapshot, in compressed bytes. A larger one is refused."""
         return 256 << 20
 
+    def accounts_folder(self) -> Path | None:
+        """Offline: where each Unix account gets a folder, if jobs here can run as `Job.account`.
+
+        That takes `ReplicaSupervisor`, and opening nothing in `Job.work_folder` but through it.
+        """
+        return None
+
     def output_dir(self, job: Job) -> str | None:
         """Offline: where replicas find the job's lasting folder, as `$OARLOCK_OUTPUT_DIR`."""
         return None
@@ -373,6 +381,19 @@ class RuntimeClient(Plugin, ABC):
         if job.output_dir != str(job.output_folder):
             raise InputError(f"a {self.name} runtime cannot copy a job's files")
         return pack_files(job.output_folder, path)
+
+    def list_files(self, job: Job, path: str, limit: int) -> Sequence[FileEntry] | None:
+        """At most `limit` entries of a folder that `read_files` could read, in no order.
+
+        With None, which is the default, callers read the names from `read_files`.
+
+        Args:
+            path: Normalised, and relative to the output folder.
+
+        Raises:
+            NotFoundError: There is no such folder.
+        """
+        return None
 
     def last_output_at(self, job: Job) -> float | None:
         """When any replica last printed. For a job with no stall timeout, contact nothing."""

@@ -89,6 +89,7 @@ def _advice(job: Job, error: str) -> str:
     if job.snapshot and _MISSING.search(error):
         from oarlock._files.omissions import explain_omission
 
-        if why := explain_omission(error, job.snapshot, job.spec.working_dir):
+        original = None if job.account else job.spec.working_dir
+        if why := explain_omission(error, job.snapshot, original):
             return f"; {why}"
     return ""

@@ -10,6 +10,7 @@ import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from oarlock._files.as_account import HostFile
 from oarlock._files.ignoring import wanted_paths
 from oarlock._files.unpacking import (
     unpack as unpack,  # a running older controller imports it from here
@@ -101,9 +102,9 @@ def pack_nothing(archive: Path) -> None:
     archive.write_bytes(gzip.compress(bytes(tarfile.RECORDSIZE), mtime=0))
 
 
-def changed_since(archive: Path, folder: Path) -> bool:
+def changed_since(archive: Path | HostFile, folder: Path) -> bool:
     """Whether the unpacked `folder` holds a file that the job wrote."""
-    with tarfile.open(archive) as tar:
+    with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
         packed = {member.name: member.mtime for member in tar}
     for parent, _, names in os.walk(folder):
         for path in [] if parent.endswith("/__pycache__") else [Path(parent, n) for n in names]:
@@ -114,9 +115,11 @@ def changed_since(archive: Path, folder: Path) -> bool:
     return False
 
 
-def remove_unchanged(archive: Path, folder: Path) -> None:
+def remove_unchanged(archive: Path | HostFile, folder: Path) -> None:
     """Leave in the unpacked `folder` only what the job wrote; if that is nothing, remove it."""
-    with tarfile.open(archive) as tar:
+    if folder.is_symlink() or folder.parent.is_symlink():  # the job has put a link in its place
+        return
+    with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
         packed = {member.name: member for member in tar}
     for parent, folders, names in os.walk(folder, topdown=False):
         for name in (*folders, *names):

@@ -13,6 +13,7 @@ from typing import IO, Any
 from oarlock._model.errors import InputError, NotFoundError, OarlockError, UnavailableError, quote
 
 _PIECE = 1 << 20
+_READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # it may have become a FIFO
 
 
 def pack_files(root: Path, path: str = ".") -> Iterator[bytes]:
@@ -26,8 +27,11 @@ def pack_files(root: Path, path: str = ".") -> Iterator[bytes]:
     real = Path(os.path.realpath(root / path))
     if not real.is_relative_to(os.path.realpath(root)):
         raise InputError(f"{quote(path)} leads out of the output folder")
-    if not (real.is_file() or real.is_dir()):
-        raise NotFoundError(f"there is no file or folder {quote(path)}")
+    try:
+        if not (real.is_file() or real.is_dir()):
+            raise NotFoundError(f"there is no file or folder {quote(path)}")
+    except OSError as error:
+        raise OarlockError(f"cannot read {quote(path)}: {error.strerror}") from None
     return _in_pieces(_packed(real))
 
 
@@ -46,7 +50,7 @@ def _entry(path: str, name: str) -> Iterator[bytes]:
             elif stat.S_ISLNK(status.st_mode):
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
             elif stat.S_ISREG(status.st_mode):
-                file = stack.enter_context(open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb"))
+                file = stack.enter_context(open(os.open(path, _READING), "rb"))
                 member.size = (status := os.fstat(file.fileno())).st_size
             else:
                 return

@@ -11,10 +11,11 @@ import tarfile
 import zlib
 from pathlib import Path
 
+from oarlock._files.as_account import HostFile
 from oarlock._model.errors import InputError, quote
 
 
-def unpack(archive: Path, folder: Path) -> None:
+def unpack(archive: Path | HostFile, folder: Path) -> None:
     """Make `folder` from a gzipped tar: whole, or not at all.
 
     Everything belongs to this account, nobody else may write it, and nothing is set-id or sticky.
@@ -24,7 +25,7 @@ def unpack(archive: Path, folder: Path) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(0o755)
     try:
-        with tarfile.open(archive, "r:gz") as tar:
+        with archive.open("rb") as file, tarfile.open(fileobj=file, mode="r:gz") as tar:
             _extract(tar, partial)
         partial.rename(folder)
     except (tarfile.TarError, EOFError, zlib.error) as error:

@@ -90,9 +90,13 @@ class Host:
         """One of a record's paths, which may be relative to the job's folder."""
         return path and os.path.normpath(os.path.join(self.home.jobs, job.id, path))
 
+    def work_folder(self, job: JobRecord) -> Path:
+        """As `Job.work_folder`. Use `run_as` for all that is in it."""
+        return Path(job.binding.account_folder or self.home.jobs, job.id)
+
     def output_folder(self, job: JobRecord) -> Path:
         """Where its outputs are, if they are on this machine."""
-        return self.home.job_folder(job.output_of or job.id) / "output"
+        return self.work_folder(job).with_name(job.output_of or job.id) / "output"
 
     def output_location(self, job: JobRecord) -> str | None:
         """Where people find its outputs."""
@@ -129,4 +133,6 @@ class Host:
             max_parallel=sweep.max_parallel if sweep else None,
             verdict=ends,
             interrupted=bool(job.ending) and not (job.restarting or ends),
+            account=job.binding.account,
+            account_folder=Path(job.binding.account_folder) if job.binding.account else None,
         )

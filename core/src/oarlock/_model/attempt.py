@@ -33,6 +33,8 @@ class Job:
     job will end in; unless its replicas succeed first, or its outputs cannot be kept.
 
     `interrupted` says that the attempt is ending only for a preemption, suspension or resize.
+    `account` is the Unix account that a server's job runs as, on a runtime that has an
+    `accounts_folder`. Its code and output are then in `account_folder`, outside the home.
     `python_startup` is the `Inspector`'s. It is given only to `submit` and `render`.
 
     For a runtime that claims `dependencies`: it must hold the job until each dependency is `met`,
@@ -62,6 +64,8 @@ class Job:
     verdict: JobStatus | None = None
     interrupted: bool = False
     python_startup: str = field(default="", repr=False, compare=False)
+    account: str = ""
+    account_folder: Path | None = None
 
     @property
     def stdin(self) -> str | None:
@@ -69,9 +73,14 @@ class Job:
         return self.spec.annotations.get(STDIN)
 
     @property
+    def work_folder(self) -> Path:
+        """Has the code and output of replicas on the host: `folder`, unless it has an account."""
+        return self.account_folder / self.id if self.account_folder else self.folder
+
+    @property
     def output_folder(self) -> Path:
         """Where the host keeps the job's outputs, for a runtime that brings them there."""
-        return self.folder.with_name(self.output_of or self.folder.name) / "output"
+        return self.work_folder.with_name(self.output_of or self.work_folder.name) / "output"
 
     def members(self) -> list[tuple[str, int]]:
         """The role and index of each replica."""

@@ -35,6 +35,8 @@ def into_snapshot(env: Mapping[str, str], original: str, copy: str, since: float
 def live_code(spec: JobSpec, shell: Mapping[str, str]) -> Iterator[str]:
     """A warning for each way in which later edits to the project would still reach the job."""
     folder = Path(os.path.realpath(spec.working_dir or "."))
+    if not any(folder.iterdir()):  # as on a server, which reads no path that a job names
+        return
     project = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), folder)
     edited = "so the job will see later edits to it, and not the snapshot"
     for name, role in spec.roles.items():

@@ -116,6 +116,9 @@ def _finished(state: ReplicaState, record: list[str]) -> ReplicaState:
         return replace(state, status="terminated")
     if cause == "lost":
         return replace(state, status="failed", disrupted=True, reason=_LOST)
+    if cause == "memory":  # whatever a script did after one of its processes was killed
+        state = replace(state, exit_code=128 + signal.SIGKILL, signal="SIGKILL")
+        return replace(state, status="failed", reason="out of memory; ask for more")
     if cause == "deadline":
         return replace(state, status="failed", reason="at the job's timeout")
     return replace(state, status="succeeded" if state.exit_code == 0 else "failed")

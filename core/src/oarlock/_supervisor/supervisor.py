@@ -14,22 +14,25 @@ from typing import Any, ClassVar
 
 from oarlock._contracts.pod_process import PodProcess
 from oarlock._contracts.runtime import RuntimeClient
+from oarlock._files import accounts
+from oarlock._files.as_account import run_as
 from oarlock._files.logs import LogFile
 from oarlock._model.attempt import Job
-from oarlock._model.errors import OarlockError, UnavailableError
+from oarlock._model.errors import InputError, OarlockError, UnavailableError
 from oarlock._model.job import ReplicaState
 from oarlock._model.pod import Pod
 from oarlock._supervisor import environment, plans
 from oarlock._supervisor.launcher import Launcher
 from oarlock._supervisor.replica import LocalReplica
-from oarlock._supervisor.standalone import temporary
+from oarlock._supervisor.standalone import cgroups, temporary
 from oarlock._supervisor.standalone.files import open_fifo
 
 _ENTER = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from standalone import entering; entering.main(sys.argv[2])"
+    "from standalone import entering; entering.main(*sys.argv[2:])"
 )
 _REMOTE_ATTACH_SECONDS = 60
+_MAX_REPORT = 16 << 20
 
 
 class ReplicaSupervisor:
@@ -73,6 +76,7 @@ class ReplicaSupervisor:
         *,
         hosts: Mapping[str, str] | None = None,
         unset: Collection[str] = (),
+        cgroup: str | None = None,
     ) -> None:
         """For `create_pods`: start each pod that was never started, without waiting for it.
 
@@ -82,6 +86,8 @@ class ReplicaSupervisor:
             pods: To wrap a command or add variables, pass copies from `dataclasses.replace`.
             hosts: By replica name, the real hosts, if `allot` gave placeholders.
             unset: Variables of the submitting shell that the replicas must not inherit.
+            cgroup: One with the memory controller, in which each pod that requests memory gets
+                its own, with that limit.
 
         Raises:
             UnavailableError: The supervisors could not be started, as on a full disk.
@@ -92,7 +98,11 @@ class ReplicaSupervisor:
         if any(pod.mentions(secret) for pod in pods):
             values[secret] = self._runtime.attempt_secret(job)
         filled = [pod.fill(values) for pod in pods] if values else pods
-        self._launcher.launch(plans.launcher_plan(self._context, job, filled, unset))
+        plan = plans.launcher_plan(self._context, job, filled, unset)
+        for pod, replica in zip(pods, plan["replicas"], strict=True) if cgroup else ():
+            if limit := int(pod.resources.get("memory", 0)):
+                replica["cgroup"] = [f"{cgroup}/oarlock-{job.id}.{job.attempt}.{pod.name}", limit]
+        self._launcher.launch(plan)
 
     def observe(self, job: Job) -> Sequence[ReplicaState]:
         """For `list_pods`: the replicas that were started. A lost one has failed, `disrupted`."""
@@ -113,7 +123,7 @@ class ReplicaSupervisor:
         if lost := [one for one in self._replicas(job) if not one.stop(force=force, warn=warn)]:
             from oarlock._supervisor.survivors import end_survivors
 
-            end_survivors(lost)
+            end_survivors(lost, plans.home_marker(self._context))
 
     def keep_outputs(self, job: Job) -> Sequence[str]:
         """For `keep_outputs`: copy the job's `outputs` to `job.output_folder`."""
@@ -132,13 +142,24 @@ class ReplicaSupervisor:
         if job.spec.preload and not job.restarting:
             from oarlock._supervisor.survivors import end_marked
 
-            end_marked([plans.shared_marker(job)])
+            end_marked([plans.shared_marker(job)], home=plans.home_marker(self._context))
         for replica in self._replicas(job):
             Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
             temporary.remove_recorded(replica.folder)
+            cgroups.remove_recorded(replica.folder)
             Path(replica.folder, "environ").unlink(missing_ok=True)
-            shutil.rmtree(f"{replica.folder}/files", ignore_errors=True)
+        folders = [plans.own_folder(job, f"{role}-{index}") for role, index in job.members()]
+        with contextlib.suppress(InputError):  # the account has been removed
+            run_as(job.account, _remove_files, folders)
         job.replica_folder("secret").unlink(missing_ok=True)
+
+    def read_report(self, job: Job, replica: str) -> str:
+        """For `read_report`, if the runtime has an `accounts_folder`."""
+        report = _read_report(job.replica_folder(replica))
+        if job.account:
+            with contextlib.suppress(InputError, OSError):  # the job can put anything there
+                report = run_as(job.account, _read_report, plans.own_folder(job, replica)) + report
+        return report
 
     def exec_in_pod(
         self,
@@ -149,7 +170,8 @@ class ReplicaSupervisor:
     ) -> PodProcess:
         """For `exec_in_pod`. What the command leaves running is ended with it."""
         program = [sys.executable, "-IS", "-c", _ENTER, os.path.dirname(__file__)]
-        return self.connect([*program, str(job.replica_folder(replica))], command, terminal)
+        where = [str(job.replica_folder(replica)), *map(str, _credentials(job))]
+        return self.connect([*program, *where], command, terminal)
 
     def attach_to_pod(self, job: Job, terminal: tuple[int, int] | None = None) -> PodProcess:
         """For `attach_to_pod`."""
@@ -163,9 +185,12 @@ class ReplicaSupervisor:
 
         from oarlock._supervisor.standalone.running import NotRunningError, RunningReplica
 
+        account = _credentials(job)
+
         def run(replica: str) -> str | OarlockError:
             try:
-                return RunningReplica(str(job.replica_folder(replica))).run_script(script, timeout)
+                running = RunningReplica(str(job.replica_folder(replica)), account)
+                return running.run_script(script, timeout)
             except (NotRunningError, OSError) as error:
                 return UnavailableError(str(error))
 
@@ -259,6 +284,23 @@ class ReplicaSupervisor:
                     for job_id in dict.fromkeys(os.read(events, 1 << 20).decode().split()):
                         self._runtime.notify("task", job_id)
         os.close(events)
+
+
+def _credentials(job: Job) -> list[int]:
+    return accounts.credentials(job.account) if job.account else []
+
+
+def _remove_files(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        shutil.rmtree(f"{folder}/files", ignore_errors=True)
+
+
+def _read_report(folder: Path) -> str:
+    try:
+        with open(os.open(folder / "report", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return (file.read(_MAX_REPORT) or b"").decode(errors="replace")
+    except FileNotFoundError:
+        return ""
 
 
 def _went_wrong(job: Job, state: ReplicaState) -> bool:

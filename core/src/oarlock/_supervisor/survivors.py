@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import psutil
@@ -22,19 +22,22 @@ if TYPE_CHECKING:
 _START_TOLERANCE = 2.0
 
 
-def end_survivors(replicas: Sequence[LocalReplica]) -> None:
+def end_survivors(replicas: Sequence[LocalReplica], home: str = "") -> None:
     """Kill what is left of them. Each is recorded as gone only when a search finds nothing."""
     markers = {replica.marker for replica in replicas}
     sessions = {start[0] for replica in replicas if (start := replica.started()) and _runs(*start)}
-    if end_marked(markers, sessions):
+    if end_marked(markers, sessions, home):
         for replica in replicas:
             replica.record_gone()
 
 
-def end_marked(markers: Collection[str], sessions: Collection[int] = ()) -> bool:
-    """Kill them and their descendants. True once a search finds nothing."""
+def end_marked(markers: Collection[str], sessions: Collection[int] = (), home: str = "") -> bool:
+    """Kill them and their descendants. True once a search finds nothing.
+
+    Those of another `home` are spared, as a restored backup has the same markers as its original.
+    """
     for _ in range(3):
-        survivors = _find(markers, sessions)
+        survivors = _find(markers, sessions, home)
         if not survivors:
             return True
         for process in survivors:
@@ -54,7 +57,7 @@ def _lives(process: psutil.Process) -> bool:
         return False
 
 
-def _find(markers: Collection[str], sessions: Collection[int]) -> list[psutil.Process]:
+def _find(markers: Collection[str], sessions: Collection[int], home: str) -> list[psutil.Process]:
     found = set()
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
@@ -63,12 +66,19 @@ def _find(markers: Collection[str], sessions: Collection[int]) -> list[psutil.Pr
             if process.status() == psutil.STATUS_ZOMBIE or pid == os.getpid():
                 continue
             children.setdefault(process.ppid(), []).append(process)
-            if os.getsid(pid) in sessions or process.environ().get(processes.MARKER) in markers:
+            if os.getsid(pid) in sessions or _is_marked(process.environ(), markers, home):
                 found.add(process)
     tree = list(found)
     for process in tree:
         tree.extend(children.pop(process.pid, ()))
     return tree
+
+
+def _is_marked(env: Mapping[str, str], markers: Collection[str], home: str) -> bool:
+    return env.get(processes.MARKER) in markers and home in (
+        "",
+        env.get(processes.HOME_MARKER, home),
+    )
 
 
 def _runs(pid: int, started_at: float, birth: str) -> bool:

@@ -1,5 +1,6 @@
 """The server's process, from its socket to its last request."""
 
+import asyncio
 import contextlib
 import ipaddress
 import logging
@@ -32,6 +33,7 @@ def run_server(client: Client, host: str | None, port: int | None) -> None:
     os.environ.pop("OARLOCK_SERVER", None)
     logging.basicConfig(format="oarlock: %(message)s", level=logging.WARNING)
     _log.setLevel(min(logging.INFO, _log.getEffectiveLevel()))  # lower with -v
+    logging.getLogger("uvicorn.error").addFilter(_without_cancellations)
     metrics = Metrics()
     hosting = Hosting(client, warn=_warn, timed=metrics.timed)
     options: ServerOptions = hosting.options("server")
@@ -54,6 +56,7 @@ def run_server(client: Client, host: str | None, port: int | None) -> None:
             if not (administrator or service.tokens.path.exists()):
                 _, secret = service.tokens.create("admin", "admin")
                 _log.info("the administrator's token, which is shown only once: %s", secret)
+            _announce_accounts(service)
             _announce(listener, options)
             server.run([listener])
 
@@ -95,6 +98,35 @@ def _warn(message: str) -> None:
         _log.warning("warning: %s", message)
     elif message not in said:
         said.append(message)
+
+
+def _without_cancellations(record: logging.LogRecord) -> bool:
+    """At shutdown, uvicorn would print a traceback for each request that it cuts off."""
+    if str(record.msg).startswith("Cancel %s running task"):
+        record.msg = f"cut off %s requests that were unfinished after {_DRAIN_SECONDS} seconds"
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+def _announce_accounts(service: Service) -> None:
+    """Says whose rights local jobs have."""
+    if "local" not in service.hosting.runtimes().values():
+        return
+    tokens = service.tokens.all()
+    if os.geteuid():
+        _log.info(
+            "local jobs run as the server's own account, so they can read every token and job; "
+            "only a server that runs as root can give each user their own account"
+        )
+        users, problem = {t.user for t in tokens if t.account}, "cannot run local jobs"
+    else:
+        _log.info(
+            "local jobs run as the Unix account on their token (token create --account); "
+            "without one, those of administrators and of the grant local run as root"
+        )
+        users = {t.user for t in tokens if "local" in t.grants}
+        problem = "can run any command as root, through the grant local"
+    if users:
+        _log.warning("warning: %s %s", ", ".join(sorted(users)), problem)
 
 
 def _check_tls(options: ServerOptions) -> None:

@@ -10,12 +10,14 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from oarlock._builtin.local import machine
+from oarlock._builtin.local import machine, memory_limits
 from oarlock._builtin.local.allocations import Allocation, Allocations, preview, sharing_warning
 from oarlock._builtin.local.gpus import ROCR, Gpus
 from oarlock._contracts.plugin import Check, ListenerType
 from oarlock._contracts.pod_process import PodProcess
 from oarlock._contracts.runtime import Manifest, RuntimeClient, RuntimeContext
+from oarlock._files.as_account import run_as, stream_as
+from oarlock._files.listing import FileEntry, list_folder
 from oarlock._model.attempt import Job
 from oarlock._model.errors import InputError, OarlockError, UnavailableError, WrongRuntimeError
 from oarlock._model.job import ReplicaState
@@ -23,7 +25,7 @@ from oarlock._model.options import Options, Size, Text
 from oarlock._model.pod import Address, Pod
 from oarlock._model.queue import NodeQuota, QuotaSummary
 from oarlock._model.resources import Resources
-from oarlock._model.spec import JobSpec
+from oarlock._model.spec import JobSpec, RoleSpec
 from oarlock._plugins.hookspecs import hookimpl
 from oarlock._supervisor import environment
 from oarlock._supervisor.supervisor import ReplicaSupervisor
@@ -38,6 +40,18 @@ class LocalOptions(Options):
         default="share", description="For GPUs that someone outside this home is computing on."
     )
     snapshot_limit: Size = Field(default=256 << 20, description="Compressed.")
+    enforce_memory: bool = Field(default=False, description="Hold replicas to their requests.")
+    cgroup: Text | None = Field(default=None, description="For that. Default: the controller's.")
+    accounts_folder: Text = Field(
+        default="/var/lib/oarlock-jobs", description="For jobs that run as their owners' accounts."
+    )
+
+    @model_validator(mode="after")
+    def _check_paths(self) -> Self:
+        for key in ("cgroup", "accounts_folder"):
+            if getattr(self, key) is not None and not os.path.isabs(getattr(self, key)):
+                raise InputError("must be an absolute path", field=key)
+        return self
 
     @model_validator(mode="after")
     def _check_gpus(self) -> Self:
@@ -117,11 +131,23 @@ class LocalRuntime(RuntimeClient):
         return {name for word in self._allocations.held_gpus() for name in self._gpus.spelt(word)}
 
     def diagnose(self) -> Sequence[Check]:
+        return [*super().diagnose(), *self._diagnose_gpus(), self._diagnose_memory()]
+
+    def _diagnose_gpus(self) -> Sequence[Check]:
         if self._gpus.problem:
-            return [*super().diagnose(), Check("GPUs", False, self._gpu_problem())]
+            return [Check("GPUs", False, self._gpu_problem())]
         busy = [f"{name} is in use by {users}" for name, users in self._busy_gpus().items()]
         found = Check("GPUs", True, "; ".join([", ".join(self._gpus.names), *busy]))
-        return [*super().diagnose(), *[found] * bool(self._gpus.names)]
+        return [found] * bool(self._gpus.names)
+
+    def _diagnose_memory(self) -> Check:
+        wanted = self.options.enforce_memory
+        try:
+            folder = memory_limits.find_cgroup(self.options.cgroup)
+        except OarlockError as error:
+            return Check("memory limits", not wanted, f"not available: {error}")
+        detail = f"enforced, in {folder}" if wanted else "available; set enforce_memory = true"
+        return Check("memory limits", True, detail)
 
     def capacity(self) -> Resources:
         if self._gpus.problem:  # jobs are admitted, and then wait with the tool's own error
@@ -168,7 +194,23 @@ class LocalRuntime(RuntimeClient):
             from oarlock._supervisor.import_path import live_code
 
             warnings += live_code(spec, environment.submitting_shell())
+        if self.options.enforce_memory and not all(map(_memory, spec.roles.values())):
+            warnings.append("resources.memory: a role that requests none has no limit")
         return [*warnings, *self._check_gpus(spec)]
+
+    def check_submission(self, job: Job, rendered: Sequence[Manifest]) -> Sequence[str]:
+        self._cgroup(job, memory_limits.find_cgroup)
+        return ()
+
+    def _cgroup(self, job: Job, find: Callable[[str | None], Path]) -> str | None:
+        if not (self.options.enforce_memory and any(map(_memory, job.spec.roles.values()))):
+            return None
+        try:
+            return str(find(self.options.cgroup))
+        except OarlockError as error:
+            raise InputError(
+                str(error), field=f"runtimes.{self.context.name}.enforce_memory"
+            ) from None
 
     def _check_gpus(self, spec: JobSpec) -> Sequence[str]:
         variables, chooses = self._gpus.variables, False
@@ -202,6 +244,9 @@ class LocalRuntime(RuntimeClient):
 
     def snapshot_limit(self) -> int:
         return self.options.snapshot_limit
+
+    def accounts_folder(self) -> Path:
+        return Path(self.options.accounts_folder)
 
     def output_dir(self, job: Job) -> str:
         return str(job.output_folder)
@@ -259,7 +304,8 @@ class LocalRuntime(RuntimeClient):
             # Nor may it come back in a job that this one submits, which inherits that choice.
             job = replace(job, shell_env={k: v for k, v in job.shell_env.items() if k not in unset})
         equipped = [self._equipped(job, pod, held[pod.name]["gpus"]) for pod in pods]
-        self._supervisor.start(job, equipped, unset=unset)
+        cgroup = self._cgroup(job, memory_limits.prepare_cgroup)
+        self._supervisor.start(job, equipped, unset=unset, cgroup=cgroup)
 
     def launch_warnings(self, job: Job) -> Sequence[str]:
         allocated = self._allocations.get(job) if _needs_gpus(job) else {}
@@ -274,16 +320,26 @@ class LocalRuntime(RuntimeClient):
     def keep_outputs(self, job: Job) -> Sequence[str]:
         return self._supervisor.keep_outputs(job)
 
+    def read_report(self, job: Job, replica: str) -> str:
+        return self._supervisor.read_report(job, replica)
+
     def read_files(self, job: Job, path: str) -> Iterator[bytes]:
         from oarlock._files.streams import pack_files
+
+        return stream_as(job.account, pack_files, self._folder_with(job, path), path)
+
+    def list_files(self, job: Job, path: str, limit: int) -> Sequence[FileEntry]:
+        return run_as(job.account, list_folder, self._folder_with(job, path), path, limit)
+
+    def _folder_with(self, job: Job, path: str) -> Path:
         from oarlock._supervisor.outputs import working_dir
 
         if path.startswith("/"):
-            return pack_files(Path("/"), path)
+            return Path("/")
         named = any(Path(path).is_relative_to(name) for name in job.spec.outputs)
         if named and any(state.live for state in self.list_pods(job)):  # it has not been kept yet
-            return pack_files(working_dir(job), path)
-        return pack_files(job.output_folder, path)
+            return working_dir(job)
+        return job.output_folder
 
     def release(self, job: Job) -> None:
         self._supervisor.release(job)
@@ -312,6 +368,10 @@ class LocalRuntime(RuntimeClient):
     def start_listener(self, listener_type: ListenerType, stop: threading.Event) -> None:
         if listener_type == "task":
             self._supervisor.listen(stop)
+
+
+def _memory(role: RoleSpec) -> bool:
+    return bool(role.resources.get("memory"))
 
 
 def _needs_gpus(job: Job) -> bool:

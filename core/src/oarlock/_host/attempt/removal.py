@@ -2,11 +2,14 @@
 
 import contextlib
 import fcntl
+import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
+from oarlock._files.as_account import HostFile, run_as
 from oarlock._files.locks import folder_lock
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
@@ -14,27 +17,41 @@ from oarlock._host.store.store import StaleError
 from oarlock._model.errors import OarlockError, UnavailableError
 
 _MAX_LOCKS = 16
+_T = TypeVar("_T")
 
 
 def outputs(host: Host, job: JobRecord) -> list[Path]:
-    """The job's folders in the home that hold something it wrote."""
-    output, code = host.output_folder(job), host.home.job_folder(job.id) / "code"
-    found = [output] if output.is_dir() and any(output.iterdir()) else []
-    if code.is_dir():
+    """The job's folders on this machine that hold something it wrote."""
+    archive = HostFile(path) if (path := host.snapshot(job)).exists() else None
+    folders = host.output_folder(job), host.work_folder(job) / "code"
+    return _as_its_account(job, _written, *folders, archive) or []
+
+
+def _written(output: Path, code: Path, archive: HostFile | None) -> list[Path]:
+    found = [output] if os.path.isdir(output) and _may_hold_files(output) else []
+    if os.path.isdir(code):
         from oarlock._files.snapshot import changed_since
 
-        if not (archive := host.snapshot(job)).exists() or changed_since(archive, code):
+        if not archive or changed_since(archive, code):
             found.append(code)
     return found
 
 
+def _may_hold_files(folder: Path) -> bool:
+    try:
+        return any(folder.iterdir())
+    except PermissionError:
+        return True
+
+
 def remove_unchanged_code(host: Host, job: JobRecord) -> None:
     """Or a finished sweep would keep a copy of its code for each point."""
-    if (code := host.home.job_folder(job.id) / "code").is_dir():
+    code = host.work_folder(job) / "code"
+    if job.binding.account or code.is_dir():
         from oarlock._files.snapshot import remove_unchanged
 
-        with contextlib.suppress(OSError):
-            remove_unchanged(host.snapshot(job), code)
+        with contextlib.suppress(OSError, OarlockError):
+            _as_its_account(job, remove_unchanged, HostFile(host.snapshot(job)), code)
 
 
 def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
@@ -46,23 +63,49 @@ def remove_job(host: Host, job: JobRecord, *, keep_output: bool) -> None:
             return
         spared = outputs(host, job) if keep_output else []
         spared += [output] if host.store.sharing_output(current) else []
-        if host.store.readers_of(job.id):
+        needed = host.store.readers_of(job.id)
+        if needed and job.binding.account:
+            from oarlock._host.inputs import note_output
+
+            spared += [output, note_output(host, job), folder / "output-copy"]
+        elif needed:
             spared += [path for path in (output, folder / "output-copy") if any(path.glob("*"))]
-        own = [path for path in spared if path.parent == folder]
-        # The archive goes last: without it, the unpacked code could not be told from output.
-        for path in sorted(folder.glob("*"), key=Path.is_file) if own else [folder]:
-            if path not in spared:
-                _remove(path)
-        if job.output_of and output not in spared:
-            _remove(output)
-            with contextlib.suppress(OSError):
-                output.parent.rmdir()
+        _as_its_account(job, _clear, host.work_folder(job), spared, job.output_of and output)
+        if job.binding.account:
+            _clear(folder, spared, None)
         last = job.point and not host.store.sweeps.has_others(job.point.sweep, job.id)
         if job.point and last:
             _remove(host.home.sweep_folder(job.point.sweep))
+            if job.binding.account:  # the input that its points shared
+                _as_its_account(job, _remove, host.work_folder(job).with_name(job.point.sweep))
         with host.store.transaction():
             host.store.sweeps.note_removal(host.store.get(job.id, peek=True) or current)
             host.store.remove(job.id)
+
+
+def _as_its_account(job: JobRecord, function: Callable[..., _T], *arguments: object) -> _T | None:
+    """The folders of an account that has been removed are left alone."""
+    if account := job.binding.account:
+        from oarlock._files import accounts
+
+        if not accounts.exists(account):
+            return None
+    return run_as(account, function, *arguments)
+
+
+def _clear(folder: Path, spared: Sequence[Path], borrowed: Path | None) -> None:
+    """`borrowed` is the output folder of an earlier job, which this one resumed in."""
+    own = [path for path in spared if path.parent == folder]
+    if own and folder.is_symlink():
+        return
+    # The archive goes last: without it, the unpacked code could not be told from output.
+    for path in sorted(folder.glob("*"), key=os.path.isfile) if own else [folder]:
+        if path not in spared:
+            _remove(path)
+    if borrowed and borrowed not in spared and not borrowed.parent.is_symlink():
+        _remove(borrowed)
+        with contextlib.suppress(OSError):
+            borrowed.parent.rmdir()
 
 
 @contextlib.contextmanager
@@ -105,14 +148,14 @@ def _remove_expired(host: Host) -> None:
 
 
 def _remove(path: Path) -> None:
-    if not path.is_dir() or path.is_symlink():
+    if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():  # a job may leave folders without write permission
         with contextlib.suppress(OSError):
             for folder in (path, *path.rglob("*")):
-                if folder.is_dir() and not folder.is_symlink():
+                if not folder.is_symlink() and folder.is_dir():
                     folder.chmod(0o700)
         try:
             shutil.rmtree(path)

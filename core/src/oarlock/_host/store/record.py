@@ -44,6 +44,10 @@ class Binding:
     replicated: bool
     # Whether the runtime restarts a failed gang by itself, and so may be attempts ahead of us.
     runtime_restarts: bool = False
+    # The Unix account that it runs as, and that account's folder. Here, because a release that
+    # does not know them must not run the job.
+    account: str = ""
+    account_folder: str = ""
 
 
 @dataclass(frozen=True)

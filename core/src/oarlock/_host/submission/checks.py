@@ -43,6 +43,7 @@ class Origin:
     """What stands in for a job's folder and its shell.
 
     The job is from another machine, or else it is a rerun here of a snapshot of `working_dir`.
+    It runs as the Unix `account`, on a runtime that can do that.
     """
 
     snapshot: Path | None
@@ -50,6 +51,7 @@ class Origin:
     capture: Callable[[RuntimeClient], Mapping[str, str]]
     remote: bool = True
     working_dir: str | None = None
+    account: str = ""
 
 
 class Submission:
@@ -238,7 +240,14 @@ class Submission:
             gang_scheduler=self._choose_gang(runtime),
             replicated=issubclass(cls, ReplicatedJob),
             runtime_restarts="restarts" in runtime.capabilities,
+            **self._account(runtime),
         )
+
+    def _account(self, runtime: RuntimeClient) -> dict[str, Any]:
+        name = self.origin.account if self.origin else ""
+        if not name or (parent := runtime.accounts_folder()) is None:
+            return {}
+        return {"account": name, "account_folder": str(account_folder(self._host, name, parent))}
 
     def _choose_gang(self, runtime: RuntimeClient) -> str:
         *preferred, last = self._host.plugins.gang_choices(runtime)
@@ -294,6 +303,21 @@ class Submission:
         except (Exception, SystemExit) as error:
             name = self._handler.name
             raise OarlockError(f"the {name} plugin failed: {describe(error)}") from error
+
+
+def account_folder(host: Host, name: str, parent: Path) -> Path:
+    """The account's, which then exists."""
+    from oarlock._files import accounts
+
+    accounts.find(name)
+    if (parent := parent.resolve()).is_relative_to(host.home.root.resolve()):
+        raise InputError("must lie outside the home", field="accounts_folder")
+    try:
+        accounts.make_folder(name, parent / name)
+    except OSError as error:
+        message = f"cannot make {error.filename}: {error.strerror}"
+        raise InputError(message, field="accounts_folder") from None
+    return parent / name
 
 
 def absolute_folder(working_dir: str | Path) -> str:

@@ -72,6 +72,12 @@ def _resuming(host: Host, job: JobRecord, earlier: JobRecord) -> JobRecord:
     if job.runtime != earlier.runtime or not _is_pinned_alike(host, job, earlier):
         where = f"the output of {earlier.id} is on {earlier.runtime}, as that was then configured"
         raise InputError(f"{where}; resume it there, or start afresh", field="--resume")
+    if job.binding.account_folder != earlier.binding.account_folder:
+        whose = (
+            f"the account {earlier.binding.account}" if earlier.binding.account else "the server"
+        )
+        message = f"the output of {earlier.id} belongs to {whose}, in a folder that this job lacks"
+        raise InputError(f"{message}; start afresh", field="--resume")
     if not earlier.output_dir:
         raise InputError(f"{earlier.id} had no output folder", field="--resume")
     if host.output_location(job) == host.output_location(earlier):

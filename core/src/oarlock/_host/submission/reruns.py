@@ -99,7 +99,12 @@ class Reruns:
 
     def _with_code(self, earlier: JobRecord, spec: JobSpec) -> tuple[JobSpec, Origin | None]:
         host, remote, folder = self._host, self._remote, earlier.spec.working_dir
-        own = bool(folder and not Path(folder).is_relative_to(host.home.root))
+        if account := earlier.binding.account:
+            if not remote:  # it would get this shell's rights and variables
+                raise InputError(f"{earlier.id} ran as {account}; rerun it through the server")
+            if earlier.user != host.actor:  # and not with the administrator's rights
+                remote = replace(remote, account=account)
+        own = bool(folder and not account and not Path(folder).is_relative_to(host.home.root))
         if earlier.spec.snapshot and "snapshot" not in self._overrides:
             if not (archive := host.snapshot(earlier)).exists():
                 raise OarlockError(f"the snapshot of {earlier.id} is gone; --snapshot takes one")

@@ -90,7 +90,7 @@ def _stored_spec(host: Host, submission: Submission, job: JobRecord) -> JobSpec:
     """A job that has no working directory on this machine names the copy of its snapshot."""
     if not submission.origin or submission.origin.working_dir:
         return job.spec
-    code = None if submission.runtime.ships_code else str(host.home.job_folder(job.id) / "code")
+    code = None if submission.runtime.ships_code else str(host.work_folder(job) / "code")
     return job.spec.model_copy(update={"working_dir": code})
 
 

@@ -94,7 +94,8 @@ class Sweep:
         if size <= _DEFAULT_MAX_PARALLEL or (self.extended and self.extended.max_parallel):
             return None
         queue = self._host.queues.get(job.runtime, job.queue)
-        limited = any(job.demand(job.sizes_with()).milli.values()) or (queue and queue.max_jobs)
+        counted = queue and (queue.max_jobs or queue.max_jobs_per_user)
+        limited = counted or any(job.demand(job.sizes_with()).milli.values())
         if limited or submission.runtime.capacity() is None:
             return None
         self._warn(

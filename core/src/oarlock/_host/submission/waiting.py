@@ -8,6 +8,7 @@ from oarlock._host.admission.shortfall import Shortfalls
 from oarlock._host.host import Host
 from oarlock._host.store.record import JobRecord
 from oarlock._host.submission.checks import Submission
+from oarlock._model.queue import share
 from oarlock._model.resources import Resources
 
 NO_SNAPSHOT = (
@@ -46,7 +47,7 @@ def hand_over(host: Host, submissions: Sequence[Submission]) -> list[str]:
 def _own_rules(host: Host, job: JobRecord) -> str:
     """What only this host could apply."""
     queue = host.queues.get(job.runtime, job.queue)
-    if queue and (queue.max or queue.max_jobs):
+    if queue and (queue.max or queue.max_jobs or share(queue)):
         return f"queue {queue.name} has a max"
     return next((f"the policy {name} applies" for name in host.config.policies), "")
 
@@ -97,7 +98,8 @@ def wait_without_snapshot(submissions: Sequence[Submission], shortfalls: Shortfa
                 return True
         sizes = (one.job.demand(one.job.sizes_with()) * len(one.jobs) for one in group)
         job, queue = in_place[0].job, shortfalls.queue(in_place[0].job)
-        crowded = queue.max_jobs and queue.running + queue.waiting > queue.max_jobs
+        limits = filter(None, (queue.max_jobs, queue.max_jobs_per_user))
+        crowded = any(queue.running + queue.waiting > limit for limit in limits)
         if crowded or shortfalls.lack(job, sum(sizes, Resources())):
             return True
     return False

@@ -13,6 +13,7 @@ Files in a replica's folder:
     process  pid, start time and birth of the command
     environ  the command's variables, for `exec`
     adopted  pid and birth of each outsider whose descendants are the replica's (see `sharing`)
+    cgroup   the path of its own, if its memory is limited
     usage    its CPU seconds and peak memory
     exit     wait status, cause, time, and whether the whole tree is gone
     log.N    output, from byte N

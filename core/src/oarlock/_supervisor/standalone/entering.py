@@ -12,6 +12,8 @@ import termios
 import time
 
 from . import frames, processes
+from .account import become
+from .cgroups import Cgroup
 from .files import send, write_record
 from .running import NotRunningError, RunningReplica
 
@@ -126,6 +128,10 @@ class _Command(_Relay):
                 signal.signal(getattr(signal, name), signal.SIG_DFL)
             with contextlib.suppress(OSError, AttributeError):
                 os.sched_setaffinity(0, os.sched_getaffinity(self._replica.pid))
+            cgroup = Cgroup.recorded(self._replica.folder)
+            if cgroup:
+                cgroup.add(os.getpid())
+            become(self._replica.account)
             os.chdir(env["PWD"])
             step, code = f"run {words[0]}", 127
             os.execvpe(words[0], words, env)
@@ -217,7 +223,7 @@ def _request() -> "tuple[list[str], list[int]]":
     return [os.fsdecode(word.encode("utf-8", "surrogateescape")) for word in words], size
 
 
-def main(folder: str) -> None:
+def main(folder: str, *account: str) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(0))
     for number in (signal.SIGUSR1, signal.SIGUSR2):  # a scheduler's warnings
@@ -226,7 +232,8 @@ def main(folder: str) -> None:
         _tell(frames.READY)  # a login shell's start-up files may read standard input
         words, size = _request()
         try:
-            relay = _Command(RunningReplica(folder), words, size) if words else _Input(folder, size)
+            replica = RunningReplica(folder, [*map(int, account)]) if words else None
+            relay = _Command(replica, words, size) if replica else _Input(folder, size)
         except NotRunningError as error:
             _tell(frames.REFUSED, str(error).encode())
             return

@@ -12,12 +12,14 @@ else:
     import _signal as signal  # `signal` imports enum, which takes longer than all the rest
 
 MARKER = "OARLOCK_REPLICA_ID"  # finds a replica's processes once its supervisor is lost
+HOME_MARKER = "OARLOCK_HOME_ID"
 _PR_SET_CHILD_SUBREAPER = 36
 _DRAIN_SECONDS = 1.0
 _TRAP_SECONDS = 3.0
 _SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "ash", "busybox")
 
-adopted: "list[int]" = []  # in a supervisor: outsiders whose descendants are the replica's
+# In a supervisor: the pid and birth of each outsider whose descendants are the replica's.
+adopted: "list[tuple[int, str]]" = []
 
 
 class Termination:
@@ -44,7 +46,7 @@ class Termination:
             return
         children = _children_lookup()
         # An adopted tree is stopped through its stand-in here, so only what is left needs TERM.
-        roots = children(os.getpid()) or [pid for root in adopted for pid in children(root)]
+        roots = children(os.getpid()) or [pid for root in _outsiders() for pid in children(root)]
         self._visit([pid for pid in roots if pid not in self._detached] or roots, children)
         if time.monotonic() >= self._background_at:
             for shell in [*self._shells]:
@@ -135,7 +137,7 @@ def send_signal(pid: int, number: int) -> bool:
 
 def descendants(*roots: int) -> "list[int]":
     """Of those processes, or else the replica's. Parents come before their children."""
-    roots, children = roots or (os.getpid(), *adopted), _children_lookup()
+    roots, children = roots or (os.getpid(), *_outsiders()), _children_lookup()
     tree: dict[int, None] = {}
     # Twice, because a parent that exits meanwhile hands its children to us.
     for _ in range(2):
@@ -144,6 +146,10 @@ def descendants(*roots: int) -> "list[int]":
             found += children(pid)
         tree.update(dict.fromkeys(found))
     return [*tree]
+
+
+def _outsiders() -> "list[int]":
+    return [pid for pid, born in adopted if birth(pid) == born]
 
 
 def _children_lookup() -> "Callable[[int], list[int]]":

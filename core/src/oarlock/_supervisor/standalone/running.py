@@ -5,8 +5,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+from typing import Any
 
 from . import processes
+
+_MAX_OUTPUT = 64 << 20
 
 
 class NotRunningError(Exception):
@@ -14,7 +17,10 @@ class NotRunningError(Exception):
 
 
 class RunningReplica:
-    def __init__(self, folder: str) -> None:
+    """`account` is as for `become`: whatever is run beside the replica runs as that."""
+
+    def __init__(self, folder: str, account: "list[int] | None" = None) -> None:
+        self.account = account or []
         try:
             with open(f"{folder}/process") as record, open(f"{folder}/environ", "rb") as variables:
                 pid, _, *birth = record.read().split()
@@ -55,6 +61,7 @@ class RunningReplica:
                 stdout=output,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
+                **self._as_account(),
             )
             try:
                 shell.wait(timeout)
@@ -63,4 +70,9 @@ class RunningReplica:
                 shell.wait()
                 raise NotRunningError(f"no answer came within {timeout:g} seconds") from None
             output.seek(0)
-            return output.read().decode("utf-8", "replace")
+            return output.read(_MAX_OUTPUT).decode("utf-8", "replace")
+
+    def _as_account(self) -> "dict[str, Any]":
+        if not self.account:
+            return {}
+        return {"user": self.account[0], "group": self.account[1], "extra_groups": self.account[2:]}

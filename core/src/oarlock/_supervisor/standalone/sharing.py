@@ -1,7 +1,7 @@
 """Lets a job's replicas share a process, and counts what it forks for one as that replica's own.
 
 $OARLOCK_SUPERVISOR has the supervisor's pid, its PID namespace and a random word. Two abstract
-sockets are named after that text. Each answers `+`, and only to the supervisor's own user.
+sockets are named after that text. Each answers `+`, and only to the job's own user.
 
     oarlock-start TEXT  takes four descriptors, for 0 to 3, and then a marshalled working directory,
                         umask, command and environment. It starts that outside the replica's tree,
@@ -19,6 +19,8 @@ import select
 import sys
 
 from . import processes
+from .account import become
+from .cgroups import Cgroup
 from .files import try_record
 from .settings import apply_limits, apply_settings, own_limits
 
@@ -29,17 +31,22 @@ _DESCRIPTORS = 4
 class Sharing:
     """Make it before this process becomes a subreaper, or what it starts would be in the tree."""
 
-    def __init__(self, marker: str, folder: str) -> None:
+    def __init__(
+        self, marker: str, folder: str, account: "list[int]", cgroup: "Cgroup | None"
+    ) -> None:
         self.address = f"{os.getpid()} {os.readlink('/proc/self/ns/pid')} {os.urandom(8).hex()}"
         self.seconds, self.peak = 0.0, 0
         self._folder = folder
-        self._adopted: dict[int, int] = {}
-        requests = _listen(f"start {self.address}")
+        self._user = account[0] if account else os.geteuid()
+        self._cgroup = cgroup
+        self._adopted: dict[int, tuple[int, str]] = {}
+        requests = _listen(f"start {self.address}", self._user)
         self._starter, theirs = _socket.socketpair()
         middle = os.fork()
         if not middle:
             try:
                 if not os.fork():
+                    become(account)
                     _serve_starts(requests, theirs.fileno(), marker)
             finally:
                 os._exit(0)
@@ -49,7 +56,7 @@ class Sharing:
             pass  # SIGCHLD is ignored
         requests.close()
         theirs.close()
-        self._adoptions = _listen(f"adopt {self.address}")
+        self._adoptions = _listen(f"adopt {self.address}", self._user)
 
     def sources(self) -> "list[int]":
         return [self._adoptions.fileno(), *self._adopted]
@@ -58,20 +65,36 @@ class Sharing:
         before = dict(self._adopted)
         for fd in before.keys() & ready:
             words = _read(fd).split()
-            if len(words) == 2:
+            if len(words) == 2 and b"".join(words).replace(b".", b"", 1).isdigit():
                 self.seconds += float(words[0])
                 self.peak = max(self.peak, int(words[1]))
             os.close(fd)
             del self._adopted[fd]
-        fd, pid = _accept(self._adoptions) if self._adoptions.fileno() in ready else (0, 0)
+        calling = self._adoptions.fileno() in ready
+        fd, pid = _accept(self._adoptions, self._user) if calling else (0, 0)
         if pid:
-            self._adopted[fd] = pid
+            pid = self._adopt(fd, pid)
         if pid or self._adopted != before:
             processes.adopted[:] = self._adopted.values()
-            births = (f"{one}:{processes.birth(one)}" for one in processes.adopted)
+            births = (f"{one}:{birth}" for one, birth in processes.adopted)
             try_record(f"{self._folder}/adopted", *births)
         if pid:
             _confirm(fd)
+
+    def _adopt(self, fd: int, pid: int) -> int:
+        """The pid, or 0 if the caller has gone, and another user's process may have its pid."""
+        birth = processes.birth(pid)
+        owner = processes.read_proc(f"{pid}/status").partition(b"\nUid:")[2].split()[1:2]
+        try:
+            if owner != [b"%d" % self._user]:
+                raise ProcessLookupError
+            if self._cgroup:
+                self._cgroup.add(pid)
+        except OSError:
+            os.close(fd)
+            return 0
+        self._adopted[fd] = (pid, birth)
+        return pid
 
     def close(self) -> None:
         """Once it returns, nothing more is started."""
@@ -80,20 +103,26 @@ class Sharing:
         select.select([self._starter], [], [], 5)
 
 
-def _listen(name: str) -> _socket.socket:
+def _listen(name: str, user: int) -> _socket.socket:
+    """Callers see it as that user's, and talk to nobody else's."""
+    own = os.geteuid()
     listener = _socket.socket(_socket.AF_UNIX)
     listener.bind(f"\0oarlock-{name}")
-    listener.listen(1024)
+    os.seteuid(user)
+    try:
+        listener.listen(1024)
+    finally:
+        os.seteuid(own)
     return listener
 
 
-def _accept(listener: _socket.socket) -> "tuple[int, int]":
+def _accept(listener: _socket.socket, allowed: int) -> "tuple[int, int]":
     """The connection and the caller's pid, which is 0 for a stranger."""
     fd = listener._accept()[0]  # type: ignore[attr-defined]
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
     caller = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     pid, user, _ = memoryview(caller).cast("I")
-    if pid and user == os.geteuid():
+    if pid and user == allowed:
         return connection.detach(), pid
     connection.close()
     return 0, 0
@@ -122,7 +151,7 @@ def _serve_starts(requests: _socket.socket, supervisor: int, marker: str) -> Non
         elif fd not in (requests.fileno(), supervisor, null):
             os.closerange(fd, fd + 1)
     while supervisor not in select.select([requests.fileno(), supervisor], [], [])[0]:
-        fd, caller = _accept(requests)
+        fd, caller = _accept(requests, os.geteuid())
         if not caller:
             continue
         started, done = os.pipe()

@@ -7,6 +7,8 @@ import sys
 import time
 
 from . import processes, temporary
+from .account import become
+from .cgroups import Cgroup
 from .files import (
     insist_on_record,
     open_fifo,
@@ -53,11 +55,15 @@ class Supervisor:
         self._plan = plan
         self._replica = replica
         self._folder: str = replica["folder"]
+        self._account: list[int] = plan.get("account", [])
+        self._cgroup = Cgroup(replica["cgroup"][0]) if "cgroup" in replica else None
         self._sharing: Sharing | None = None
         if plan.get("shared_marker") and sys.platform == "linux":
             from . import sharing
 
-            self._sharing = sharing.Sharing(plan["shared_marker"], self._folder)
+            self._sharing = sharing.Sharing(
+                plan["shared_marker"], self._folder, self._account, self._cgroup
+            )
             replica["env"][sharing.VARIABLE] = self._sharing.address
         self._temp_dir = replica["env"][temporary.VARIABLE] = temporary.new_path()
         self._lock, *self._controls = held
@@ -92,17 +98,21 @@ class Supervisor:
         if self._kill_at is None:
             self._spawn()
             while self._reap() or self._status is None:
+                self._check_memory()
                 if self._status is not None and self._kill_at is None:
                     # Its children remain, but the verdict need not wait for them.
                     try_record(*self._exit_record(gone=False))
                     self.notify()
                     self._stop("self")
                 self._terminate_when_due()
-                self._wait(0.2 if self._kill_at else 3600.0)
+                self._wait(0.2 if self._kill_at else 1.0 if self._cgroup else 3600.0)
+            self._check_memory()
         temporary.remove(self._temp_dir)
         self._restore()
         if self._sharing:
             self._sharing.close()
+        if self._cgroup:
+            self._cgroup.remove()
         if self._meter:
             adopted = (self._sharing.seconds, self._sharing.peak) if self._sharing else (0, 0)
             self._meter.record(self._folder, *adopted)
@@ -182,12 +192,18 @@ class Supervisor:
             write_environment(self._folder, env)
             insist_on_record(f"{self._folder}/process", pid, time.time(), processes.birth(pid))
             self.notify()
-            if self._replica.get("files"):
-                step = "write its files"
-                write_files(f"{self._folder}/files", self._replica["files"])
+            if self._cgroup:
+                step = "limit its memory"
+                self._cgroup.create(self._replica["cgroup"][1], self._folder)
+                self._cgroup.add(pid)
             if self._plan["settings"]:
                 apply_settings(*self._plan["settings"])
             apply_limits(self._plan.get("limits", {}))
+            step = "change to its account"
+            become(self._account)
+            if self._replica.get("files"):
+                step, own = "write its files", self._replica.get("own_folder", self._folder)
+                write_files(f"{own}/files", self._replica["files"])
             step = f"enter the working directory {self._plan['cwd']}"
             os.chdir(self._plan["cwd"])
             step, code = f"run {command[0]}", 127
@@ -285,6 +301,12 @@ class Supervisor:
             pass  # it is still being deleted; the host will ask again
 
     # Ending
+
+    def _check_memory(self) -> None:
+        """A script may go on after its trainer was killed, and exit with 0. So all of it ends."""
+        if self._cause == "self" and self._cgroup and self._cgroup.ran_out():
+            self._cause = "memory"
+            self._kill_at = self._terminate_at = time.monotonic()
 
     def _warn(self) -> bool:
         """Again every second, for a process that is still starting. True once one has had it."""
