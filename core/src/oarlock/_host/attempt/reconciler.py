@@ -38,12 +38,31 @@ class Reconciler:
         self._watch = watch
         self._changed = changed
         self._defaults = GangDefaults(host)
+        self._unseen = set(host.store.active_ids(queued=False))
+        self._note_unseen()
 
     def reconcile(self, job_id: str) -> float | None:
         """Act until the job is at rest. Returns the seconds after which to look again.
 
         An exception means that a plugin or the store failed, and the job says so.
         """
+        try:
+            return self._reconcile(job_id)
+        finally:
+            if job_id in self._unseen:
+                self._unseen.discard(job_id)
+                if not self._unseen:
+                    self._note_unseen()
+
+    def _note_unseen(self) -> None:
+        fact = self._host.store.facts.catching_up
+        with contextlib.suppress(OarlockError):  # a full disk must not stop the controller
+            if self._unseen:
+                fact.set(True)
+            else:
+                fact.forget()
+
+    def _reconcile(self, job_id: str) -> float | None:
         job = self._host.store.get(job_id)
         while job:
             try:
@@ -198,7 +217,8 @@ class Reconciler:
         handler.delete(attempt)
         record_usage(attempt)
         closed = lifecycle.close_attempt(job, seen, host.clock())
-        return commit(host, job, lifecycle.note_outputs(closed, warnings, lost)), seen
+        closed = lifecycle.note_outputs(closed, warnings, lost)
+        return commit(host, job, closed, seen.replicas), seen
 
     def _with_shortfall(self, old: JobRecord, new: JobRecord) -> JobRecord:
         """A job that timed out in its queue keeps a note of what it lacked."""

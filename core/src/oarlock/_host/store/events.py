@@ -8,6 +8,7 @@ from typing import Any
 from oarlock._host.store.database import Database
 from oarlock._host.store.facts import Fact, Facts
 from oarlock._host.store.record import JobRecord
+from oarlock._host.store.usage import UsageTable
 from oarlock._model.job import Event
 
 SUBMITTED = "submitted"  # the message of a job's first event
@@ -72,6 +73,7 @@ class Events:
 
     def remove_for(self, job_id: str) -> None:
         """Just before the job goes. Those that an observer has yet to see stay, hidden."""
+        UsageTable(self._database).complete([job_id])  # an older job's usage is read from them
         seen = self._query("SELECT min(0 + value) FROM meta WHERE key GLOB 'observed:*'")[0][0]
         self._query("DELETE FROM events WHERE job = ? AND id <= ifnull(?, id)", job_id, seen)
         if seen is not None and self._query("SELECT 1 FROM events WHERE job = ?", job_id):

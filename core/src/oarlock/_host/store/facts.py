@@ -71,6 +71,8 @@ class Facts:
         self.observed = Fact[int](database, "observed:")
         # While a controller runs an observer that puts work off. If it dies, another is needed.
         self.observing = Fact[bool](database, "observing")
+        # Until a new controller has looked at each job that was running before it started.
+        self.catching_up = Fact[bool](database, "catching_up")
         self.keyed = Fact[KeyedSubmission](database, "request:")
 
     def add_keyed(self, key: str, submission: KeyedSubmission) -> None:

@@ -63,8 +63,11 @@ class SqliteFile(ABC):
             self._db = None
 
     def _open(self) -> None:
+        self._connect(self.path)
+
+    def _connect(self, name: Path | str, *, uri: bool = False) -> None:
         self._db = sqlite3.connect(
-            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=uri
         )
 
     def _choose_journal(self, *, durable: bool) -> None:

@@ -1,0 +1,1 @@
+"""A consistent copy of a home that is in use."""
