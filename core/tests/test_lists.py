@@ -51,10 +51,10 @@ def test_labels_match_by_key_and_users_and_searches_in_any_case(sim):
 @pytest.mark.parametrize("deleting", [False, True])
 @pytest.mark.parametrize("size", [1, 2, 3, 50])
 def test_exact_matches_come_first_and_no_page_skips_or_repeats(sim, size, deleting):
-    for name in ("fit", "fit-a", "FIT", "refit", "other", "fit", "fit-b"):
+    for name in ("fît", "fît-a", "FÎT", "refît", "other", "fît", "fît-b"):
         stored(sim, name)
-    found = rows(sim, size, search="fit", deleting=deleting)
-    assert found == ["fit", "FIT", "fit", "fit-b", "refit", "fit-a"]
+    found = rows(sim, size, search="fît", deleting=deleting)
+    assert found == ["fît", "FÎT", "fît", "fît-b", "refît", "fît-a"]
 
 
 def test_only_the_latest_removals_are_remembered(sim, monkeypatch):
@@ -71,7 +71,7 @@ def test_only_the_latest_removals_are_remembered(sim, monkeypatch):
 def test_a_sweep_is_folded_into_one_row_under_every_filter(sim, size):
     stored(sim, "first")
     tune = sweep(sim, "tune", 12, suspend=False, labels={"kind": "grid"})
-    stored(sim, "retune", labels={"kind": "one"})
+    stored(sim, "tune-up", labels={"kind": "one"})
     single = sweep(sim, "tune-more", 1)
     stored(sim, "last")
     sim.settle()
@@ -80,15 +80,15 @@ def test_a_sweep_is_folded_into_one_row_under_every_filter(sim, size):
     def folded(**filters):
         return rows(sim, size, fold=True, **filters)
 
-    everything = ["last", "[tune-more]", "retune", "[tune]", "first"]
+    everything = ["last", "[tune-more]", "tune-up", "[tune]", "first"]
     assert folded() == everything
     assert folded(statuses=["failed"]) == folded(labels={"kind": "grid"}) == ["[tune]"]
-    assert folded(statuses=["suspended"]) == ["last", "[tune-more]", "retune", "first"]
-    assert folded(labels={"kind": None}) == ["retune", "[tune]"]
-    assert folded(search="TUNE") == ["[tune]", "[tune-more]", "retune"]
-    assert folded(search="tune-1")[:2] == ["tune-1", "[tune]"]
+    assert folded(statuses=["suspended"]) == ["last", "[tune-more]", "tune-up", "first"]
+    assert folded(labels={"kind": None}) == ["tune-up", "[tune]"]
+    assert folded(search="TUNE") == ["[tune]", "[tune-more]", "tune-up"]
+    assert folded(search="tune-1") == ["tune-1", "[tune]"]
     assert folded(search="tune-11") == ["tune-11"]
-    assert folded(search=single[0].point.sweep[-7:]) == ["[tune-more]"]
+    assert folded(search=single[0].point.sweep) == ["[tune-more]"]
     assert len(sim.client.list(fold=True, sweep=tune[0].point.sweep)) == 12
 
     sim.client.rerun([tune[3].id])

@@ -357,7 +357,7 @@ def test_every_view_fits_a_narrow_window_and_has_both_themes(host, tab):
     name = "a-long-name-" + "x" * 28
     job = host.submit("seq -s '' 300; exit 1", replicas=2, name=name, labels={"k": "v" * 60})
     tab.page.set_viewport_size({"width": 375, "height": 700})
-    page = tab.open(host, token=host.create_token("u" * 40, "viewer"))
+    page = tab.open(host, token=host.create_token("u" * 40, "viewer", queues=["secret"]))
     spills = """() => [...document.querySelectorAll("html, .scroller, .output")]
         .filter((box) => box.scrollWidth > box.clientWidth).length"""
     for route, content in {

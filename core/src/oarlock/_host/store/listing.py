@@ -114,8 +114,7 @@ class Listing:
         sql = "SELECT id, name, seq FROM sweeps WHERE seq < ? ORDER BY seq DESC"
         for sweep_id, name, seq in self._query(sql, start):
             if self._is_exact(sweep_id, name) == exact:
-                named = exact or self._search in sweep_id
-                searched = [] if named else self._searched(exact=False)
+                searched = [] if exact else self._searched(exact=False)
                 conditions = [(f"{SWEEP} = ?", sweep_id), *searched, *current]
                 for _, record in self._select(_BY_SWEEP, conditions, "LIMIT 1"):
                     yield seq, record

@@ -61,9 +61,9 @@ const isSweep = (row) => "counts" in row;
 
 function columns(page) {
   // A sweep's points, as far as they match the filters.
-  function points(sweep, changes) {
-    const named = sweep.id.includes(page.get("search").trim().toLowerCase());
-    return page.link({ sweep: sweep.id, page: "", ...(named && { search: "" }), ...changes });
+  function points({ id }) {
+    const byId = id === page.get("search").trim().toLowerCase(); // which no point's id contains
+    return page.link({ sweep: id, page: "", ...(byId && { search: "" }) });
   }
   const filtered = ["search", "status", "user", "label", "after"].some((key) => page.get(key));
   const sweepName = (sweep) => [
@@ -73,7 +73,7 @@ function columns(page) {
     privacy(sweep),
     h(
       "small",
-      `A sweep of ${count(sweep.size, "job")} · `,
+      `A sweep of ${count(sweep.size, "job")}. `,
       h("a", { href: points(sweep) }, filtered ? "List those that match" : "List them"),
     ),
   ];
@@ -86,7 +86,7 @@ function columns(page) {
   return [
     ["Job", either(name, sweepName), "lead job"],
     ["Status", either(status, sweepStatus), "lead status"],
-    ["Queue", (row) => [row.queue, h("small", row.runtime)]],
+    ["Queue", (row) => [row.queue, h("small", row.runtime)], "queue-name"],
     ["User", (row) => row.user],
     ["Replicas", either(replicas), "tight"],
     ["Resources", either((job) => resources(job.resources)), "roomy"],

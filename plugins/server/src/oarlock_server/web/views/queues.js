@@ -46,8 +46,8 @@ function card(queue) {
     ),
     h(
       "footer",
-      jobs("admitted", `${queue.running} running`),
-      jobs("waiting", `${queue.waiting} waiting`),
+      jobs("admitted", `${queue.running.toLocaleString("en")} running`),
+      jobs("waiting", `${queue.waiting.toLocaleString("en")} waiting`),
     ),
   );
 }
