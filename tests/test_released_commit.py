@@ -59,7 +59,9 @@ def test_today_takes_over_the_releases_running_jobs(oarlock, released):
 
 def test_the_release_reads_and_runs_what_today_stores(oarlock, released):
     oarlock("queue", "create", "capped", "--max", "jobs=2")
-    oarlock("queue", "create", "ruled", "--private", "--max-per-user", "jobs=1")
+    queues = oarlock.client.queues
+    queues.update("capped", private=True, max_per_user={"jobs": 1}, max_priority=1)
+    queues.update("capped", private=False, max_per_user={"jobs": None}, max_priority=None)
     oarlock("run", "--queue", "capped", "-i", "true")
     oarlock("run", "bash")
     job = oarlock.submit(oarlock.write("j.toml", 'suspend = true\n[roles.w]\ncommand = "echo hi"'))

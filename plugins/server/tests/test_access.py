@@ -117,7 +117,7 @@ def public_sweep(shared_server, tokens):
 @pytest.fixture(scope="module")
 def private(shared_server, tokens):
     """A sweep's point that has run and failed, with the marker in each of its details."""
-    script = f"""echo '{{{{"{MARKER}": 1}}}}' > $OARLOCK_OUTPUT_DIR/metrics.json
+    script = f"""echo '{{"{MARKER}": 1}}' > $OARLOCK_OUTPUT_DIR/metrics.json
         echo {{value}} > $OARLOCK_OUTPUT_DIR/{MARKER}; echo Error: {MARKER} >&2; exit 3"""
     spec = {
         "name": "trial",

@@ -65,6 +65,7 @@ def test_an_outsider_sees_what_a_job_holds_and_nothing_else(served):
     keys = {"queue": "clinic", "labels": {"a": "b"}, "after": first.id, "resources": {"cpu": 0.1}}
     job = served.ana.submit(JOB, **keys)
     seen = {key: value for key, value in vars(served.bo.status(job.id)).items() if value}
+    assert seen.pop("replicas") == (api.ReplicaState(role="replica", index=0),)
     shown = "id name user status framework runtime queue gang_scheduler resources submitted_at"
     assert seen == {key: getattr(job, key) for key in shown.split()}
     assert served.bo.list(after=first.id) == []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from oarlock import Event, Hosting, JobInfo, NotFoundError, Point, SweepInfo
+from oarlock import Event, Hosting, JobInfo, NotFoundError, Point, ReplicaState, SweepInfo
 from oarlock_server._errors import RefusedError
 from oarlock_server._tokens import Token
 
@@ -17,6 +17,7 @@ _OF_JOB = (
     *("priority", "place", "resources", "elastic", "target", "attempt", "restarts"),
     *("submitted_at", "started_at", "finished_at", "ran_for", "holders"),
 )
+_OF_REPLICA = ("status", "live", "node", "started_at", "finished_at")
 _OF_SWEEP = (
     *("id", "name", "user", "status", "runtime", "queue", "submitted_at"),
     *("counts", "deleted", "size", "max_parallel"),
@@ -162,8 +163,12 @@ class Privacy:
 def _outline(job: JobInfo) -> JobInfo:
     point = job.point and Point(**_only(job.point, ("sweep", "index", "replaced")))
     nowhere: dict[str, Any] = dict.fromkeys(("working_dir", "output_dir", "git_commit"))
-    empty: dict[str, Any] = {"reason": "", "replicas": (), "labels": {}, "annotations": {}}
-    return JobInfo(**_only(job, _OF_JOB), **nowhere, **empty, point=point)
+    empty: dict[str, Any] = {"reason": "", "labels": {}, "annotations": {}}
+    replicas = tuple(  # numbered afresh, since a role's name is its owner's text
+        ReplicaState(role="replica", index=index, **_only(replica, _OF_REPLICA))
+        for index, replica in enumerate(job.replicas)
+    )
+    return JobInfo(**_only(job, _OF_JOB), **nowhere, **empty, point=point, replicas=replicas)
 
 
 def _only(record: object, names: Sequence[str]) -> dict[str, Any]:
