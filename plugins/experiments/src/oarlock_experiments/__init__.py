@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from oarlock import Sweeper, Verb, hookimpl
 from oarlock_experiments._browsing import Files
 from oarlock_experiments._metrics import Metrics
+from oarlock_experiments._points import Points
 from oarlock_experiments._sweeper import GridSweeper
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def oarlock_sweepers() -> list[type[Sweeper]]:
 
 @hookimpl
 def oarlock_verbs() -> list[type[Verb]]:
-    return [Metrics, Files]
+    return [Metrics, Files, Points]
 
 
 @hookimpl

@@ -33,13 +33,15 @@ class Row:
 
 
 def _row(job: JobInfo, metrics: _metrics.Numbers) -> Row:
-    took = job.started_at and round((job.finished_at or time.time()) - job.started_at, 3)
+    took = job.ran_for
+    if took is None and job.started_at:  # from an older server
+        took = (job.finished_at or time.time()) - job.started_at
     values = job.point.parameters if job.point else {}
     return Row(
         id=job.id,
         name=job.name,
         status=job.status,
-        duration=took,
+        duration=took and round(took, 3),
         parameters=values,
         metrics=metrics,
     )

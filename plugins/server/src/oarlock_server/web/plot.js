@@ -77,16 +77,19 @@ function wallClock(time) {
 function trace({ name, x, y, links, labels }, { xType, lines, series }) {
   const convert = { category: literal, date: wallClock }[xType];
   const named = series.length > 1 ? "%{fullData.name}<br>" : "";
+  // A line cannot show a value that has a gap on both sides.
+  const alone = y.map((value, n) => value != null && y[n - 1] == null && y[n + 1] == null);
+  const size = lines ? alone.map((is) => (is ? 6 : 0)) : x.length > 500 ? 5 : 9;
   return {
     type: "scatter",
-    mode: lines && x.length > 1 ? "lines" : "markers",
+    mode: !lines ? "markers" : alone.includes(true) ? "lines+markers" : "lines",
     name: literal(name),
     x: convert ? x.map(convert) : x,
     y,
     customdata: links,
     text: labels?.map(literal),
     hovertemplate: `${labels ? "%{text}<br>" : named}%{x}: %{y}<extra></extra>`,
-    marker: { size: x.length > 500 ? 5 : 9, opacity: 0.8 },
+    marker: { size, opacity: 0.8, line: { width: 0 } },
     line: { width: 2 },
   };
 }
@@ -101,7 +104,7 @@ function layout(element, { series, xTitle, yTitle, xType, yType, yFormat, lines,
     gridcolor: outlineColor,
     zerolinecolor: outlineColor,
     exponentformat: "e",
-    ...(type === "log" && { minorloglabels: "complete" }),
+    ...(type === "log" && element.clientWidth > 700 && { minorloglabels: "complete" }),
   });
   return {
     xaxis: { ...axis(xTitle, xType), categoryarray: categories?.map(literal) },

@@ -2,26 +2,30 @@
 
 import { stream } from "../api.js";
 import { h, patch } from "../dom.js";
-import { FINAL, count, replicaName, sentence } from "../format.js";
+import { FINAL, replicaName, sentence } from "../format.js";
+import { printer } from "../output.js";
 import { select } from "../parts.js";
-import { MAX_LINES, Terminal } from "../terminal.js";
+import { MAX_LINES } from "../transcript.js";
 
 const MAX_TOGETHER = 32; // replicas; a larger job is read one at a time
-const PAINT_MS = 100;
+const CAUSE_LINES = 100;
 
 export function logPanel(page) {
   const [controls, body] = [h("div.filters"), h("div.card.console")];
+  const cause = causePanel(page);
   const element = h(
     "section.logs",
     { hidden: true },
     h("div.title", h("h2", "Logs"), controls),
+    cause.element,
     body,
   );
-  let current;
+  let current, opening;
 
   function close() {
     current?.following.abort();
     current = undefined;
+    cause.close();
     element.hidden = true;
   }
 
@@ -30,8 +34,12 @@ export function logPanel(page) {
     const chosen = attempts.find(({ number }) => String(number) === attempt) ?? job;
     const names = chosen.replicas.map(replicaName);
     const together = names.length <= MAX_TOGETHER;
-    const replica = page.get("replica") || (together ? "" : names[0]);
-    const replicas = [...(together ? [["", "All"]] : []), ...names.map((name) => [name, name])];
+    const blamed = names.length > 1 ? blamedIn(chosen) : undefined;
+    // A large job opens on one replica, which does not change under its reader.
+    if (!together && !names.includes(opening)) opening = blamed ?? names[0];
+    const replica = page.get("replica") || (together ? "" : opening);
+    const options = names.map((name) => [name, name === blamed ? `${name} (cause)` : name]);
+    const replicas = [...(together ? [["", "All"]] : []), ...options];
     const numbers = attempts.map(({ number }) => [String(number), number]);
     patch(
       controls,
@@ -55,7 +63,10 @@ export function logPanel(page) {
       );
       body.replaceChildren(...current.screen.elements);
     }
-    current.screen.describe(job);
+    current.screen.describe(job, blamed);
+    if (blamed && !page.get("replica") && replica !== blamed) {
+      cause.show(job, chosen.number ?? job.attempt, blamed);
+    } else cause.close();
     element.hidden = false;
   }
 
@@ -68,8 +79,47 @@ export function logPanel(page) {
   return { element, show, close, reveal };
 }
 
+/** The replica that a job's or an attempt's verdict blames: its reason begins with that name. */
+const blamedIn = ({ reason, replicas }) =>
+  replicas.some(({ status }) => status === "failed")
+    ? replicas.map(replicaName).find((name) => reason.startsWith(`${name} `))
+    : undefined;
+
+/** The end of the blamed replica's log, which the others' output would bury. */
+function causePanel(page) {
+  const element = h("div.card.console.cause", { hidden: true });
+  let current;
+
+  function close() {
+    current?.following.abort();
+    current = undefined;
+    element.hidden = true;
+  }
+
+  function show(job, attempt, replica) {
+    const key = `${replica} ${attempt}`;
+    if (current?.key === key) return;
+    close();
+    const { signal } = (current = { key, following: new AbortController() }).following;
+    const title = `Last lines of ${replica}, which caused the failure`;
+    const output = h("div.output", { role: "region", "aria-label": title, tabindex: 0 });
+    const whole = h("a", { href: page.link({ replica }) }, "Its whole log");
+    const { print } = printer(output, { signal });
+    output.dataset.empty = "Loading…";
+    element.replaceChildren(h("header", h("h3", title), whole), output);
+    element.hidden = false;
+    const query = { replica, attempt, tail: CAUSE_LINES };
+    stream(`jobs/${job.id}/logs/stream`, query, signal, (kind, data) => {
+      if (kind === "output") print(data.filter(({ event }) => !event));
+      else if (kind === "end") output.dataset.empty = "No output.";
+      else if (kind === "error") output.dataset.empty = sentence(data.message);
+    });
+  }
+
+  return { element, show, close };
+}
+
 function follow(page, job, query, labelled, signal) {
-  const terminal = new Terminal();
   const output = h("div.output", {
     role: "log",
     "aria-label": "Output",
@@ -78,93 +128,47 @@ function follow(page, job, query, labelled, signal) {
   });
   const [state, limit] = [h("span.state", { role: "status" }, "Connecting…"), h("span.limit")];
   const jump = h("button", { type: "button", hidden: true }, "Jump to end");
-  const [lengths, hues] = [new Map(), new Map()];
-  const change = keepAtEnd(output, jump, signal);
-  let attempt, timer, over;
+  const lengths = new Map();
+  const { print, blame } = printer(output, { signal, jump, labelled, painted });
+  let last; // the stream's last word on itself
 
-  function describe(latest = job) {
+  function describe(latest, blamed) {
     job = latest;
+    blame(blamed);
+    explainEmpty();
+  }
+
+  function explainEmpty() {
     const waiting = job.attempt ? "No output yet." : "Output will appear here when the job starts.";
-    output.dataset.empty = over || FINAL.includes(job.status) ? "No output." : waiting;
+    output.dataset.empty = last === "end" || FINAL.includes(job.status) ? "No output." : waiting;
+    output.classList.toggle("refused", last === "error");
   }
 
-  function label(source) {
-    if (!hues.has(source)) hues.set(source, (190 + hues.size * 67) % 360);
-    return h("span.source", { style: { color: `hsl(${hues.get(source)} 55% 72%)` } }, `${source} `);
-  }
-
-  function paint() {
-    timer = undefined;
-    while (output.firstChild?.line.gone) output.firstChild.remove();
-    for (const line of terminal.lines.filter(({ changed }) => changed)) {
-      line.changed = false;
-      line.element ??= output.appendChild(Object.assign(h(line.source ? "p" : "p.note"), { line }));
-      line.element.hidden = Boolean(line.hidden);
-      const runs = line.runs.map(({ text, style }) => h("span", { style }, text));
-      patch(line.element, labelled && line.source && label(line.source), runs);
-    }
+  function painted(trimmed) {
     // With as many lines as were asked for, there may have been earlier ones.
-    const cut = terminal.trimmed || [...lengths.values()].some((lines) => lines >= query.tail);
+    const cut = trimmed || [...lengths.values()].some((lines) => lines >= query.tail);
     patch(
       limit,
       cut && ["Only recent lines are kept here; ", h("code", "oarlock logs"), " has all."],
     );
   }
 
-  function take({ event, replica, attempt: number, dropped, text, data }) {
-    if (event) return page.refresh();
-    if (attempt && number !== attempt) {
-      terminal.restart();
-      terminal.note(`Attempt ${number}`);
+  function take(items) {
+    const chunks = items.filter(({ event }) => !event);
+    if (chunks.length < items.length) page.refresh();
+    for (const { replica, text } of chunks) {
+      lengths.set(replica, (lengths.get(replica) ?? 0) + text.split("\n").length - 1);
     }
-    attempt = number;
-    if (dropped) terminal.note(`${count(dropped, "byte")} of ${replica} were dropped`);
-    lengths.set(replica, (lengths.get(replica) ?? 0) + text.split("\n").length - 1);
-    const bytes = data && Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
-    terminal.write(replica, bytes || new TextEncoder().encode(text));
-    timer ??= setTimeout(() => change(paint), PAINT_MS);
+    print(chunks);
   }
 
   stream(`jobs/${job.id}/logs/stream`, query, signal, (kind, data) => {
-    if (kind === "output") return data.forEach(take);
+    if (kind === "output") return take(data);
     const said = { open: "Following", end: "End of output", lost: "Reconnecting…" }[kind];
-    state.dataset.kind = kind;
+    last = state.dataset.kind = kind;
     patch(state, data.status ? sentence(data.message) : said);
-    over = kind === "end" || kind === "error";
-    describe();
+    explainEmpty();
     if (kind !== "open") page.refresh();
   });
   return { elements: [output, h("footer", state, limit, jump)], describe };
-}
-
-/** Returns what makes a change to `box`. It stays at its end, unless the reader has left that. */
-function keepAtEnd(box, jump, signal) {
-  let [pinned, top, width] = [true, 0, 0];
-  const atEnd = () => box.scrollHeight - box.scrollTop - box.clientHeight < 24;
-
-  function look() {
-    const leftIt = box.scrollTop < top && box.clientWidth === width; // rewrapping scrolls too
-    pinned = atEnd() || (pinned && !leftIt);
-    top = box.scrollTop;
-    jump.hidden = atEnd();
-  }
-
-  function change(edit) {
-    look();
-    edit?.();
-    const selection = getSelection();
-    const reading = !selection.isCollapsed && box.contains(selection.anchorNode);
-    if (pinned && !reading) box.scrollTop = box.scrollHeight;
-    [top, width] = [box.scrollTop, box.clientWidth];
-    look();
-  }
-
-  box.onscroll = look;
-  jump.onclick = () => {
-    getSelection().removeAllRanges();
-    box.scrollTop = box.scrollHeight;
-    box.focus();
-  };
-  addEventListener("resize", () => change(), { signal });
-  return change;
 }
