@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
 
+import psutil
 import pytest
 
 from oarlock import Administration, OarlockError, PluginStore, Table
@@ -200,6 +201,17 @@ def test_what_is_copied_and_what_is_not(oarlock, restore, monkeypatch):
     small("resume", reader, env=small.env)
     small("wait", reader, env=small.env)
     assert small("logs", reader, env=small.env).stdout == f"{needed}\n"
+
+
+def test_a_job_that_runs_in_both_homes_is_lost_in_only_one(oarlock, restore):
+    job = submit(oarlock, "echo $$; exec sleep 600", suspend=True, max_disruptions=0)
+    copy = restore(backup_with(oarlock, {}))
+    oarlock("resume", job), copy("resume", job, env=copy.env)
+    ours, theirs = (int(eventually(lambda home=home: home.log(job))) for home in (oarlock, copy))
+    psutil.Process(theirs).parent().kill()  # its supervisor
+    copy("wait", job, env=copy.env, status=None)
+    assert "was lost" in copy.client.status(job).reason
+    assert (alive(ours), alive(theirs)) == (True, False)
 
 
 def test_a_restored_home_leaves_the_cluster_alone(tmp_path):

@@ -222,11 +222,15 @@ def test_a_released_home_has_usage(oarlock):
     archive = ROOT / "tests/released/home-1.tar.gz"
     subprocess.run(["tar", "-xzof", archive, "-C", oarlock.home.parent], check=True)
     oarlock("stop", "--abandon", "pods")  # its cluster never existed
-    replica = oarlock.client.status("done").replicas[0]
+    done = oarlock.client.status("done")
+    since, until = (
+        min(r.started_at for r in done.replicas),
+        max(r.finished_at for r in done.replicas),
+    )
     oarlock("delete", "done", "--yes")
-    since, until = replica.started_at, replica.finished_at
-    totals = oarlock.client.call("usage", since=since, until=until)["totals"]
-    assert sum(total["cpu_hours"] for total in totals) * HOUR >= until - since > 0
+    [total] = oarlock.client.call("usage", since=since, until=until)["totals"]
+    assert (total["user"], total["queue"]) == (done.user, done.queue)
+    assert total["cpu_hours"] * HOUR == pytest.approx(2 * (until - since), abs=0.001)
 
 
 NOW = datetime(2026, 3, 31, 12).timestamp()
