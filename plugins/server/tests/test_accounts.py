@@ -257,3 +257,24 @@ def test_the_server_names_those_whose_jobs_run_as_root(lab):
     User(lab, "carla", grant="local")
     lab.stop()
     assert "warning: carla can run any command as root" in lab.start().log()
+
+
+OWN_WAY = """
+import oarlock
+
+class OwnWay(oarlock.JobInterface):
+    name = framework = "own-way"
+
+OwnWay.__abstractmethods__ = frozenset()
+
+@oarlock.hookimpl
+def oarlock_jobs():
+    return [OwnWay]
+"""
+
+
+def test_a_framework_that_starts_its_own_processes_is_refused(lab):
+    lab.stop()
+    lab.start(env=lab.oarlock.install("own-way", OWN_WAY))
+    with pytest.raises(InputError, match="starts its own processes, so they cannot run as ana"):
+        lab.ana.client.submit({"framework": "own-way", "roles": {"worker": {"command": "id"}}})

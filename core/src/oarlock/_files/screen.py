@@ -1,6 +1,6 @@
 """Turns one program's output into the lines that a terminal would be left with.
 
-The web page's terminal.js follows the same rules. Two differ from a terminal's on purpose:
+The web page's screen.js follows the same rules. Two differ from a terminal's on purpose:
 text after a carriage return replaces its whole line, so that no digits of an older figure
 remain; and clearing the screen erases nothing, since this is a log.
 """

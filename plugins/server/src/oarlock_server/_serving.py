@@ -8,7 +8,7 @@ import os
 import signal
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 
 import anyio.to_thread
@@ -56,8 +56,7 @@ def run_server(client: Client, host: str | None, port: int | None) -> None:
             if not (administrator or service.tokens.path.exists()):
                 _, secret = service.tokens.create("admin", "admin")
                 _log.info("the administrator's token, which is shown only once: %s", secret)
-            _announce_accounts(service)
-            _announce(listener, options)
+            _announce(listener, options, _about_accounts(service))
             server.run([listener])
 
 
@@ -107,26 +106,26 @@ def _without_cancellations(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
-def _announce_accounts(service: Service) -> None:
-    """Says whose rights local jobs have."""
+def _about_accounts(service: Service) -> Iterator[str]:
+    """Whose rights local jobs have."""
     if "local" not in service.hosting.runtimes().values():
         return
     tokens = service.tokens.all()
     if os.geteuid():
-        _log.info(
+        yield (
             "local jobs run as the server's own account, so they can read every token and job; "
             "only a server that runs as root can give each user their own account"
         )
         users, problem = {t.user for t in tokens if t.account}, "cannot run local jobs"
     else:
-        _log.info(
+        yield (
             "local jobs run as the Unix account on their token (token create --account); "
             "without one, those of administrators and of the grant local run as root"
         )
         users = {t.user for t in tokens if "local" in t.grants}
         problem = "can run any command as root, through the grant local"
     if users:
-        _log.warning("warning: %s %s", ", ".join(sorted(users)), problem)
+        yield f"warning: {', '.join(sorted(users))} {problem}"
 
 
 def _check_tls(options: ServerOptions) -> None:
@@ -151,9 +150,11 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _announce(listener: socket.socket, options: ServerOptions) -> None:
+def _announce(listener: socket.socket, options: ServerOptions, notes: Iterable[str]) -> None:
     address, port = listener.getsockname()[:2]
     if not (options.tls_certificate or ipaddress.ip_address(address).is_loopback):
         _log.warning("warning: without TLS here or in a proxy, tokens cross the network in clear")
     scheme = "https" if options.tls_certificate else "http"
-    _log.info("serving on %s://%s:%d", scheme, f"[{address}]" if ":" in address else address, port)
+    url = f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}"
+    # In one write, as programs wait for the address.
+    _log.info("%s", "\noarlock: ".join([f"serving on {url}", *notes]))

@@ -240,13 +240,16 @@ class Submission:
             gang_scheduler=self._choose_gang(runtime),
             replicated=issubclass(cls, ReplicatedJob),
             runtime_restarts="restarts" in runtime.capabilities,
-            **self._account(runtime),
+            **self._account(runtime, cls),
         )
 
-    def _account(self, runtime: RuntimeClient) -> dict[str, Any]:
+    def _account(self, runtime: RuntimeClient, kind: type[JobInterface]) -> dict[str, Any]:
         name = self.origin.account if self.origin else ""
         if not name or (parent := runtime.accounts_folder()) is None:
             return {}
+        if not issubclass(kind, ReplicatedJob):
+            message = f"{kind.framework} starts its own processes, so they cannot run as {name}"
+            raise InputError(message, field="framework")
         return {"account": name, "account_folder": str(account_folder(self._host, name, parent))}
 
     def _choose_gang(self, runtime: RuntimeClient) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import processes
 
-_MAX_OUTPUT = 64 << 20
+_MAX_OUTPUT = 16 << 20
 
 
 class NotRunningError(Exception):

@@ -15,7 +15,10 @@ def remove(path: str) -> None:
     if os.path.lexists(path):
         import shutil
 
-        shutil.rmtree(path, ignore_errors=True)
+        try:
+            shutil.rmtree(path, ignore_errors=True)
+        except RecursionError:
+            pass  # a job's folders, however deep, must not keep it from ending
 
 
 def remove_recorded(folder: str) -> None:
