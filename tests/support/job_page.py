@@ -92,6 +92,7 @@ def go_through_a_jobs_life(tab, server, runtime, nodes, role):
     button(page, "Show files").click()
     check_files(page)
 
+    tab.allow("verbs/files")  # the list is renewed, and a pod may end just then
     confirm(page, "Suspend")
     _until(server, job, "suspended")
     button(page, "Resume").click()

@@ -103,7 +103,9 @@ def test_a_week_of_many_replicas_stays_small_and_keeps_its_gaps(tmp_path):
     found = _history.columns(_history.read(job))
     times, cores = found["times"], found["cpu"]["server-0"]
     assert 180 <= len(times) <= 361
-    assert (times[0], times[-1], times[-1] - times[-50]) == (240, 7 * day, 49 * 120)
+    assert times[0] <= 240
+    assert times[-1] >= 7 * day - 240
+    assert times[-1] - times[-50] == 49 * 240
     [gap] = [n for n, value in enumerate(cores) if value != 0.5]
     assert cores[gap] is None
     assert times[gap - 1] <= 2 * day < 3 * day <= times[gap + 1]
@@ -116,7 +118,7 @@ def test_a_week_of_many_replicas_stays_small_and_keeps_its_gaps(tmp_path):
 
 def test_many_jobs_cost_what_few_do_and_short_ones_nothing(tmp_path):
     asked = []
-    for count in (8, 80):
+    for count in (4, 40):
         cluster = Cluster(tmp_path)
         jobs = [cluster.job(f"{count}-{n}", worker=1) for n in range(count)]
         cluster.watch(jobs, 10, 5)
@@ -124,7 +126,7 @@ def test_many_jobs_cost_what_few_do_and_short_ones_nothing(tmp_path):
         cluster.watch(jobs, 1500, 10)
         asked.append(cluster.asked)
         assert all(len(_history.read(job)) >= 5 for job in jobs)
-    assert asked[0] == 8 * 50
+    assert asked[0] == 4 * 50
     assert asked[1] <= 1.25 * asked[0]
 
 

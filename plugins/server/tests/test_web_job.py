@@ -200,7 +200,9 @@ def test_a_job_links_to_what_it_waits_for_and_to_what_waits_for_it(host, tab):
     holder = host.submit("sleep 600", role=gpus, name="holder", queue="research")
     host.oarlock.until(holder, "running")
     job = host.submit("true", role=gpus, name="middle", queue="research")
-    point = host.submit("echo {lr}", name="grid", after=[job], sweep={"grid": {"lr": [1, 2]}})
+    point = host.submit(
+        "echo {lr}", name="grid", after=[job], snapshot=False, sweep={"grid": {"lr": [1, 2]}}
+    )
     sweep = host.client.status(point).point.sweep
     host.submit("true", name="last", after=[job, sweep])
     page = tab.open(host, f"jobs/{job}")

@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 _MAX_REPLICAS = 32
 _MAX_GPUS = 64
 # With more replicas than this in all jobs together, samples are rarer, and cost no more.
-_REPLICAS_AT_FULL_PACE = 8
+_REPLICAS_AT_FULL_PACE = 4
 # Longer than the controller ever goes without looking at a running job.
 _UNWATCHED_SECONDS = 150.0
 _COUNT_SECONDS = 1.0

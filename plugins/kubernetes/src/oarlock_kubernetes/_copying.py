@@ -22,6 +22,7 @@ from oarlock_kubernetes._exec import CommandError, Container
 # GNU tar exits with 1 when it reads a folder that a running job is writing to.
 _HARMLESS = re.compile(r"tar: .*(file changed as we read it|File removed before|socket ignored).*")
 _TAR_RECORD = 10240
+_MAX_ENTRY_BYTES = 300
 _SLACK_BYTES = 64 << 20
 
 
@@ -52,10 +53,12 @@ def packed(container: Container, path: str) -> Iterator[bytes]:
 def listed(container: Container, path: str, limit: int) -> list[FileEntry]:
     """What is in the folder `path`, or the file of that name."""
     try:
-        text = container.sh(scripts.LIST, path, str(limit))
+        text = container.sh(scripts.LIST, path, str(limit * _MAX_ENTRY_BYTES))
     except CommandError as error:
+        if error.code is None or error.code > 128:
+            raise UnavailableError(f"pod {container.pod} ended meanwhile: {error}") from None
         raise OarlockError(f"cannot list {path} in pod {container.pod}: {error}") from None
-    found = re.findall(r"([0-9a-f]+) (\d+) (-?\d+) \./([^/]+)/\n", text)
+    found = re.findall(r"([0-9a-f]+) (\d+) (-?\d+) \./([^/]+)/\n", text)[:limit]
     return [
         FileEntry.from_mode(name, int(mode, 16), int(n), int(at)) for mode, n, at, name in found
     ]

@@ -216,13 +216,15 @@ for path; do
   size=$(du -skH "$path" 2>/dev/null); size=${size%%[!0-9]*}; echo "${size:-0}"
 done
 """
-# Up to $2 entries of the folder $1, or else $1 itself: mode, size, time and name, and then a slash,
-# which no name can have. `stat` fails for one that has just been removed.
+# The first $2 bytes about what is in the folder $1, or else about $1 itself: mode, size, time and
+# name, and then a slash, which no name can have. `stat` fails for a file that has just gone, so the
+# tools are tried first: without them, the folder would seem empty.
 LIST = """\
 export LC_ALL=C
 [ -d "$1" ] || { cd "${1%/*}/" && exec stat -Lc '%f %s %Y %n/' "./${1##*/}"; }
 cd "$1" && [ -r . ] || { echo "Permission denied" >&2; exit 1; }
-find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %Y %n/' {} + 2>/dev/null | head -n "$2"
+stat -c %f . >/dev/null && find . -maxdepth 0 >/dev/null && head -c 1 /dev/null || exit
+find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %Y %n/' {} + 2>/dev/null | head -c "$2"
 """
 PACK = """\
 export LC_ALL=C; unset TAR_OPTIONS

@@ -8,6 +8,8 @@ import { table } from "../parts.js";
 import { MAX_BYTES, TooLargeError, download } from "./download.js";
 import { owns, whoMay } from "./owners.js";
 
+// On a cluster, its files are then on their way to its pods or from them.
+const MOVING = ["pending", "restarting", "scaling", "terminating"];
 const size = (bytes) => (bytes < 1024 ? `${bytes} B` : `${amount("memory", bytes)}B`);
 
 /** The page's query has the folder, as `files`. */
@@ -115,7 +117,8 @@ export function filesPanel(page) {
     const onclick = () => (path ? list(job, path) : page.go({ files: "." }));
     patch(controls, h("button", { type: "button", onclick }, path ? "Refresh" : "Show files"));
     if (!path) forget();
-    else if (listed?.path !== path || listed.status !== job.status) list(job, path);
+    else if (listed?.path !== path) list(job, path);
+    else if (listed.status !== job.status && !MOVING.includes(job.status)) list(job, path);
   }
 
   function forget() {
