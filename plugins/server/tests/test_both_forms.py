@@ -19,6 +19,9 @@ capacity = { cpu = 4, gpu = 0 }
 type = "local"
 capacity = { cpu = 1, gpu = 0 }
 
+[queues.secret]
+private = true
+
 [queues.narrow]
 max = { cpu = 1 }
 """
@@ -303,3 +306,12 @@ def test_flags_never_select_the_jobs_of_a_user_whose_name_differs_in_case(shared
     assert "no job yet" in oarlock("status", env=env, status=None).stderr
     assert shared_server.client.status(kept).status == "suspended"
     shared_server.client.delete(kept)
+
+
+def test_status_says_why_an_outsider_sees_no_details(shared_server, oarlock):
+    hidden = shared_server.submit("echo hush", queue="secret", suspend=True)
+    env = shared_server.env | {"OARLOCK_TOKEN": shared_server.create_token("outsider")}
+    outside, inside = (oarlock("status", hidden, env=e).stdout for e in (env, shared_server.env))
+    assert ("the queue secret is private" in outside, "hush" in outside) == (True, False)
+    assert ("private" in inside, "hush" in inside) == (False, True)
+    shared_server.client.delete(hidden)

@@ -386,7 +386,7 @@ def test_the_page_rides_out_a_hang_and_a_restart(server, tab, tmp_path):
     link(page, "survivor").click()
     expect(lines(page)).to_have_text(["before"])
 
-    banner = page.get_by_text("The server cannot be reached")
+    banner = page.locator("#connection").get_by_text("The server cannot be reached")
     server.process.send_signal(signal.SIGSTOP)
     try:
         expect(banner).to_be_visible()  # well before a request's own timeout of a minute

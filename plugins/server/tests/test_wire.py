@@ -52,7 +52,7 @@ def later(value, status="hibernating"):
         return [later(item, status) for item in value]
     if not isinstance(value, dict):
         return value
-    kept = ("roles", "labels", "annotations", "env", "options", "commands")
+    kept = ("roles", "labels", "annotations", "env", "options", "commands", "held_for")
     grown = {key: v if key in kept else later(v, status) for key, v in value.items()}
     if "roles" in value:
         grown["roles"] = {name: later(role) for name, role in value["roles"].items()}

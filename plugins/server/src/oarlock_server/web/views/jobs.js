@@ -53,7 +53,6 @@ const warnings = (all) =>
 function replicas(job) {
   const running = job.replicas.filter((replica) => replica.status === "running").length;
   const all = job.replicas.length;
-  if (!all) return ""; // a private job's are not served
   return FINAL.includes(job.status) ? all : `${running} / ${all}`;
 }
 
