@@ -13,9 +13,10 @@ from threading import Event
 import psutil
 import pytest
 
-from oarlock import Administration, OarlockError, PluginStore, Table
+from oarlock import Administration, InputError, OarlockError, PluginStore, Table
 from oarlock.testing import Simulation
 from oarlock_admin._archive import Archive
+from oarlock_admin._backup import write_backup
 from scratch import BIN, Scratch, alive, eventually
 from serving import Server, server  # noqa: F401
 
@@ -206,7 +207,7 @@ def test_what_is_copied_and_what_is_not(oarlock, restore, monkeypatch):
 def test_a_job_that_runs_in_both_homes_is_lost_in_only_one(oarlock, restore):
     job = submit(oarlock, "echo $$; exec sleep 600", suspend=True, max_disruptions=0)
     copy = restore(backup_with(oarlock, {}))
-    oarlock("resume", job), copy("resume", job, env=copy.env)
+    oarlock.client.resume(job), copy("resume", job, env=copy.env)
     ours, theirs = (int(eventually(lambda home=home: home.log(job))) for home in (oarlock, copy))
     psutil.Process(theirs).parent().kill()  # its supervisor
     copy("wait", job, env=copy.env, status=None)
@@ -263,6 +264,7 @@ def test_a_backup_is_whole_or_absent(oarlock):
     oarlock("run", "--", "sh", "-c", 'head -c 3000000 /dev/urandom >"$OARLOCK_OUTPUT_DIR/big"')
     oarlock.write("old.tar", "old")
     (oarlock.folder / "way-in").symlink_to(oarlock.home / "jobs")
+    home = Administration(oarlock.client)
     for file, words in {
         "old.tar": "exists already",
         "way-in/b.tar": "is inside the home",
@@ -270,7 +272,8 @@ def test_a_backup_is_whole_or_absent(oarlock):
         ".": "name the file to write",
         "b.zip": "end its name in .tar",
     }.items():
-        assert words in oarlock("backup", file, status=2).stderr
+        with pytest.raises(InputError, match=words):
+            write_backup(home, file, outputs=True, warn=pytest.fail)
     (oarlock.folder / "small").mkdir()
     # The first fills up while files are copied, and the second while the store is.
     for size in ("1m", "16k"):
@@ -282,4 +285,4 @@ def test_a_backup_is_whole_or_absent(oarlock):
     assert (oarlock.folder / "old.tar").read_text() == "old"
     (oarlock.home / "sweeps").symlink_to(oarlock.folder)
     with pytest.raises(OarlockError, match="sweeps is a link"):
-        next(Administration(oarlock.client).backup_entries(oarlock.folder))
+        next(home.backup_entries(oarlock.folder))
