@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from oarlock import OarlockError
-from oarlock._builtin.local.memory_limits import find_cgroup
+from oarlock._builtin.local.memory_limits import _ours_to_divide, find_cgroup
 from scratch import eventually
 
 CONFIG = '[runtimes.local]\ntype = "local"\nenforce_memory = true\n'
@@ -68,3 +68,22 @@ def test_a_limit_that_cannot_be_enforced_is_refused(oarlock, tmp_path):
     Path(tmp_path, "cgroup.controllers").write_text("cpu pids\n")
     with pytest.raises(OarlockError, match="lacks the memory controller"):
         find_cgroup(str(tmp_path))
+
+
+def test_only_what_systemd_has_delegated_is_divided(tmp_path, monkeypatch):
+    stand_in = tmp_path / "systemctl"
+    stand_in.write_text(
+        '#!/bin/sh\ncase "$1 $5" in --system?ours*|--user?mine*) echo Delegate=yes; esac'
+    )
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for own, folder in {
+        "/system.slice/ours.service/oarlock": "/system.slice/ours.service",
+        "/user@5.service/mine.scope": "/user@5.service/mine.scope",
+        "/container": "/container",
+    }.items():
+        assert _ours_to_divide(Path(own)) == Path(folder)
+    with pytest.raises(OarlockError, match=r"has not delegated session-1\.scope"):
+        _ours_to_divide(Path("/user.slice/session-1.scope"))
+    with pytest.raises(OarlockError, match="DelegateSubgroup=oarlock"):
+        _ours_to_divide(Path("/system.slice/ours.service"))

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import subprocess
+from functools import cache
 from pathlib import Path
 
 from oarlock._model.errors import OarlockError
@@ -68,5 +70,27 @@ def _own_cgroup() -> Path:
             suits = kind == "cgroup" and "memory" in options if first else kind == "cgroup2"
             if suits and own.is_relative_to(root):
                 folder = Path(place, own.relative_to(root))
-                return folder.parent if folder.name == _LEAF and not first else folder
+                return folder if first else _ours_to_divide(folder)
     raise OarlockError("this process is in no cgroup that has the memory controller")
+
+
+def _ours_to_divide(own: Path) -> Path:
+    """In version 2. Dividing one of systemd's units without its leave would not last."""
+    folder = own.parent if own.name == _LEAF else own
+    if folder.suffix in (".scope", ".service") and not _is_delegated(folder):
+        raise OarlockError(f"systemd has not delegated {folder.name}; give it Delegate=memory")
+    if own.suffix == ".service":  # a restart would fail, as systemd could not put it back there
+        fix = f"give it DelegateSubgroup={_LEAF}, or set the runtime's cgroup"
+        raise OarlockError(f"{own.name} runs at the top of its cgroup; {fix}")
+    return folder
+
+
+@cache
+def _is_delegated(unit: Path) -> bool:
+    manager = "--user" if any(p.name.startswith("user@") for p in unit.parents) else "--system"
+    command = ["systemctl", manager, "show", "--property=Delegate", "--", unit.name]
+    try:
+        said = subprocess.run(command, capture_output=True, timeout=30, check=False).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return said.strip() == b"Delegate=yes"
