@@ -149,6 +149,7 @@ def test_exec_and_top_see_each_replica_as_its_setup_left_it(oarlock, lab, ssh):
 
 
 def test_a_silent_node_hides_only_its_own_replicas(oarlock, lab):
+    lab.configure("[options.inspect]\nusage_every = 0")  # so that `top` is all that asks
     job = lab.submit("echo up; sleep 600", role={"replicas": 2}, slurm={"sbatch": ["--nodes=2"]})
     node = ready(oarlock, job, 2).replicas[1].node
     tasks = [one for one in processes("agent.zip") if "SLURM_STEP_ID" in one.environ()]

@@ -20,7 +20,9 @@ def sample(
     counts = {one.name: job.spec.roles[one.role].resources.gpu for one in replicas}
     script = _scripts.USAGE * (not only_gpus) + _scripts.GPUS * any(counts.values())
     # A sample may outlast its replica by a moment, and must not pass for a process of the job.
-    script = f"unset OARLOCK_JOB_ID; exec /bin/sh -c {shlex.quote(script)}"
+    script = (
+        f"unset OARLOCK_JOB_ID OARLOCK_ROLE OARLOCK_INDEX; exec /bin/sh -c {shlex.quote(script)}"
+    )
     printed = runtime.run_in_pods(job, [*counts], script, _SECONDS)
     rows = []
     for replica in replicas:
