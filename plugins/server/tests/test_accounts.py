@@ -1,8 +1,10 @@
 """Local jobs that run as their owners' real Unix accounts."""
 
+import contextlib
 import json
 import os
 import pwd
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -188,6 +190,11 @@ def test_a_rerun_never_gains_rights(lab):
         trusted.client.rerun([job.id], resume=True)
     as_root, _ = _started(lab, trusted)
     assert lab.ana("exec", as_root, "--", "id", status=None).stdout == ""
+    held = trusted.submit("id", suspend=True)
+    with pytest.raises(OarlockError, match="runs as the server's account"):
+        lab.ana.client.resume(held)
+    lab.client.stop(held)
+    assert "its rerun runs as root" in lab.oarlock("rerun", held, env=lab.env).stderr
 
 
 def test_files_reports_and_preloading_work(lab):
@@ -255,8 +262,47 @@ def test_unfit_accounts_and_folders_are_refused(lab):
 
 def test_the_server_names_those_whose_jobs_run_as_root(lab):
     User(lab, "carla", grant="local")
+    User(lab, "dan", grant="local").submit("id", suspend=True)
+    lab.oarlock("token", "revoke", "dan")
     lab.stop()
-    assert "warning: carla can run any command as root" in lab.start().log()
+    said = lab.start().log()
+    assert "warning: carla can run any command as root" in said
+    assert "warning: dan has unfinished jobs that run as root" in said
+
+
+def test_nothing_that_a_job_leaves_harms_others_or_keeps_it_from_ending(lab):
+    shared = lab.folder.parent / "shared"
+    (shared / "data/bens").mkdir(parents=True)
+    (shared / "data/bens/thesis").touch()
+    os.chown(shared / "data/bens", pwd.getpwnam("ben").pw_uid, -1)
+    for folder in (shared, shared / "data"):
+        folder.chmod(0o777)
+    _, moved = lab.ana.run(f"mv {shared}/data $OARLOCK_TEMP_DIR; printf $OARLOCK_TEMP_DIR")
+    assert Path(moved, "bens/thesis").exists()
+    shutil.rmtree(moved)
+
+    nest = "import os\nos.chdir(os.path.dirname(os.environ['OARLOCK_REPORT_FILE']))\n"
+    nest += "for _ in range(1500): os.mkdir('files'); os.chdir('files')"
+    deep, _ = lab.ana.run([PYTHON, "-c", nest])
+    subprocess.run(["rm", "-r", lab.folder / "ana" / deep.id], check=True)
+
+    locked, _ = lab.ana.run("echo a > $OARLOCK_OUTPUT_DIR/a; chmod -R a-w ..")
+    assert lab.ana.client.delete(locked.id) == [Path(locked.output_dir)]
+
+
+def test_a_copy_between_accounts_cannot_fill_the_homes_disk(lab):
+    lab.stop()
+    with contextlib.ExitStack() as stack:
+        stack.callback(subprocess.run, ["umount", "--lazy", lab.oarlock.home])
+        subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", "size=30m", "t", lab.oarlock.home], check=True
+        )
+        lab.oarlock.configure(lab.config)
+        stack.callback(lab.start().stop)
+        sparse, _ = User(lab, "ana").run("truncate -s 1T $OARLOCK_OUTPUT_DIR/big")
+        job, _ = User(lab, "ana", grant="local").run("true", "failed", after=[sparse.id])
+        assert "a third of the home's free space" in job.reason
+    lab.start()
 
 
 OWN_WAY = """

@@ -312,6 +312,6 @@ def test_status_says_why_an_outsider_sees_no_details(shared_server, oarlock):
     hidden = shared_server.submit("echo hush", queue="secret", suspend=True)
     env = shared_server.env | {"OARLOCK_TOKEN": shared_server.create_token("outsider")}
     outside, inside = (oarlock("status", hidden, env=e).stdout for e in (env, shared_server.env))
-    assert ("the queue secret is private" in outside, "hush" in outside) == (True, False)
+    assert ("hidden, because of a private queue" in outside, "hush" in outside) == (True, False)
     assert ("private" in inside, "hush" in inside) == (False, True)
     shared_server.client.delete(hidden)

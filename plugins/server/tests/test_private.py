@@ -142,6 +142,15 @@ def test_jobs_stay_private_when_their_queue_goes_or_its_file_breaks(served):
     assert not sees(bo, deleted)
     served.client.queues.create("gone")
     assert (sees(bo, deleted), sees(bo, ana.submit(JOB, queue="gone").id)) == (False, True)
+    for private in (True, False):
+        served.client.queues.update("gone", private=private)
+    assert not sees(bo, deleted)
+    assert not sees(served.client_as(served.create_token("di", queues=["gone"])), deleted)
+
+    configure(f"{CONFIG}[queues.clinic]\nweight = 2")
+    with pytest.raises(api.OarlockError, match="a command made this queue private"):
+        ana.submit(JOB)
+    assert queue("clinic").private
 
     configure(f"{CONFIG}[queues.lab]\nprivate = true")
     job = ana.submit(JOB, queue="lab").id

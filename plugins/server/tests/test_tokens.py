@@ -62,6 +62,8 @@ def test_a_token_expires_and_its_streams_downloads_and_sessions_end(oarlock, sha
         ({"expires": "soon"}, "expires: 'soon' is not a duration"),
         ({"expires": ""}, "expires: '' is not a duration"),
         ({"expires": "0"}, "expires: is no time at all"),
+        ({"expires": "30"}, "expires: '30' needs a unit"),
+        ({"expires": "12-01"}, "expires: '12-01' needs a unit"),
         ({"account": ""}, "account: is empty"),
         ({"account": "no-such-account"}, "no-such-account"),
         ({"account": "ana", "grants": ["local"]}, "account: cannot go with the grant local"),

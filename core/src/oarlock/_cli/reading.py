@@ -86,7 +86,7 @@ def _job_or_sweep(client: Client, word: str | None) -> JobInfo | SweepInfo:
 def _commands(info: JobInfo | SweepInfo) -> dict[str, str]:
     # An older server sends no commands either, but it does send a job's folders.
     if not (info.commands or (isinstance(info, JobInfo) and (info.working_dir or info.output_dir))):
-        return {"Details": f"hidden, because the queue {info.queue} is private"}
+        return {"Details": "hidden, because of a private queue"}
     return {
         "Command" if len(info.commands) == 1 else f"Command ({role})": as_typed(command)
         for role, command in info.commands.items()

@@ -48,6 +48,9 @@ def job_info(
         reason = shortfalls.explain(job) if queued else job.reason or _scaling(job, shortfalls)
     folder = job.binding.account_folder or host.home.jobs
     code = os.path.join(folder, job.id, "code") if spec.snapshot else None
+    uploaded = code and (spec.working_dir or "").endswith(
+        f"/{job.id}/code"
+    )  # the home may have moved
     return JobInfo(
         id=job.id,
         name=spec.name,
@@ -66,7 +69,7 @@ def job_info(
         elastic=spec.elastic_role is not None,
         target=job.target,
         resources=job.demand(job.sizes_with() if queued else sizes),
-        working_dir=spec.working_dir,
+        working_dir=code if uploaded else spec.working_dir,
         output_dir=host.output_location(job),
         git_commit=job.git_commit,
         labels=spec.labels,

@@ -15,8 +15,9 @@ from oarlock._host.host import Host
 from oarlock._host.info import job_infos
 from oarlock._host.store.record import After, JobRecord
 from oarlock._model.attempt import Job
-from oarlock._model.errors import NotFoundError
+from oarlock._model.errors import NotFoundError, OarlockError
 from oarlock._model.job import JobStatus
+from oarlock._model.quantity import format_size
 
 _NOTE = "account-output.json"
 
@@ -146,7 +147,13 @@ def _copy(host: Host, source: _Place, target: _Place) -> None:
         run_as(target.account, _link, source.folder, target.folder)
         return
     with tempfile.NamedTemporaryFile(dir=host.home.root) as tar, contextlib.suppress(NotFoundError):
-        tar.writelines(stream_as(source.account, pack_files, source.folder))
+        # It is written twice, and the store must never lack space. A sparse file can be any size.
+        limit = shutil.disk_usage(host.home.root).free // 3
+        for chunk in stream_as(source.account, pack_files, source.folder):
+            if tar.tell() + len(chunk) > limit:
+                most = f"{format_size(limit)}, a third of the home's free space"
+                raise OarlockError(f"its input, {source.folder}, is larger than {most}")
+            tar.write(chunk)
         tar.flush()
         run_as(target.account, _unpack, HostFile(Path(tar.name)), target.folder)
 

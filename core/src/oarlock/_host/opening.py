@@ -73,6 +73,7 @@ def open_host(
         host = build(text)
         if not (stored and same and stored["text"] == text):
             host.plugins.check_config()
+            _check_privacy(host)
             inside = path.parent == home.root
             with store.transaction():
                 store.facts.config.set({"path": path.name if inside else str(path), "text": text})
@@ -86,3 +87,13 @@ def open_host(
         return build(stored["text"]), error
     _log.debug("home %s, configuration %s", home.root, path)
     return host, None
+
+
+def _check_privacy(host: Host) -> None:
+    """The file's settings replace a command's, which must not make a queue public unnoticed."""
+    for queue in host.queues.settings():
+        spec = host.config.queues.get(queue.name)
+        by_command = queue.private and queue.source != "config" and not queue.reason
+        if by_command and spec and "private" not in spec.model_fields_set:
+            message = "a command made this queue private; say private = true or false"
+            raise InputError(message, field=f"queues.{queue.name}", source=str(host.config_path))

@@ -18,7 +18,7 @@ from oarlock._files import accounts
 from oarlock._files.as_account import run_as
 from oarlock._files.logs import LogFile
 from oarlock._model.attempt import Job
-from oarlock._model.errors import InputError, OarlockError, UnavailableError
+from oarlock._model.errors import OarlockError, UnavailableError
 from oarlock._model.job import ReplicaState
 from oarlock._model.pod import Pod
 from oarlock._supervisor import environment, plans
@@ -143,21 +143,22 @@ class ReplicaSupervisor:
             from oarlock._supervisor.survivors import end_marked
 
             end_marked([plans.shared_marker(job)], home=plans.home_marker(self._context))
-        for replica in self._replicas(job):
+        replicas = self._replicas(job)
+        left = [path for replica in replicas for path in temporary.recorded(replica.folder)]
+        left += [f"{plans.own_folder(job, f'{role}-{n}')}/files" for role, n in job.members()]
+        with contextlib.suppress(OarlockError):  # as when the account has been removed
+            run_as(job.account, _remove_folders, left)
+        for replica in replicas:
             Path(replica.control).unlink(missing_ok=True)  # a supervisor that was killed left it
-            temporary.remove_recorded(replica.folder)
             cgroups.remove_recorded(replica.folder)
             Path(replica.folder, "environ").unlink(missing_ok=True)
-        folders = [plans.own_folder(job, f"{role}-{index}") for role, index in job.members()]
-        with contextlib.suppress(InputError):  # the account has been removed
-            run_as(job.account, _remove_files, folders)
         job.replica_folder("secret").unlink(missing_ok=True)
 
     def read_report(self, job: Job, replica: str) -> str:
         """For `read_report`, if the runtime has an `accounts_folder`."""
         report = _read_report(job.replica_folder(replica))
         if job.account:
-            with contextlib.suppress(InputError, OSError):  # the job can put anything there
+            with contextlib.suppress(OarlockError, OSError):  # the job can put anything there
                 report = run_as(job.account, _read_report, plans.own_folder(job, replica)) + report
         return report
 
@@ -290,9 +291,10 @@ def _credentials(job: Job) -> list[int]:
     return accounts.credentials(job.account) if job.account else []
 
 
-def _remove_files(folders: Sequence[Path]) -> None:
+def _remove_folders(folders: Sequence[str]) -> None:
     for folder in folders:
-        shutil.rmtree(f"{folder}/files", ignore_errors=True)
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _read_report(folder: Path) -> str:

@@ -225,7 +225,7 @@ def stop_job(call: Call, job: str, body: wire.Stop | None = None) -> Response:
 
 @router.post("/jobs/{job}/scale", response_model=JobInfo)
 def scale_job(call: Call, job: str, body: wire.Scale) -> Response:
-    return reply(JobInfo, call.actor.scale(call.own(job).id, body.replicas))
+    return reply(JobInfo, call.actor.scale(call.enter(job, "change it").id, body.replicas))
 
 
 @router.post("/jobs/{job}/suspend", response_model=JobInfo)
@@ -236,7 +236,7 @@ def suspend_job(call: Call, job: str) -> Response:
 
 @router.post("/jobs/{job}/resume", response_model=JobInfo)
 def resume_job(call: Call, job: str) -> Response:
-    info = call.own(job)
+    info = call.enter(job, "change it")
     call.check_queue(info.runtime, info.queue)
     return reply(JobInfo, call.actor.resume(info.id))
 

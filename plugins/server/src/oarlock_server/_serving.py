@@ -14,7 +14,7 @@ from types import FrameType
 import anyio.to_thread
 import uvicorn
 
-from oarlock import Client, Hosting, InputError, OarlockError
+from oarlock import Client, Hosting, InputError, JobStatus, NotFoundError, OarlockError
 from oarlock_server._app import make_app
 from oarlock_server._metrics import Metrics
 from oarlock_server._options import ServerOptions
@@ -123,9 +123,22 @@ def _about_accounts(service: Service) -> Iterator[str]:
             "without one, those of administrators and of the grant local run as root"
         )
         users = {t.user for t in tokens if "local" in t.grants}
+        trusted = {"admin", *users, *(t.user for t in tokens if t.role == "admin")}
+        for user in sorted(_with_jobs_as_server(service.hosting) - trusted - {"root"}):
+            yield f"warning: {user} has unfinished jobs that run as root; stop them"
         problem = "can run any command as root, through the grant local"
     if users:
         yield f"warning: {', '.join(sorted(users))} {problem}"
+
+
+def _with_jobs_as_server(hosting: Hosting) -> set[str]:
+    """The users whose unfinished jobs run as this process's account."""
+    live, users = [status for status in JobStatus if not status.final], set()
+    for job in hosting.client().list(statuses=live, limit=None):
+        with contextlib.suppress(NotFoundError):
+            if job.user not in users and hosting.account_of(job.id) == "":
+                users.add(job.user)
+    return users
 
 
 def _check_tls(options: ServerOptions) -> None:

@@ -195,6 +195,9 @@ def _lifetime(duration: str) -> float:
         raise InputError(error.errors()[0]["ctx"]["error"].message, field="expires") from None
     if not seconds:
         raise InputError("is no time at all; leave it out for a token that lasts", field="expires")
+    if not duration.rstrip()[-1].isalpha():  # 30 is seldom seconds here, and 12-01 is a date
+        message = f"{duration[:80]!r} needs a unit; give a time from now, such as 30d or 12h"
+        raise InputError(message, field="expires")
     return seconds
 
 

@@ -98,6 +98,8 @@ def _clear(folder: Path, spared: Sequence[Path], borrowed: Path | None) -> None:
     own = [path for path in spared if path.parent == folder]
     if own and folder.is_symlink():
         return
+    if own and folder.exists() and not folder.stat().st_mode & 0o200:  # as after `chmod -R a-w`
+        folder.chmod(0o700)
     # The archive goes last: without it, the unpacked code could not be told from output.
     for path in sorted(folder.glob("*"), key=os.path.isfile) if own else [folder]:
         if path not in spared:
@@ -144,14 +146,18 @@ def _remove_expired(host: Host) -> None:
                 with contextlib.suppress(FileNotFoundError):
                     stack.enter_context(folder_lock(held, fcntl.LOCK_EX | fcntl.LOCK_NB))
             job = host.store.save(replace(job, deleting="keep-output", expires_at=None))
-            remove_job(host, job, keep_output=True)
+            with contextlib.suppress(OarlockError, OSError):  # the controller tries, and says why
+                remove_job(host, job, keep_output=True)
 
 
 def _remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    shutil.rmtree(path, ignore_errors=True)
+    try:
+        shutil.rmtree(path, ignore_errors=True)
+    except RecursionError:
+        raise OarlockError(f"cannot remove {path}: its folders are nested too deeply") from None
     if path.exists():  # a job may leave folders without write permission
         with contextlib.suppress(OSError):
             for folder in (path, *path.rglob("*")):

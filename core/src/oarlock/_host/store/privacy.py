@@ -26,10 +26,6 @@ def keep_private(store: Store, runtime: str, queue: str, now: float) -> None:
     Fact[float](store, "private:").set(max(now, last or now), f"{runtime}/{queue}")
 
 
-def make_public(store: Store, runtime: str, queue: str) -> None:
-    Fact[float](store, "private:").forget(f"{runtime}/{queue}")
-
-
 def hidden(
     store: Store, ids: Collection[str], user: str, queues: Collection[str]
 ) -> dict[str, str]:
@@ -37,7 +33,9 @@ def hidden(
 
     A sweep is private if any of its points is, and so is a job that has a private one's output.
     """
-    private = [row for row in store.query(_PRIVATE) if row[0].partition("/")[2] not in queues]
+    # A queue that has gone has no members: a token with its name may be for a later queue.
+    rows = store.query(_PRIVATE)
+    private = [(key, last) for key, last in rows if last or key.partition("/")[2] not in queues]
     if not private:
         return {}
 

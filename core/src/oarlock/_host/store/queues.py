@@ -67,11 +67,9 @@ class StoredQueues:
             stored = self._stored(queue.runtime, queue.name)
             kept = {key: value for key, value in stored.items() if key not in _LATER_KEYS}
             self._store.query(sql, queue.runtime, queue.name, json.dumps(kept | record))
-            if old and old.private and not queue.private:
-                if old.reason or old.source != queue.source:  # another queue, of the same name
-                    privacy.keep_private(self._store, old.runtime, old.name, self._clock())
-                else:
-                    privacy.make_public(self._store, old.runtime, old.name)
+            is_another = old and (old.reason or old.source != queue.source)  # of the same name
+            if old and old.private and not queue.private and is_another:
+                privacy.keep_private(self._store, old.runtime, old.name, self._clock())
             kind = "updated" if old else "created"
             if old and old.state != record["state"]:
                 kind = "opened" if queue.state == "open" else "closed"

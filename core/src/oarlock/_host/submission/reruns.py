@@ -104,7 +104,10 @@ class Reruns:
                 raise InputError(f"{earlier.id} ran as {account}; rerun it through the server")
             if earlier.user != host.actor:  # and not with the administrator's rights
                 remote = replace(remote, account=account)
-        own = bool(folder and not account and not Path(folder).is_relative_to(host.home.root))
+        elif remote and earlier.user != host.actor and _would_be_roots(earlier, remote):
+            self._warn(f"{earlier.id} had no Unix account, so its rerun runs as root")
+        uploaded = Path(folder or "").parts[-2:] == (earlier.id, "code")
+        own = bool(folder and not uploaded and not Path(folder).is_relative_to(host.home.root))
         if earlier.spec.snapshot and "snapshot" not in self._overrides:
             if not (archive := host.snapshot(earlier)).exists():
                 raise OarlockError(f"the snapshot of {earlier.id} is gone; --snapshot takes one")
@@ -143,6 +146,10 @@ class Reruns:
         sweep_id = self._renamed.setdefault(sweep.id, new_id(spec.name))
         now = self._host.clock()
         return replace(sweep, id=sweep_id, name=spec.name, size=1, submitted_at=now)
+
+
+def _would_be_roots(earlier: JobRecord, remote: Origin) -> bool:
+    return earlier.binding.runtime_type == "local" and not (remote.account or os.geteuid())
 
 
 def _refilled(sweeper: Sweeper, spec: JobSpec, earlier: JobRecord) -> JobSpec:

@@ -3,6 +3,10 @@
 import os
 import stat
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 def become(account: "list[int]") -> None:
     """For good. `account` is a user id, a group id and all groups; or empty, to stay as it is."""
@@ -15,3 +19,20 @@ def become(account: "list[int]") -> None:
     os.setgroups(groups)
     os.setgid(group)
     os.setuid(user)
+
+
+def with_rights_of(account: "list[int]", action: "Callable[[], object]") -> None:
+    """For a while, in a process of one thread. The account cannot signal it meanwhile."""
+    if not account:
+        action()
+        return
+    group, groups = os.getegid(), os.getgroups()
+    os.setgroups(account[2:])
+    os.setegid(account[1])
+    os.seteuid(account[0])
+    try:
+        action()
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+        os.setgroups(groups)

@@ -107,7 +107,7 @@ class Supervisor:
                 self._terminate_when_due()
                 self._wait(0.2 if self._kill_at else 1.0 if self._cgroup else 3600.0)
             self._check_memory()
-        temporary.remove(self._temp_dir)
+        temporary.remove(self._temp_dir, self._account)
         self._restore()
         if self._sharing:
             self._sharing.close()
