@@ -25,6 +25,7 @@ class SqliteFile(ABC):
         self._db: sqlite3.Connection | None = None
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
+        """Run one SQL statement, and return all its rows."""
         with self._lock:
             try:
                 return (self._db or self._connected()).execute(sql, parameters).fetchall()
@@ -57,6 +58,7 @@ class SqliteFile(ABC):
                     self._db.rollback()
 
     def close(self) -> None:
+        """Close the connection to the database."""
         with self._lock:
             if self._db:
                 self._db.close()
@@ -67,7 +69,7 @@ class SqliteFile(ABC):
 
     def _connect(self, name: Path | str, *, uri: bool = False) -> None:
         self._db = sqlite3.connect(
-            name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=uri
+            name, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=uri
         )
 
     def _choose_journal(self, *, durable: bool) -> None:
