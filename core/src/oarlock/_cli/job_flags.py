@@ -44,9 +44,15 @@ def _grid(context: object, parameter: object, values: Sequence[str]) -> dict[str
 
 
 _FLAGS = [
-    click.option("-f", "--framework", help="See `oarlock plugins` (default: command)."),
-    click.option("-n", "--replicas", metavar="N", help="How many replicas."),
-    click.option("--nnodes", metavar="N", help="As -n, for PyTorch. MIN:MAX is elastic."),
+    click.option(
+        "-f",
+        "--framework",
+        help="The framework, such as pytorch; `oarlock plugins` lists them (default: command).",
+    ),
+    click.option("-n", "--replicas", metavar="N", help="How many replicas to run."),
+    click.option(
+        "--nnodes", metavar="N", help="Like -n, for a PyTorch job. MIN:MAX makes the job elastic."
+    ),
     click.option(
         "--processes",
         "--nproc-per-node",
@@ -56,22 +62,45 @@ _FLAGS = [
     click.option("--name", help="The job's name."),
     click.option("--queue", help="The queue to wait in."),
     click.option("--priority", help="An integer, or very-low, low, normal, high, very-high."),
-    click.option("--runtime", help="Where to run."),
+    click.option("--runtime", help="The configured runtime to run on."),
     click.option("--image", help="The container image; local runtimes ignore it."),
-    click.option("--cpu", metavar="CORES", help="Per replica, such as 2 or 500m."),
-    click.option("--memory", metavar="SIZE", help="Per replica, such as 4Gi."),
-    click.option("--gpu", metavar="N", help="How many per replica, or all of a machine's."),
-    click.option("--max-restarts", metavar="N", help="Whole-gang restarts after a failure."),
-    click.option("--timeout", metavar="TIME", help="End the job after this long, such as 2h."),
-    click.option("--stall-timeout", metavar="TIME", help="Fail an attempt silent for this long."),
-    click.option("--pending-timeout", metavar="TIME", help="Give up after waiting this long."),
-    click.option("--grace-period", metavar="TIME", help="From TERM to KILL (default: 10s)."),
-    click.option("--warn-signal", metavar="NAME", help="Sent before a timeout or preemption."),
-    click.option("--warn-before", metavar="TIME", help="How long before a timeout (default: 1m)."),
+    click.option("--cpu", metavar="CORES", help="CPUs for each replica, such as 2 or 500m."),
+    click.option("--memory", metavar="SIZE", help="Memory for each replica, such as 4Gi."),
+    click.option("--gpu", metavar="N", help="GPUs for each replica, or `all` of a machine's."),
     click.option(
-        "--preload", multiple=True, metavar="MODULE", help="Import it once, and fork the ranks."
+        "--max-restarts", metavar="N", help="How often to restart all replicas after a failure."
     ),
-    click.option("--snapshot/--no-snapshot", default=None, help="Freeze the working directory."),
+    click.option("--timeout", metavar="TIME", help="End the job after this long, such as 2h."),
+    click.option(
+        "--stall-timeout", metavar="TIME", help="Fail an attempt that prints nothing for this long."
+    ),
+    click.option("--pending-timeout", metavar="TIME", help="Give up after waiting this long."),
+    click.option(
+        "--grace-period",
+        metavar="TIME",
+        help="Time to exit after TERM, before KILL (default: 10s).",
+    ),
+    click.option(
+        "--warn-signal",
+        metavar="NAME",
+        help="A signal, such as USR1, to send before a timeout or preemption.",
+    ),
+    click.option(
+        "--warn-before",
+        metavar="TIME",
+        help="How long before the timeout to send that signal (default: 1m).",
+    ),
+    click.option(
+        "--preload",
+        multiple=True,
+        metavar="MODULE",
+        help="Import this module once, and fork the ranks afterwards.",
+    ),
+    click.option(
+        "--snapshot/--no-snapshot",
+        default=None,
+        help="Run in a copy of the working directory, taken now.",
+    ),
     click.option(
         "--expand", is_flag=True, default=None, help="Replace $(NAME) in the command and variables."
     ),
@@ -100,8 +129,15 @@ _FLAGS = [
         help="A job for each value, as in lr=0.1,0.01 or seed=1..3. It replaces {KEY}.",
     ),
     click.option("--max-parallel", metavar="N", help="How many of a sweep's jobs run at once."),
-    click.option("--after", multiple=True, metavar="JOB", help="Start once this has succeeded."),
-    click.option("--after-any", multiple=True, metavar="JOB", help="Start once this has ended."),
+    click.option(
+        "--after", multiple=True, metavar="JOB", help="Start once this job has succeeded."
+    ),
+    click.option(
+        "--after-any",
+        multiple=True,
+        metavar="JOB",
+        help="Start once this job has ended, with any result.",
+    ),
     click.option(
         "--output",
         "outputs",

@@ -11,7 +11,7 @@ from oarlock._model.queue import NodeQuota, QuotaSummary
 
 @click.command(epilog=examples("nodes", "nodes --runtime prod --json", "nodes gpu-7"))
 @click.argument("name", required=False)
-@click.option("--runtime", help="Whose nodes (default: the default runtime's).")
+@click.option("--runtime", help="The runtime whose nodes to show (default: the default runtime).")
 @click.option("--all", "every", is_flag=True, help="Include cordoned and unready nodes.")
 @json_option
 @click.pass_obj

@@ -51,6 +51,7 @@ def has_warned(message: str) -> bool:
 
 
 def print_json(value: object) -> None:
+    """Print a value as indented JSON, as the built-in commands do for `--json`."""
     print(json.dumps(plain(value), indent=2))
 
 

@@ -28,22 +28,24 @@ def _settings(function: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--private/--no-private",
             default=None,
-            help="On a server, show its jobs' details only to tokens that name it?",
+            help="Whether a server shows its jobs' details only to tokens that name it.",
         ),
         click.option(
             "--max-priority",
             metavar="PRIORITY",
-            help="The highest that a server's users may ask for; none removes it.",
+            help="The highest priority that a server's users may ask for; `none` removes it.",
         ),
         click.option(
             "--max-per-user",
             multiple=True,
             metavar="RESOURCE=AMOUNT",
             callback=_amounts,
-            help="As --max, for each user.",
+            help="Like --max, but for the jobs of each user.",
         ),
         click.option(
-            "--preemption/--no-preemption", default=None, help="May its jobs evict others?"
+            "--preemption/--no-preemption",
+            default=None,
+            help="Whether its jobs may evict other jobs.",
         ),
         click.option("--weight", metavar="N", help="Its fair share, relative to other queues."),
         click.option(
@@ -51,14 +53,14 @@ def _settings(function: Callable[..., None]) -> Callable[..., None]:
             multiple=True,
             metavar="RESOURCE=AMOUNT",
             callback=_amounts,
-            help="Guaranteed; lent out while idle.",
+            help="What the queue is guaranteed; others may borrow it while it is idle.",
         ),
         click.option(
             "--max",
             multiple=True,
             metavar="RESOURCE=AMOUNT",
             callback=_amounts,
-            help="The ceiling; jobs=N limits how many run at once.",
+            help="The most that its jobs may hold together; jobs=N limits how many run at once.",
         ),
     ):
         function = option(function)

@@ -199,7 +199,11 @@ def events(client: Client, job: str | None, as_json: bool) -> None:
 @click.option("--tail", type=_LINES, metavar="N", help="Each replica's last N lines.")
 @click.option("--head", type=_LINES, metavar="N", help="Each replica's first N lines.")
 @click.option(
-    "--page", type=click.IntRange(1, 1 << 20), default=1, metavar="P", help="The Pth such page."
+    "--page",
+    type=click.IntRange(1, 1 << 20),
+    default=1,
+    metavar="P",
+    help="With --tail or --head, print the Pth page of N lines.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with -f, one object a line.")
 @click.pass_obj

@@ -88,7 +88,7 @@ class Client:
         return self.__call("validate", job=job, overrides=overrides)
 
     def dry_run(self, job: JobLike, **overrides: Any) -> builtins.list[Manifest]:
-        """What the runtime would create."""
+        """Describe what the runtime would create for a job, and store nothing."""
         return self.__call("dry_run", job=job, overrides=overrides)
 
     def submit(self, job: JobLike, **overrides: Any) -> JobInfo:
@@ -145,6 +145,7 @@ class Client:
         return self.__call("list", **_arguments(locals()))
 
     def status(self, job: str) -> JobInfo:
+        """The job as it is now. `job` is an id, the start of one, or a name."""
         return self.__call("status", job=job)
 
     def sweep(self, name: str) -> SweepInfo:
@@ -173,7 +174,7 @@ class Client:
         return sorted(kept, key=lambda job: job.point.index if job.point else 0)
 
     def attempts(self, job: str) -> builtins.list[AttemptInfo]:
-        """Oldest first."""
+        """The job's attempts, oldest first."""
         return self.__call("attempts", job=job)
 
     def events(
@@ -282,6 +283,7 @@ class Client:
         return self.__call("suspend", job=job, wait=wait)
 
     def resume(self, job: str) -> JobInfo:
+        """Put a suspended job back in its queue."""
         return self.__call("resume", job=job)
 
     # The host and its plugins
@@ -293,9 +295,11 @@ class Client:
         return self.__call(verb, **arguments)
 
     def nodes(self, runtime: str | None = None) -> QuotaSummary:
+        """The total and idle resources of a runtime's nodes; by default, the default runtime's."""
         return self.__call("nodes", runtime=runtime)
 
     def plugins(self) -> builtins.list[PluginInfo]:
+        """The installed plugins, with the error of each that did not load."""
         return self.__call("plugins")
 
     def schema(self, of: Literal["job", "config"]) -> dict[str, Any]:
@@ -303,6 +307,7 @@ class Client:
         return self.__call("schema", of=of)
 
     def doctor(self) -> builtins.list[Check]:
+        """Check the installation, the home and each runtime, as `oarlock doctor` does."""
         return self.__call("doctor")
 
     def policies(self) -> builtins.list[Policy]:

@@ -59,6 +59,7 @@ class GuardedPolicy:
         return outcome[0]
 
     def close(self) -> None:
+        """Let the thread that calls the policy end, once its calls are done."""
         self._calls.put(None)
 
     def _serve(self) -> None:

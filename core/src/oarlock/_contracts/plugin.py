@@ -10,6 +10,7 @@ from oarlock._model.options import Options
 ANY_RUNTIME = "*"
 
 ListenerType: TypeAlias = Literal["job", "task", "queue"]
+"""What a listener is told about: jobs, their replicas (`task`), or queues."""
 Listener: TypeAlias = Callable[[str], None]
 """Takes a job's id or a queue's name. It only says where to look, and never blocks."""
 

@@ -59,7 +59,7 @@ class Session:
 
 
 class Refusal(NamedTuple):
-    """A no, with the words that the job's owner will read.
+    """A policy's refusal, with the reason that the job's owner will read.
 
     `final` says that evicting others would not help.
     """

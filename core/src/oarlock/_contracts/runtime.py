@@ -31,6 +31,7 @@ from oarlock._model.resources import Resources
 from oarlock._model.spec import JobSpec
 
 JobType: TypeAlias = Literal["single", "distributed"]
+"""The two shapes of job that `RuntimeClient.job_framework_version` is asked about."""
 
 
 class QueueCatalog(Protocol):
@@ -43,7 +44,7 @@ class QueueCatalog(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeContext:
-    """What the host lends a runtime.
+    """What Oarlock gives a runtime plugin to work with.
 
     Attributes:
         name: The runtime's name in the configuration.

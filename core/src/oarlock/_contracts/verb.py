@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class VerbContext:
-    """What the host lends a verb.
+    """What Oarlock gives a `Verb` to work with.
 
     `client` acts on the home, and its events name `user`. On a server it shows no more of a private
     queue's jobs than the caller may see. No other permission binds it, so never have it submit a

@@ -29,6 +29,7 @@ class LogFile:
         return self.read(LogRequest(replica="", position="end", lines=0)).end
 
     def last_written(self) -> float | None:
+        """When the log last grew, in seconds since the epoch, or None if there is no log."""
         offsets = self._offsets()
         try:
             return (self._folder / f"log.{offsets[-1]}").stat().st_mtime if offsets else None
@@ -36,6 +37,7 @@ class LogFile:
             return None
 
     def read(self, request: LogRequest) -> LogPage:
+        """The page of the log that `request` asks for."""
         for _ in range(100):
             offsets = self._offsets()
             if not offsets:
@@ -47,6 +49,7 @@ class LogFile:
         return LogPage(start=request.cursor or 0)
 
     def append(self, data: bytes) -> None:
+        """Add output to the log. The oldest output is dropped once the log is too large."""
         offsets = self._offsets() or [0]
         while data:
             with (self._folder / f"log.{offsets[-1]}").open("ab") as segment:

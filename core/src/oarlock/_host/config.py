@@ -54,21 +54,38 @@ _Priority = Annotated[
 
 
 class QueueSpec(Options):
-    """A queue's settings."""
+    """A queue, in which jobs wait for their share of a runtime."""
 
-    runtime: Text | None = Field(default=None, description="Default: the default runtime.")
-    max: Ceilings = Field(default_factory=Ceilings, description="The ceiling.")
-    min: Resources = Field(default_factory=Resources, description="Guaranteed; lent while idle.")
-    weight: Annotated[Integer, Field(ge=1, le=65535)] = Field(
-        default=1, description="Its fair share, relative to other queues."
+    runtime: Text | None = Field(
+        default=None,
+        description="The runtime that the queue's jobs run on. Default: the default runtime.",
     )
-    preemption: bool = Field(default=False, description="Whether its jobs may evict others.")
-    max_per_user: Ceilings = Field(default_factory=Ceilings, description="Each user's ceiling.")
+    max: Ceilings = Field(
+        default_factory=Ceilings,
+        description="The most that the queue's jobs may hold together. `jobs` in it limits how "
+        "many run at once.",
+    )
+    min: Resources = Field(
+        default_factory=Resources,
+        description="What the queue is guaranteed. Other queues may borrow it while it is idle.",
+    )
+    weight: Annotated[Integer, Field(ge=1, le=65535)] = Field(
+        default=1, description="The queue's fair share, relative to other queues."
+    )
+    preemption: bool = Field(
+        default=False, description="Whether the queue's jobs may evict other jobs."
+    )
+    max_per_user: Ceilings = Field(
+        default_factory=Ceilings, description="Like `max`, but for the jobs of each user."
+    )
     max_priority: _Priority | None = Field(
-        default=None, description="The highest that a server's users may ask for."
+        default=None,
+        description="The highest priority that a server's users may ask for in this queue.",
     )
     private: bool = Field(
-        default=False, description="Whether a server shows its jobs' details only to its members."
+        default=False,
+        description="Whether a server hides the details of the queue's jobs from those who are "
+        "not its members.",
     )
 
     @model_validator(mode="after")
@@ -87,40 +104,82 @@ class QueueSpec(Options):
 
 
 class RuntimeConfig(Options):
-    """A runtime. Its other keys are the options of its type."""
+    """A runtime is a place where jobs run. Its other keys are the options of its type."""
 
     model_config = ConfigDict(extra="allow")
 
-    type: Text
-    gang_scheduler: Text | None = Field(default=None, description="Default: the type's choice.")
-    queue_plugin: Text | None = Field(default=None, description="Default: the gang scheduler's.")
+    type: Text = Field(description="The kind of runtime, such as `local`, `kubernetes` or `slurm`.")
+    gang_scheduler: Text | None = Field(
+        default=None,
+        description="The plugin that starts a job's replicas together. Default: the runtime's "
+        "type chooses one.",
+    )
+    queue_plugin: Text | None = Field(
+        default=None,
+        description="The plugin that keeps the runtime's queues. Default: the gang scheduler "
+        "chooses one.",
+    )
 
 
 class PluginsConfig(Options):
-    disabled: tuple[Text, ...] = Field(default=(), description="Entry points or distributions.")
+    """Turns installed plugins off."""
+
+    disabled: tuple[Text, ...] = Field(
+        default=(),
+        description="Plugins that are not loaded, named by entry point or by distribution.",
+    )
 
 
 class SchedulingConfig(Options):
+    """How waiting jobs are admitted, and elastic jobs resized."""
+
     backfill: Annotated[Integer, Field(ge=0)] = Field(
         default=3,
-        description="Jobs that may overtake a blocked one before it gets a reservation.",
+        description="How many jobs may overtake a blocked job before resources are reserved for "
+        "it.",
     )
-    cooldown: Duration = Field(default=30.0, description="Running time before an autoscale.")
-    policy_timeout: Duration = Field(default=5.0, description="For each call of a policy.")
+    cooldown: Duration = Field(
+        default=30.0, description="How long an elastic job runs before it is resized automatically."
+    )
+    policy_timeout: Duration = Field(
+        default=5.0, description="How long one call of a policy may take."
+    )
 
 
 class Config(Options):
-    """The host's configuration. Every key is optional."""
+    """The configuration of a home. Every key is optional."""
 
-    default_runtime: Text = "local"
-    ttl: Duration | None = Field(default=None, description="How long to keep finished jobs.")
-    log_max_size: Size = Field(default=100 << 20, description="Per replica and attempt.")
-    scheduling: SchedulingConfig = Field(default_factory=SchedulingConfig)
-    runtimes: dict[str, RuntimeConfig] = Field(default_factory=dict)
-    queues: dict[str, QueueSpec] = Field(default_factory=dict)
-    plugins: PluginsConfig = Field(default_factory=PluginsConfig)
-    policies: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    options: dict[str, dict[str, Any]] = Field(default_factory=dict, description="By plugin.")
+    default_runtime: Text = Field(
+        default="local", description="The runtime for jobs and queues that name none."
+    )
+    ttl: Duration | None = Field(
+        default=None,
+        description="How long finished jobs are kept, unless they set their own. Default: for "
+        "ever.",
+    )
+    log_max_size: Size = Field(
+        default=100 << 20,
+        description="The most log that is kept for each replica and attempt. The oldest output is"
+        " dropped.",
+    )
+    scheduling: SchedulingConfig = Field(
+        default_factory=SchedulingConfig, description="Settings for admission and resizing."
+    )
+    runtimes: dict[str, RuntimeConfig] = Field(
+        default_factory=dict, description="The runtimes, by name. `local` always exists."
+    )
+    queues: dict[str, QueueSpec] = Field(default_factory=dict, description="The queues, by name.")
+    plugins: PluginsConfig = Field(
+        default_factory=PluginsConfig, description="Which plugins are turned off."
+    )
+    policies: dict[str, dict[str, Any]] = Field(
+        default_factory=dict,
+        description="The policies to apply, in order. Each one's table holds its options.",
+    )
+    options: dict[str, dict[str, Any]] = Field(
+        default_factory=dict,
+        description="The options of other plugins, in a table for each plugin.",
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -24,7 +24,7 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class JobInfo:
-    """`reason` says what a waiting job lacks, or why a job failed.
+    """A job as a `Client` reports it. `reason` says what a waiting job lacks, or why it failed.
 
     `attempt` is 0 until it is first admitted. `restarts` counts only those after a failure.
     `place` is its turn in its queue. `target` is the size that `scale` asked for.

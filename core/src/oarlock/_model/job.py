@@ -13,6 +13,8 @@ class FrameworkVersion(NamedTuple):
 
 
 class JobStatus(StrEnum):
+    """Where a job is in its life. It ends as `succeeded`, `failed` or `terminated`."""
+
     QUEUED = "queued"
     PENDING = "pending"
     RUNNING = "running"

@@ -38,16 +38,20 @@ _SCALAR = WithJsonSchema({"type": ["string", "number"]})
 Text = Annotated[
     str, BeforeValidator(as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
+"""A field of an `Options` model for text. A number or a boolean is kept as it was typed."""
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
+"""A field of an `Options` model for a whole number. It refuses `true` and `false`."""
 Duration = Annotated[
     float, BeforeValidator(parse_duration), PlainSerializer(format_duration), _SCALAR
 ]
+"""A field of an `Options` model that reads `90` or `"1h30m"`, and holds seconds."""
 Size = Annotated[
     int,
     BeforeValidator(_size),
     PlainSerializer(lambda size: format_milli(size * 1000, size=True)),
     _SCALAR,
 ]
+"""A field of an `Options` model that reads `4096` or `"100Mi"`, and holds bytes."""
 
 
 class UnknownKeyError(InputError):

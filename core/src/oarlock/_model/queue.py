@@ -11,6 +11,7 @@ from oarlock._model.resources import Resources
 DEFAULT_QUEUE = "default"
 JOBS = "jobs"
 QueueState: TypeAlias = Literal["open", "closing", "closed", "unavailable"]
+"""Whether a queue takes jobs. A `closing` queue refuses new jobs, and still has live ones."""
 
 
 def check_name(name: str, where: str) -> None:
@@ -80,7 +81,7 @@ def _split(limits: Resources) -> tuple[Resources, int | None]:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeQuota:
-    """`pending` is held for replicas that have not arrived, and is not `idle`.
+    """A node's resources. `pending` is held for replicas that have not arrived, and is not `idle`.
 
     A node with a `problem`, such as being cordoned, takes no replicas.
     `held_for` has the part of `pending` that is kept for each job that is about to restart, by

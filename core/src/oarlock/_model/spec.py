@@ -151,24 +151,54 @@ _Command = Annotated[
 
 
 class RoleSpec(Options):
-    """A group of identical replicas."""
+    """A role is a group of identical replicas, such as the workers of a job."""
 
     command: _Command | None = Field(
-        default=None, description="A string goes to the shell; a list is run as it is."
+        default=None,
+        description="What each replica runs. A string goes to `/bin/sh -c`, and a list is run as "
+        "it is. A local runtime requires it.",
     )
-    replicas: _Replicas = Field(default=1, description="The starting size.")
-    min_replicas: _Replicas | None = Field(default=None, description="Elastic: the smallest size.")
-    max_replicas: _Replicas | None = Field(default=None, description="Elastic: the largest size.")
+    replicas: _Replicas = Field(
+        default=1,
+        description="How many replicas the role starts with. If only `min_replicas` is set, it "
+        "starts with that many.",
+    )
+    min_replicas: _Replicas | None = Field(
+        default=None, description="The smallest size of an elastic role. Default: `replicas`."
+    )
+    max_replicas: _Replicas | None = Field(
+        default=None, description="The largest size of an elastic role. Default: `replicas`."
+    )
     processes: Annotated[Integer, Field(ge=1, le=1024)] = Field(
-        default=1, description="Processes per replica, where the framework can start several."
+        default=1,
+        description="How many processes each replica runs, if the framework can start several.",
     )
-    resources: Resources = Field(default_factory=Resources, description="Per replica.")
-    env: dict[_Variable, Text] = Field(default_factory=dict)
-    image: Text | None = None
-    service: bool = Field(default=False, description="Serves the others, and is stopped with them.")
-    ports: tuple[Name, ...] = Field(default=(), max_length=16, description="Ports to allocate.")
-    start_after: tuple[Name, ...] = Field(default=(), description="Roles whose ports open first.")
-    options: dict[str, _Table] = Field(default_factory=dict, description="By plugin.")
+    resources: Resources = Field(
+        default_factory=Resources,
+        description="What each replica requests: `cpu`, `memory`, `gpu`, and extended resources "
+        "such as `example.com/fpga`.",
+    )
+    env: dict[_Variable, Text] = Field(
+        default_factory=dict, description="Environment variables for this role, added to the job's."
+    )
+    image: Text | None = Field(
+        default=None, description="The container image for this role. Default: the job's."
+    )
+    service: bool = Field(
+        default=False,
+        description="Whether the role only serves the others. It does not count towards success, "
+        "and is stopped when the others end.",
+    )
+    ports: tuple[Name, ...] = Field(
+        default=(), max_length=16, description="Names of the ports to allocate for each replica."
+    )
+    start_after: tuple[Name, ...] = Field(
+        default=(), description="Roles whose ports must accept connections before this role starts."
+    )
+    options: dict[str, _Table] = Field(
+        default_factory=dict,
+        description="Plugins' options for this role, in a table for each plugin.",
+    )
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -200,52 +230,138 @@ class RoleSpec(Options):
 
 
 class JobSpec(Options):
-    """A job file. Only `roles` is required."""
+    """A job, as a job file describes it. Only `roles` is required."""
 
-    name: _Title = "job"
-    framework: Text = "command"
-    runtime: Text | None = Field(default=None, description="Default: the queue's runtime.")
-    queue: Text | None = Field(default=None, description="Default: the runtime's default queue.")
-    priority: _Priority = Field(default=0, description="Higher goes first.")
-    max_restarts: _Retries = Field(default=0, description="Whole-gang restarts after a failure.")
-    max_disruptions: _Retries = Field(default=3, description="Restarts after eviction or loss.")
-    restart_backoff: Duration = Field(default=1.0, description="The first pause; it doubles.")
-    fatal_exit_codes: _ExitCodes = Field(default=(), description="These are never retried.")
-    timeout: _Limit | None = Field(default=None, description="Running time, over all attempts.")
-    pending_timeout: _Limit | None = Field(default=None, description="Time spent waiting to run.")
-    stall_timeout: _Limit | None = Field(default=None, description="Time without any output.")
-    grace_period: Duration = Field(default=10.0, description="From TERM to KILL.")
+    name: _Title = Field(
+        default="job",
+        description="The job's name, which commands accept in place of its id. A job file that "
+        "sets none is named after the file.",
+    )
+    framework: Text = Field(
+        default="command",
+        description="The framework that starts the replicas, such as `pytorch`. `oarlock plugins`"
+        " lists them.",
+    )
+    runtime: Text | None = Field(
+        default=None, description="The configured runtime to run on. Default: the queue's runtime."
+    )
+    queue: Text | None = Field(
+        default=None, description="The queue to wait in. Default: the runtime's default queue."
+    )
+    priority: _Priority = Field(
+        default=0,
+        description="A job with a higher priority goes first. The names `very-low`, `low`, "
+        "`normal`, `high` and `very-high` stand for -200 to 200.",
+    )
+    max_restarts: _Retries = Field(
+        default=0,
+        description="How often all replicas are restarted together after one fails or the job "
+        "stalls.",
+    )
+    max_disruptions: _Retries = Field(
+        default=3,
+        description="How often the job is restarted after an eviction, a lost node or a reboot. "
+        "These do not count against `max_restarts`.",
+    )
+    restart_backoff: Duration = Field(
+        default=1.0,
+        description="The pause before the first restart. It doubles each time, up to 5 minutes.",
+    )
+    fatal_exit_codes: _ExitCodes = Field(
+        default=(),
+        description="Exit codes after which the job is never restarted. An item can be a range, "
+        'such as "64-78".',
+    )
+    timeout: _Limit | None = Field(
+        default=None,
+        description="The longest that the job may run, over all attempts. It then fails, and is "
+        "not restarted.",
+    )
+    pending_timeout: _Limit | None = Field(
+        default=None,
+        description="The longest that the job may wait, in its queue or for its replicas to start.",
+    )
+    stall_timeout: _Limit | None = Field(
+        default=None, description="The attempt fails if no replica prints anything for this long."
+    )
+    grace_period: Duration = Field(
+        default=10.0, description="How long a replica has to exit after TERM, before it is killed."
+    )
     warn_signal: Annotated[str, BeforeValidator(_signal_name)] | None = Field(
-        default=None, description="Sent before a timeout, preemption or suspension, such as USR1."
+        default=None,
+        description="A signal to send before a timeout, preemption or suspension, so that the job"
+        " can save a checkpoint: USR1, USR2, URG, XCPU or ALRM.",
     )
     warn_before: _Limit | None = Field(
-        default=None, description="How long before the timeout it is sent. Default: 1m."
+        default=None,
+        description="How long before the timeout `warn_signal` is sent. Default: a minute, or "
+        "half of the timeout if that is less.",
     )
     preload: _Modules = Field(
-        default=(), max_length=100, description="Modules to import once, and fork Pythons from."
+        default=(),
+        max_length=100,
+        description="Python modules to import once, in a process that the job's Python processes "
+        "are then forked from.",
     )
-    ttl: Duration | None = Field(default=None, description="How long to keep it once finished.")
-    suspend: bool = Field(default=False, description="Submit it suspended.")
-    image: Text | None = None
-    working_dir: Text | None = Field(default=None, description="Default: the job file's folder.")
-    snapshot: bool | None = Field(default=None, description="Freeze the working directory.")
+    ttl: Duration | None = Field(
+        default=None,
+        description="How long the job is kept after it has finished. Default: the configuration's"
+        " `ttl`.",
+    )
+    suspend: bool = Field(
+        default=False,
+        description="Whether the job is submitted suspended, to wait for `oarlock resume`.",
+    )
+    image: Text | None = Field(
+        default=None,
+        description="The container image, on Kubernetes and Slurm. Local runtimes ignore it.",
+    )
+    working_dir: Text | None = Field(
+        default=None,
+        description="The folder that the job runs in, relative to the job file. Default: the job "
+        "file's folder.",
+    )
+    snapshot: bool | None = Field(
+        default=None,
+        description="Whether the job runs in a copy of its working directory, taken at "
+        "submission. Default: true on a cluster or a server, and otherwise false.",
+    )
     snapshot_files: dict[_Inner, Text] = Field(
-        default_factory=dict, description="Further files for the snapshot, by their name in it."
+        default_factory=dict,
+        description="Further files to put in the snapshot. Each key is a name in the snapshot, "
+        "and its value is the path of the file.",
     )
     outputs: Annotated[tuple[_Inner, ...], _Several, Field(max_length=100)] = Field(
-        default=(), description="Paths in the working directory to keep in the output folder."
+        default=(), description="Paths in the working directory to keep in the job's output folder."
     )
-    after: _Jobs = Field(default=(), description="Jobs or sweeps that must succeed first.")
-    after_any: _Jobs = Field(default=(), description="Jobs or sweeps that must end first.")
+    after: _Jobs = Field(
+        default=(), description="Jobs or sweeps that must succeed before this job starts."
+    )
+    after_any: _Jobs = Field(
+        default=(),
+        description="Jobs or sweeps that must end, with any result, before this job starts.",
+    )
     sweep: Annotated[dict[str, Any], BeforeValidator(_as_written)] | None = Field(
-        default=None, description="Makes many jobs of this one. A plugin reads it."
+        default=None, description="Makes one job for each point of a grid or a list of parameters."
     )
-    env: dict[_Variable, Text] = Field(default_factory=dict)
-    expand: bool = Field(default=False, description="Replace $(NAME) in commands and env.")
-    labels: dict[_Title, Text] = Field(default_factory=dict)
-    annotations: dict[_Title, Text] = Field(default_factory=dict)
-    options: dict[str, _Table] = Field(default_factory=dict, description="By plugin.")
-    roles: dict[Name, RoleSpec]
+    env: dict[_Variable, Text] = Field(
+        default_factory=dict, description="Environment variables for every replica."
+    )
+    expand: bool = Field(
+        default=False,
+        description="Whether `$(NAME)` in commands and `env` is replaced by that variable.",
+    )
+    labels: dict[_Title, Text] = Field(
+        default_factory=dict, description="Labels of your own. `--label` selects jobs by them."
+    )
+    annotations: dict[_Title, Text] = Field(
+        default_factory=dict, description="Notes of your own, kept with the job."
+    )
+    options: dict[str, _Table] = Field(
+        default_factory=dict,
+        description="Plugins' options for this job, in a table for each plugin.",
+    )
+    roles: dict[Name, RoleSpec] = Field(description="The job's roles, by name.")
 
     @property
     def elastic_role(self) -> str | None:

@@ -32,6 +32,7 @@ SUPPORTED_APIS = (1,)
 
 hookspec = pluggy.HookspecMarker("oarlock")
 hookimpl = pluggy.HookimplMarker("oarlock")
+"""The decorator that marks a plugin's function as a hook, such as `oarlock_jobs`."""
 
 
 @hookspec

@@ -175,13 +175,13 @@ class ReplicaSupervisor:
         return self.connect([*program, *where], command, terminal)
 
     def attach_to_pod(self, job: Job, terminal: tuple[int, int] | None = None) -> PodProcess:
-        """For `attach_to_pod`."""
+        """Does the work of `RuntimeClient.attach_to_pod`."""
         return self.exec_in_pod(job, "{}-{}".format(*job.members()[0]), (), terminal)
 
     def run_in_pods(
         self, job: Job, replicas: Sequence[str], script: str, timeout: float
     ) -> Mapping[str, str | OarlockError]:
-        """For `run_in_pods`."""
+        """Does the work of `RuntimeClient.run_in_pods`."""
         from concurrent.futures import ThreadPoolExecutor
 
         from oarlock._supervisor.standalone.running import NotRunningError, RunningReplica

@@ -22,10 +22,11 @@ _REQUEST = {"cpu": "100m"}
 
 
 class GangConformance(Conformance):
-    """Runs the plugin on the in-memory runtime, unless `connect` is overridden."""
+    """Tests for a `GangScheduler`, on the in-memory runtime unless you override `connect`."""
 
     @pytest.fixture
     def make(self, connect: Callable[[], RuntimeClient]) -> Iterator[Callable[[], GangScheduler]]:
+        """A fixture: a function that makes a new instance of the plugin."""
         with contextlib.ExitStack() as made:
             yield lambda: made.enter_context(
                 contextlib.closing(self.plugin(connect(), self.parsed_options()))
@@ -33,10 +34,12 @@ class GangConformance(Conformance):
 
     @pytest.fixture
     def scheduler(self, make: Callable[[], GangScheduler]) -> GangScheduler:
+        """A fixture: an instance of the plugin."""
         return make()
 
     @pytest.fixture
     def jobs(self, scheduler: GangScheduler, tmp_path: Path) -> Iterator[Sequence[Job]]:
+        """A fixture: attempts of two jobs with two workers each, which have been allocated."""
         role = {"command": "train", "replicas": 2, "resources": _REQUEST}
         spec = parse_options(JobSpec, {"image": "none", "roles": {"worker": role}})
         jobs = [attempt_of(spec, tmp_path, f"conformance-{name}") for name in "ab"]
@@ -50,10 +53,12 @@ class GangConformance(Conformance):
 
     @pytest.fixture
     def job(self, jobs: Sequence[Job]) -> Job:
+        """A fixture: the first of `jobs`."""
         return jobs[0]
 
     @pytest.fixture
     def pods(self) -> Sequence[Pod]:
+        """A fixture: the pods of a job's two workers."""
         common = Pod(
             role="worker",
             index=0,

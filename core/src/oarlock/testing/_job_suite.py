@@ -52,6 +52,8 @@ class JobConformance(Conformance):
 
     @pytest.fixture
     def make(self, connect: Callable[[], RuntimeClient]) -> Callable[[], JobInterface]:
+        """A fixture: a function that makes a new instance of the plugin."""
+
         def make() -> JobInterface:
             runtime = connect()
             handler: JobInterface = self.plugin(runtime, NoGang(runtime), self.parsed_options())
@@ -61,10 +63,12 @@ class JobConformance(Conformance):
 
     @pytest.fixture
     def handler(self, make: Callable[[], JobInterface]) -> JobInterface:
+        """A fixture: an instance of the plugin."""
         return make()
 
     @pytest.fixture
     def job(self, handler: JobInterface, job_keys: Mapping[str, Any], tmp_path: Path) -> Job:
+        """A fixture: an attempt of the job that `job_keys` describes, not yet started."""
         with must_not_raise("override the job_keys fixture with a job that the plugin accepts"):
             spec = handler.prepare(
                 parse_options(JobSpec, {**job_keys, "framework": handler.framework})
@@ -73,6 +77,7 @@ class JobConformance(Conformance):
 
     @pytest.fixture
     def running(self, handler: JobInterface, job: Job) -> Job:
+        """A fixture: `job`, after it has been submitted."""
         handler.submit(job)
         return replace(job, launched=True)
 

@@ -78,6 +78,7 @@ class MemoryCluster:
         ]
 
     def print(self, job_id: str, replica: str, text: str) -> None:
+        """Add text to a replica's log."""
         for pod in self._named(job_id, replica):
             pod.log += text.encode()
             pod.printed_at = self.clock()
@@ -89,6 +90,7 @@ class MemoryCluster:
             self._end(pod, status=status, exit_code=code)
 
     def evict(self, job_id: str, replica: str) -> None:
+        """End a replica as if the cluster had evicted it."""
         for pod in self._named(job_id, replica):
             self._end(pod, status="failed", disrupted=True, reason="was evicted")
 

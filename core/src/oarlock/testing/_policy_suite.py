@@ -18,7 +18,7 @@ _Question = tuple[str, tuple[Any, ...]]
 
 
 class PolicyConformance(Conformance):
-    """Puts every question to the policy, about busy, bare and empty states."""
+    """Tests for a `Policy`. They call each of its methods with busy, bare and empty clusters."""
 
     @pytest.fixture
     def session(self) -> Session:

@@ -15,21 +15,24 @@ from oarlock.testing._suite import Conformance, eventually, must_not_raise, requ
 
 
 class QueueConformance(Conformance):
-    """Runs the plugin on the in-memory runtime, unless `connect` is overridden."""
+    """Tests for a `QueueInterface`, on the in-memory runtime unless you override `connect`."""
 
     def settle(self, queue: QueueInfo) -> None:
         """Called after each update. Override it to play a controller that is not running."""
 
     @pytest.fixture
     def make(self, connect: Callable[[], RuntimeClient]) -> Callable[[], QueueInterface]:
+        """A fixture: a function that makes a new instance of the plugin."""
         return lambda: self.plugin(connect(), self.parsed_options())
 
     @pytest.fixture
     def queues(self, make: Callable[[], QueueInterface]) -> QueueInterface:
+        """A fixture: an instance of the plugin."""
         return make()
 
     @pytest.fixture
     def queue(self, queues: QueueInterface) -> Iterator[QueueInfo]:
+        """A fixture: the description of a queue, which is deleted after the test."""
         queue = QueueInfo(
             name="conformance", runtime=queues.runtime.context.name, max=Resources(gpu=4)
         )

@@ -41,6 +41,7 @@ class RuntimeHarness(Conformance):
 
     @pytest.fixture
     def connect(self, context: RuntimeContext) -> Iterator[Callable[[], RuntimeClient]]:
+        """A fixture: a function that makes a new instance of the plugin."""
         with contextlib.ExitStack() as clients:
             yield lambda: clients.enter_context(
                 contextlib.closing(self.plugin(context, self.parsed_options()))
@@ -48,12 +49,14 @@ class RuntimeHarness(Conformance):
 
     @pytest.fixture
     def runtime(self, connect: Callable[[], RuntimeClient]) -> RuntimeClient:
+        """A fixture: an instance of the plugin."""
         return connect()
 
     @pytest.fixture
     def jobs(
         self, runtime: RuntimeClient, job_keys: Mapping[str, Any], tmp_path: Path
     ) -> Iterator[Sequence[Job]]:
+        """A fixture: attempts of two jobs, which are cleaned up after the test."""
         keys = {"roles": {"worker": {"command": SCRIPT, "replicas": 2}}, **job_keys}
         spec, env = parse_options(JobSpec, keys), runtime.capture_environment()
         # A lost replica's processes are found by its job's id, so parallel tests need their own.
@@ -69,6 +72,7 @@ class RuntimeHarness(Conformance):
 
     @pytest.fixture
     def job(self, jobs: Sequence[Job]) -> Job:
+        """A fixture: the first of `jobs`."""
         return jobs[0]
 
     def _clean_up(self, method: str, step: Callable[[Job], object], job: Job) -> None:

@@ -114,6 +114,7 @@ class Simulation:
         self.settle()
 
     def close(self) -> None:
+        """Shut the simulated host down, and close its client."""
         self._close_reconcilers()
         self.client.close()
 

@@ -86,6 +86,7 @@ class Conformance:
 
     @pytest.fixture
     def cluster(self) -> MemoryCluster:
+        """A fixture: an empty in-memory cluster."""
         return MemoryCluster()
 
     @pytest.fixture
@@ -119,6 +120,7 @@ class Conformance:
         stop.set()
 
     def parsed_options(self) -> BaseModel:
+        """`options`, validated by the plugin's `options_model`."""
         options: BaseModel = parse_options(self.plugin.options_model, dict(self.options))
         return options
 

@@ -21,8 +21,16 @@ def _warn(message: str) -> None:
 
 
 @click.command(epilog=_examples("usage --since 7d", "usage --since 2026-03 --until 2026-04 --csv"))
-@click.option("--since", metavar="TIME", help="A date, or how long ago. Default: 30 days' worth.")
-@click.option("--until", metavar="TIME", help="Likewise; a date is its midnight. Default: now.")
+@click.option(
+    "--since",
+    metavar="TIME",
+    help="The start: a date, or how long ago. Default: 30 days before the end.",
+)
+@click.option(
+    "--until",
+    metavar="TIME",
+    help="The end: a date, which means its start, or how long ago. Default: now.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.pass_obj
@@ -54,7 +62,9 @@ def usage(
 
 @click.command(epilog=_examples("backup /backups/oarlock.tar", "backup --no-outputs small.tar.gz"))
 @click.argument("file", type=click.Path(readable=False))
-@click.option("--no-outputs", is_flag=True, help="Leave out those that no unfinished job needs.")
+@click.option(
+    "--no-outputs", is_flag=True, help="Leave out the outputs that no unfinished job needs."
+)
 @click.pass_obj
 def backup(client: Client, file: str, no_outputs: bool) -> None:
     """Write a consistent copy of the home as a tar file, while jobs run.

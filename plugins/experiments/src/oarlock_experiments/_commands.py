@@ -42,7 +42,12 @@ def _patterns(_context: object, _option: object, values: Sequence[str]) -> dict[
     )
 )
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-@click.option("--sort", "key", metavar="KEY", help="Ascending; --sort=-KEY is descending.")
+@click.option(
+    "--sort",
+    "key",
+    metavar="KEY",
+    help="Sort by this column, ascending; --sort=-KEY sorts descending.",
+)
 @click.option(
     "--metric",
     "patterns",

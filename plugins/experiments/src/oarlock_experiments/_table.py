@@ -88,16 +88,22 @@ _Point = Annotated[dict[_Name, Text], BeforeValidator(_flattened)]
 
 
 class SweepTable(Options):
-    """With both `points` and a `grid`, each point is run over the whole grid."""
+    """Makes many jobs from one. With `points` and a `grid`, each point runs over the whole grid."""
 
     grid: Annotated[dict[_Name, _Values], BeforeValidator(_flattened)] = Field(
-        default_factory=dict, description="Every combination. The last key varies fastest."
+        default_factory=dict,
+        description="The values of each parameter. There is a job for every combination, and the "
+        "last key varies fastest.",
     )
-    points: tuple[_Point, ...] = Field(default=(), description="A job for each.")
+    points: tuple[_Point, ...] = Field(
+        default=(), description="Tables of parameters. There is a job for each table."
+    )
     max_parallel: Annotated[Integer, Field(ge=1)] | None = Field(
-        default=None, description="How many run at once."
+        default=None, description="How many of the sweep's jobs may run at once."
     )
-    extends: Text | None = Field(default=None, description="The id of a sweep to add these to.")
+    extends: Text | None = Field(
+        default=None, description="The id of one of your sweeps, which these points then join."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

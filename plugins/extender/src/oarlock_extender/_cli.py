@@ -39,7 +39,7 @@ def _shared_options(command: _Command) -> _Command:
             default="2s",
             metavar="DURATION",
             callback=_positive(oarlock.Duration),
-            help="For each call of a policy.",
+            help="How long one call of a policy may take.",
         ),
         click.option(
             "--on-error",
@@ -47,23 +47,34 @@ def _shared_options(command: _Command) -> _Command:
             default="refuse",
             help="The answer of a policy that raises or overruns.",
         ),
-        click.option("--port", type=click.IntRange(0, 65535), default=_PORT, help="0: any."),
+        click.option(
+            "--port",
+            type=click.IntRange(0, 65535),
+            default=_PORT,
+            help="The port; 0 picks a free one.",
+        ),
     ):
         command = option(command)
     return command
 
 
 @click.group(invoke_without_command=True, context_settings={"show_default": True})
-@click.option("--host", default="127.0.0.1", help="There is no authentication.")
+@click.option(
+    "--host", default="127.0.0.1", help="The address to listen on. There is no authentication."
+)
 @_shared_options
 @click.option(
     "--max-body",
     default="64Mi",
     metavar="SIZE",
     callback=_positive(oarlock.Size),
-    help="A larger request gets 413.",
+    help="The largest request; a larger one gets HTTP status 413.",
 )
-@click.option("--gpu-resource", default=GPU_RESOURCE, help="What policies see as `gpu`.")
+@click.option(
+    "--gpu-resource",
+    default=GPU_RESOURCE,
+    help="The Kubernetes resource that policies see as `gpu`.",
+)
 @click.option("--user-key", default=USER_KEY, help="The label or annotation that names a user.")
 @click.pass_context
 def extender(

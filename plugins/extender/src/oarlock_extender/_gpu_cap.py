@@ -11,9 +11,15 @@ _Count = Annotated[Integer, Field(ge=0)]
 
 
 class CapOptions(Options):
-    max: _Count = Field(description="The most GPUs that each may have.")
-    per: Literal["user", "namespace"] = "user"
-    overrides: dict[str, _Count] = Field(default_factory=dict, description="Other caps, by name.")
+    """Holds a job back while its owner would have too many GPUs on the runtime."""
+
+    max: _Count = Field(description="The most GPUs that each owner may have.")
+    per: Literal["user", "namespace"] = Field(
+        default="user", description="Whether a job's owner is its user or its namespace."
+    )
+    overrides: dict[str, _Count] = Field(
+        default_factory=dict, description="Other limits for particular owners, by name."
+    )
 
 
 class _Owner(NamedTuple):

@@ -9,8 +9,15 @@ from oarlock import NodeQuota, Options, Policy, Refusal, Resources, TaskView, Te
 
 
 class BinpackOptions(Options):
+    """Sends a replica that needs GPUs to the fullest node, so that whole nodes stay free."""
+
     # Volcano adds scores unscaled, and its own spreading ones differ by up to 200.
-    weight: float = Field(default=1000, gt=0, le=1e9, description="The score of a full node.")
+    weight: float = Field(
+        default=1000,
+        gt=0,
+        le=1e9,
+        description="The score of a node whose GPUs would all be in use.",
+    )
 
 
 class GpuBinpack(Policy):
@@ -34,12 +41,18 @@ def _fullness(node: NodeQuota, wanted: int) -> float:
 
 
 class ProtectOptions(Options):
+    """Keeps replicas that ask for no GPU off the nodes that have one."""
+
     resources: tuple[Text, ...] = Field(
         default=("gpu", "*/gpu", "nvidia.com/mig-*", "volcano.sh/*gpu-*"),
-        description="Patterns of the resources that count as GPUs.",
+        description="Patterns for the names of the resources that count as GPUs.",
     )
-    exempt_namespaces: tuple[Text, ...] = Field(default=(), description="May use any node.")
-    exempt_roles: tuple[Text, ...] = Field(default=(), description="May use any node.")
+    exempt_namespaces: tuple[Text, ...] = Field(
+        default=(), description="Namespaces whose replicas may use any node."
+    )
+    exempt_roles: tuple[Text, ...] = Field(
+        default=(), description="Roles whose replicas may use any node."
+    )
 
 
 class ProtectGpuNodes(Policy):

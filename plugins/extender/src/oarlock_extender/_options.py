@@ -29,24 +29,55 @@ def is_loopback(host: str) -> bool:
 
 
 class ExtenderOptions(Options):
-    """Volcano's arguments. A verb's value is its path; one that is not set is never called."""
+    """Asks an HTTP server that speaks Volcano's extender protocol, with Volcano's own keys.
 
-    urlPrefix: Text
-    httpTimeout: Duration = Field(default=1.0, gt=0, description="For each call.")
-    ignorable: bool = Field(default=False, description="Whether to go on when a call fails.")
-    managedResources: tuple[Text, ...] = Field(
-        default=(), description="If set, only tasks that request one of them are asked about."
+    The value of each key that ends in `Verb` is a path. A verb that is not set is never called.
+    """
+
+    urlPrefix: Text = Field(
+        description="The server's address. Each call is a POST to it, followed by a slash and the"
+        " verb's path."
     )
-    gpuResource: Text = Field(default=GPU_RESOURCE, description="What `gpu` is called.")
-    onSessionOpenVerb: Text = ""
-    onSessionCloseVerb: Text = ""
-    jobEnqueueableVerb: Text = ""
-    queueOverusedVerb: Text = ""
-    predicateVerb: Text = ""
-    prioritizeVerb: Text = ""
-    jobReadyVerb: Text = ""
-    preemptableVerb: Text = ""
-    reclaimableVerb: Text = ""
+    httpTimeout: Duration = Field(default=1.0, gt=0, description="How long one call may take.")
+    ignorable: bool = Field(
+        default=False, description="Whether scheduling goes on when a call fails."
+    )
+    managedResources: tuple[Text, ...] = Field(
+        default=(),
+        description="If set, the server is asked only about replicas that request one of these "
+        "resources.",
+    )
+    gpuResource: Text = Field(
+        default=GPU_RESOURCE, description="The name that the resource `gpu` has in requests."
+    )
+    onSessionOpenVerb: Text = Field(
+        default="", description="The path to call when a scheduling pass begins."
+    )
+    onSessionCloseVerb: Text = Field(
+        default="", description="The path to call when a scheduling pass ends."
+    )
+    jobEnqueueableVerb: Text = Field(
+        default="", description="The path that says whether a job may be admitted."
+    )
+    queueOverusedVerb: Text = Field(
+        default="", description="The path that says whether a queue has had its share."
+    )
+    predicateVerb: Text = Field(
+        default="", description="The path that says whether a replica may go on a node."
+    )
+    prioritizeVerb: Text = Field(
+        default="", description="The path that scores the nodes for a replica."
+    )
+    jobReadyVerb: Text = Field(
+        default="", description="The path that says whether a job may start."
+    )
+    preemptableVerb: Text = Field(
+        default="",
+        description="The path that says which replicas may be evicted in the same queue.",
+    )
+    reclaimableVerb: Text = Field(
+        default="", description="The path that says which replicas may be evicted in other queues."
+    )
 
     @model_validator(mode="before")
     @classmethod

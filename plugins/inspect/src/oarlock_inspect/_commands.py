@@ -12,7 +12,7 @@ from oarlock import Client, OarlockError, print_json
 
 _REFRESH_SECONDS = 2.0
 _DETACHED = 128 + 15
-_replica = click.option("--replica", metavar="NAME", help="Such as worker-1.")
+_replica = click.option("--replica", metavar="NAME", help="The replica, such as worker-1.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -70,9 +70,12 @@ def attach(client: Client, job: str, replica: str | None, rank: int | None) -> N
 @click.command(epilog=_examples("stack mnist", "stack mnist --attempt 1 --threads"))
 @click.argument("job")
 @click.option(
-    "--attempt", type=click.IntRange(1), metavar="N", help="The stacks kept when this one stalled."
+    "--attempt",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Show the stacks that were kept when this attempt stalled.",
 )
-@click.option("--threads", is_flag=True, help="Also those of threads other than the main one.")
+@click.option("--threads", is_flag=True, help="Show every thread, and not only the main one.")
 @_json
 @click.pass_obj
 def stack(client: Client, job: str, attempt: int | None, threads: bool, as_json: bool) -> None:

@@ -23,14 +23,19 @@ if TYPE_CHECKING:
 
 
 class InspectOptions(Options):
+    """When a running job is marked as silent or idle, and how often its usage is recorded."""
+
     min_silence: Duration = Field(
-        default=120.0, description="A shorter silence is never called unusual."
+        default=120.0,
+        description="A job that has printed nothing for less than this is never pointed out.",
     )
     idle_gpus_after: Duration = Field(
-        default=600.0, description="How long GPUs may be idle before the job is marked; 0 is never."
+        default=600.0,
+        description="How long a GPU may be idle before its job is marked. 0 turns the marking off.",
     )
     usage_every: Duration = Field(
-        default=30.0, description="How often a job's usage is recorded, at most; 0 is never."
+        default=30.0,
+        description="The shortest time between two samples of a job's usage. 0 records none.",
     )
 
 

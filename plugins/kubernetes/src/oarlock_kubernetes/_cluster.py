@@ -135,6 +135,7 @@ class ClusterClient(RuntimeClient):
         return self.options.namespace
 
     def priority_class(self, job: Job) -> str | None:
+        """The PriorityClass for the job's pods, or None if there is none."""
         return lazy.manifests.priority_class(self.options, job)
 
     def pod_spec(self, job: Job, pod: Pod) -> Manifest:
@@ -172,7 +173,7 @@ class ClusterClient(RuntimeClient):
         return sum((each[pod.role] for pod in pods), Resources())
 
     def quantities(self, resources: Resources) -> dict[str, str]:
-        """As a manifest gives them."""
+        """The resources, written as a Kubernetes manifest gives them."""
         return lazy.manifests.quantities(self.options, resources)
 
     def denied(

@@ -20,6 +20,7 @@ OPERATOR_KINDS = {
 
 HOME_LABEL = "oarlock/home"
 JOB_LABEL = "oarlock/job"
+"""The label that says which job a Kubernetes object belongs to."""
 ATTEMPT_LABEL = "oarlock/attempt"
 PART_LABEL = "oarlock/part"
 STOPPED = "oarlock/stopped"

@@ -8,7 +8,7 @@ from oarlock import InputError, Manifest, NodeQuota, QuotaSummary, Resources
 
 
 def read_resources(table: Mapping[str, object] | None, gpu_resource: str) -> Resources:
-    """Without what a job cannot request, such as `pods`."""
+    """Read Kubernetes' quantities as `Resources`, without those that no job requests (`pods`)."""
     milli: dict[str, int] = {}
     for name, amount in (table or {}).items():
         if _requestable(name):

@@ -26,7 +26,7 @@ class ContainerApi(Api):
 
 
 class OperatedPods:
-    """`pod_name` gives the pod of a job's role and index."""
+    """The pods that an operator makes for a job. `pod_name` names the pod of a role and index."""
 
     def __init__(
         self,
@@ -63,13 +63,14 @@ class OperatedPods:
         return found
 
     def delete(self, job: Job, *, force: bool) -> None:
-        """Without waiting for the garbage collector."""
+        """Delete the job's pods, without waiting for Kubernetes' garbage collector."""
         query = {"labelSelector": names.selector(self._labels(job))}
         # Never 0, which removes the object without waiting for its processes.
         body = {"gracePeriodSeconds": 1} if force else {}
         self._api.request("DELETE", self._api.path(names.POD), body, query)
 
     def read_log(self, job: Job, request: LogRequest) -> LogPage:
+        """The page of a replica's log that `request` asks for."""
         role, _, index = request.replica.rpartition("-")
         log = self._log(job, role, int(index))
         with contextlib.suppress(OarlockError):  # what is saved is still worth reading
@@ -78,6 +79,7 @@ class OperatedPods:
         return LogFile(log.folder).read(request)
 
     def last_output_at(self, job: Job) -> float | None:
+        """When any replica last printed, in seconds since the epoch, or None if none has."""
         times = (LogFile(self._log(job, *member).folder).last_written() for member in job.members())
         return max(filter(None, times), default=None)
 

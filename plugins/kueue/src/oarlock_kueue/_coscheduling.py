@@ -27,13 +27,18 @@ _GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
 
 class CoschedulingOptions(Options):
+    """For Kubernetes runtimes whose `gang_scheduler` is `coscheduling`."""
+
     scheduler_name: Text = Field(
         default="scheduler-plugins-scheduler",
         min_length=1,
         description="The scheduler that runs the Coscheduling plugin.",
     )
     schedule_timeout: Duration | None = Field(
-        default=None, gt=0, description="How long placed pods hold their nodes for the rest."
+        default=None,
+        gt=0,
+        description="How long pods that have been placed hold their nodes while they wait for the"
+        " rest.",
     )
 
 

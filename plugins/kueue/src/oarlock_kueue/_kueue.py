@@ -38,10 +38,13 @@ _NOT_HANDLED = (
 
 
 class KueueOptions(Options):
+    """For Kubernetes runtimes whose `gang_scheduler` is `kueue`."""
+
     queue: Text | None = Field(
         default=None,
         min_length=1,
-        description="The LocalQueue. The default is the name of the job's own queue.",
+        description="Kueue's LocalQueue to submit to. Default: the one with the name of the job's"
+        " own queue.",
     )
 
 

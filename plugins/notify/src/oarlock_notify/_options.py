@@ -72,15 +72,26 @@ class _Discreet(Options):
 class NotifyOptions(_Discreet):
     """Messages about jobs."""
 
-    urls: Urls = Field(default=(), description="Apprise's addresses. They are secrets.")
-    on: Kinds = Field(default=("failed", "succeeded"), description="What is worth a message.")
-    retry_for: Duration = Field(default=600.0, description="How long a message is retried.")
+    urls: Urls = Field(
+        default=(),
+        description="Where to send messages, as addresses for the Apprise library. They are "
+        "secrets.",
+    )
+    on: Kinds = Field(
+        default=("failed", "succeeded"), description="The events to send a message about."
+    )
+    retry_for: Duration = Field(
+        default=600.0, description="How long a message that could not be sent is retried."
+    )
     quiet_time: Duration = Field(
-        default=3.0, description="How long a sweep's summary waits for more points."
+        default=3.0, description="How long the summary of a sweep waits for more of its jobs."
     )
 
 
 class JobOptions(_Discreet):
     """Messages about this job."""
 
-    on: Kinds | None = Field(default=None, description="Default: the configuration's.")
+    on: Kinds | None = Field(
+        default=None,
+        description="The events to send a message about. Default: the configuration's.",
+    )

@@ -23,8 +23,12 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option(
     "--nodes", metavar="FILE", help="Saved `kubectl get nodes,pods -A -o json` (or yaml)."
 )
-@click.option("--runtime", help="Whose nodes (default: the job's runtime).")
-@click.option("--strategy", type=click.Choice(get_args(Strategy)), help="Instead of each job's.")
+@click.option("--runtime", help="The runtime whose nodes to use (default: the job's).")
+@click.option(
+    "--strategy",
+    type=click.Choice(get_args(Strategy)),
+    help="Use this strategy in place of each job's own.",
+)
 @click.option("--all", "every", is_flag=True, help=f"Show every node, not the best {_SHOWN_NODES}.")
 @_json
 @click.pass_obj

@@ -11,26 +11,53 @@ _Weight = Annotated[float, Field(ge=0, le=1000, allow_inf_nan=False)]
 
 
 class Weights(Options):
-    """Each priority scores a node from 0 to 1; these say what that is worth."""
+    """Each rule gives a node a score from 0 to 1, which is multiplied by its weight here."""
 
-    fit: _Weight = Field(default=1, description="Fullest, emptiest or smallest, by strategy.")
-    devices: _Weight = Field(default=2, description="Has no devices that the role does not use.")
-    affinity: _Weight = Field(default=4, description="Preferred node affinity.")
-    taints: _Weight = Field(default=6, description="Has no untolerated PreferNoSchedule taint.")
-    policies: _Weight = Field(default=10, description="Each configured policy's scores.")
+    fit: _Weight = Field(
+        default=1,
+        description="For how well the node suits the strategy: the fullest, the emptiest or the "
+        "smallest.",
+    )
+    devices: _Weight = Field(
+        default=2,
+        description="For a node with no GPUs or other devices that the role leaves unused.",
+    )
+    affinity: _Weight = Field(
+        default=4, description="For a node that matches the pod's preferred node affinity."
+    )
+    taints: _Weight = Field(
+        default=6,
+        description="For a node with no PreferNoSchedule taint that the pod does not tolerate.",
+    )
+    policies: _Weight = Field(
+        default=10, description="For the score that each configured policy gives the node."
+    )
 
 
 class PlacementOptions(Options):
-    strategy: Strategy = Field(default="pack", description="For jobs that name none.")
-    zone_label: Text = "topology.kubernetes.io/zone"
-    rack_label: Text = "topology.kubernetes.io/rack"
-    weights: Weights = Field(default_factory=Weights)
+    """For the gang scheduler `placement`, which chooses the nodes for a job's pods."""
+
+    strategy: Strategy = Field(
+        default="pack", description="How nodes are chosen for jobs that name no strategy."
+    )
+    zone_label: Text = Field(
+        default="topology.kubernetes.io/zone",
+        description="The node label that names a node's zone.",
+    )
+    rack_label: Text = Field(
+        default="topology.kubernetes.io/rack",
+        description="The node label that names a node's rack.",
+    )
+    weights: Weights = Field(
+        default_factory=Weights, description="What each rule counts for when nodes are ranked."
+    )
     hold: Annotated[Duration, Field(ge=1)] = Field(
-        default=60.0, description="How long a placed gang has to be bound to its nodes."
+        default=60.0,
+        description="How long nodes are held for a placed job, until its pods are bound to them.",
     )
     backfill: Annotated[Integer, Field(ge=0)] = Field(
         default=3,
-        description="How many gangs may overtake a waiting one before nodes are reserved.",
+        description="How many jobs may overtake a waiting job before nodes are reserved for it.",
     )
     history: Annotated[Integer, Field(ge=1, le=100_000)] = Field(
         default=1000, description="How many finished decisions to keep, and as many forecasts."
@@ -38,4 +65,8 @@ class PlacementOptions(Options):
 
 
 class JobOptions(Options):
-    strategy: Strategy | None = None
+    """For runtimes whose gang scheduler is `placement`."""
+
+    strategy: Strategy | None = Field(
+        default=None, description="How nodes are chosen for this job. Default: the configuration's."
+    )

@@ -10,16 +10,19 @@ PORT = "rendezvous"
 
 
 class PyTorchOptions(Options):
-    """A job file's `[options.pytorch]`."""
+    """For jobs of the framework `pytorch`."""
 
     launcher: Literal["auto", "kubeflow", "torchrun", "none"] = Field(
         default="auto",
-        description="torchrun: the command calls it, out of sight. none: never add a launcher. "
-        "kubeflow: never add one, and count RANK and WORLD_SIZE as Kubeflow's operator does.",
+        description="With `auto`, Oarlock decides from the command whether to add a launcher. "
+        "`torchrun` says that the command calls torchrun where Oarlock cannot see it,"
+        " as in a script. `none` never adds a launcher. `kubeflow` adds none either, "
+        "and counts RANK and WORLD_SIZE as Kubeflow's operator does.",
     )
     success_policy: Literal["all", "master", "any"] = Field(
         default="all",
-        description="Which replicas must succeed. The others then get the grace_period to end.",
+        description="Which replicas must succeed for the job to succeed. The others then have the"
+        " `grace_period` to end.",
     )
 
 

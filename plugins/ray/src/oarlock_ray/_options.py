@@ -10,6 +10,8 @@ from oarlock import Duration, InputError, JobSpec, Options, RoleSpec, Text
 
 
 class RayOptions(Options):
+    """For jobs of the framework `ray`."""
+
     runtime_env: dict[str, JsonValue] = Field(
         default_factory=dict,
         description="Ray's runtime environment, for the command and its tasks.",
@@ -18,7 +20,9 @@ class RayOptions(Options):
         default=1800.0, gt=0, description="How long the nodes may take to find each other."
     )
     python: Text | None = Field(
-        default=None, min_length=1, description="The Python that has Ray. Default: the command's."
+        default=None,
+        min_length=1,
+        description="The Python that starts Ray on every node. Default: the command's.",
     )
 
     @classmethod
@@ -42,8 +46,11 @@ class RayOptions(Options):
 
 
 class RayRoleOptions(Options):
+    """For one role of a job of the framework `ray`."""
+
     start_params: dict[str, Text] = Field(
-        default_factory=dict, description="Flags of `ray start`, as in a RayJob's rayStartParams."
+        default_factory=dict,
+        description="Flags of `ray start` without their dashes, as in a RayJob's `rayStartParams`.",
     )
 
     @classmethod

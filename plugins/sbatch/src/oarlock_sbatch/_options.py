@@ -35,33 +35,56 @@ def _script(text: str) -> str:
 
 
 class WrittenSize(Options):
-    replicas: Integer
-    processes: Integer
-    gpu: Integer
+    """The size that the script's `#SBATCH` lines asked for."""
+
+    replicas: Integer = Field(description="The number of nodes.")
+    processes: Integer = Field(description="The tasks on each node.")
+    gpu: Integer = Field(description="The GPUs on each node.")
 
 
 class BatchOptions(Options):
+    """For jobs of the framework `sbatch`. Oarlock fills these in when it reads a batch script."""
+
     script: Annotated[Text, AfterValidator(_script)] | None = Field(
-        default=None, description="The script's text. Without it, the role's command is the body."
+        default=None,
+        description="The whole text of the script. Without it, the role's `command` is the "
+        "script's body.",
     )
     arguments: tuple[Text, ...] = Field(default=(), description="The script's $1, $2 and so on.")
-    job_name: Text | None = Field(default=None, description="For SLURM_JOB_NAME.")
+    job_name: Text | None = Field(
+        default=None, description="The value of SLURM_JOB_NAME. Default: the job's name."
+    )
     asked: tuple[Request, ...] = Field(
-        default=(), description="The directives that asked for tasks, CPUs, memory and GPUs."
+        default=(),
+        description="Which `#SBATCH` options the script used to ask for tasks, CPUs, memory and "
+        "GPUs.",
     )
     ntasks: Annotated[Integer, Field(ge=1)] | None = Field(
-        default=None, description="Tasks in all, if some nodes have fewer than `processes`."
+        default=None,
+        description="The number of tasks in all, if some nodes have fewer than `processes`.",
     )
-    spread: bool = Field(default=False, description="Slurm may choose the number of nodes.")
+    spread: bool = Field(default=False, description="Whether Slurm may choose the number of nodes.")
     written_size: WrittenSize | None = Field(
-        default=None, description="The role's size as the directives gave it, before any flags."
+        default=None,
+        description="The role's size as the script gave it, before any flags changed it.",
     )
-    chdir: Text | None = Field(default=None, description="Where the script starts.")
-    output: Text | None = Field(default=None, description="A file for a copy of the output.")
-    error: Text | None = Field(default=None, description="A file for a copy of the errors.")
+    chdir: Text | None = Field(
+        default=None,
+        description="The folder that the script starts in, relative to the working directory.",
+    )
+    output: Text | None = Field(
+        default=None,
+        description="A file that gets a copy of the output, as with sbatch's `--output`.",
+    )
+    error: Text | None = Field(
+        default=None,
+        description="A file that gets a copy of the errors, as with sbatch's `--error`.",
+    )
     export: tuple[Text, ...] | None = Field(
         default=None, description="The only variables to take from the submitting shell."
     )
     signal_script: bool = Field(
-        default=False, description="`warn_signal` is for the script's trap, as with --signal=B:."
+        default=False,
+        description="Whether `warn_signal` goes to the script's own trap, as with "
+        "`--signal=B:USR1`.",
     )

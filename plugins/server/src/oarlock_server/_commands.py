@@ -21,7 +21,10 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 )
 @click.option("--host", metavar="ADDRESS", help="Where to listen (default: 127.0.0.1).")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8470; 0 picks one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="The port (default: 8470); 0 picks a free one.",
 )
 @click.pass_obj
 def serve(client: "oarlock.Client", host: str | None, port: int | None) -> None:
@@ -58,7 +61,12 @@ def _tokens(client: "oarlock.Client") -> "Tokens | RemoteTokens":
     "  oarlock token create prometheus --role viewer"
 )
 @click.argument("user")
-@click.option("--role", type=click.Choice(["admin", "user", "viewer"]), default="user")
+@click.option(
+    "--role",
+    type=click.Choice(["admin", "user", "viewer"]),
+    default="user",
+    help="A viewer reads, a user also runs jobs, and an admin may do everything.",
+)
 @click.option(
     "--queue",
     "queues",

@@ -10,26 +10,59 @@ from oarlock import Duration, InputError, Integer, Options, Size, Text
 
 
 class ServerOptions(Options):
-    """`host`, `port` and the TLS files are read at the start; the others apply when edited."""
+    """For `oarlock serve`.
+
+    `host`, `port` and the TLS files are read when the server starts. Changes to the others apply
+    while it runs.
+    """
 
     host: Text = Field(default="127.0.0.1", description="The address to listen on.")
-    port: Annotated[Integer, Field(ge=0, le=65535)] = 8470
-    names: tuple[Text, ...] = Field(default=(), description="Host names that clients may use.")
-    tls_certificate: Text | None = Field(default=None, description="A PEM file, with its chain.")
-    tls_key: Text | None = Field(default=None, description="Default: in the certificate's file.")
+    port: Annotated[Integer, Field(ge=0, le=65535)] = Field(
+        default=8470, description="The port to listen on. 0 picks a free one."
+    )
+    names: tuple[Text, ...] = Field(
+        default=(),
+        description="Host names that clients may use for the server, beside `localhost`, `host` "
+        "and IP addresses.",
+    )
+    tls_certificate: Text | None = Field(
+        default=None,
+        description="The absolute path of a PEM file with the server's certificate and its chain.",
+    )
+    tls_key: Text | None = Field(
+        default=None,
+        description="The absolute path of a PEM file with the private key. Default: the "
+        "certificate's file.",
+    )
     inherit_env: tuple[Text, ...] = Field(
         default=("PATH", "HOME", "LANG", "LANGUAGE", "LC_*"),
-        description="The server's variables that jobs on a local runtime get.",
+        description="Which of the server's environment variables are passed to jobs on a local "
+        "runtime.",
     )
-    env: dict[Text, Text] = Field(default_factory=dict, description="Added to those.")
+    env: dict[Text, Text] = Field(
+        default_factory=dict,
+        description="Further environment variables for jobs on a local runtime.",
+    )
     private_claims: tuple[Text, ...] = Field(
-        default=(), description="Volume claims that need the grant pod-patch."
+        default=(),
+        description="Volume claims that only a token with the grant `pod-patch` may mount.",
     )
-    max_body: Size = Field(default=16 << 20, description="Of any request but an upload.")
-    max_snapshot: Size = Field(default=256 << 20, description="Of an upload, compressed.")
-    max_unpacked: Size = Field(default=2 << 30, description="Of an upload, unpacked.")
-    max_files: Annotated[Integer, Field(ge=1)] = Field(default=100_000, description="In an upload.")
-    stuck_after: Duration = Field(default=120.0, description="A pass this long fails /healthz.")
+    max_body: Size = Field(
+        default=16 << 20, description="The largest request, other than an upload of a job's code."
+    )
+    max_snapshot: Size = Field(
+        default=256 << 20, description="The largest upload of a job's code, compressed."
+    )
+    max_unpacked: Size = Field(
+        default=2 << 30, description="The largest upload of a job's code, once unpacked."
+    )
+    max_files: Annotated[Integer, Field(ge=1)] = Field(
+        default=100_000, description="The most files in an upload of a job's code."
+    )
+    stuck_after: Duration = Field(
+        default=120.0,
+        description="How long the controller may take over one pass before /healthz fails.",
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

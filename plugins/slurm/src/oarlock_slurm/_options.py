@@ -106,22 +106,55 @@ _Arguments = Annotated[
 
 
 class JobOptions(Options):
-    partition: _Word | None = None
-    account: _Word | None = None
-    qos: _Word | None = None
-    constraint: _Word | None = Field(default=None, description="Features that nodes must have.")
-    gpu_type: _Word | None = Field(default=None, description="As Slurm names it, such as a100.")
-    exclusive: bool | None = Field(default=None, description="Share no node with other jobs.")
-    setup: Text | None = Field(default=None, description="Shell code to run before the command.")
-    sbatch: _Arguments | None = Field(default=None, description="Further arguments.")
+    """For a job on a Slurm runtime. The runtime's keys of the same names are the defaults."""
+
+    partition: _Word | None = Field(
+        default=None, description="The partition to submit to, as with sbatch's `--partition`."
+    )
+    account: _Word | None = Field(
+        default=None, description="The account to charge, as with sbatch's `--account`."
+    )
+    qos: _Word | None = Field(
+        default=None, description="The quality of service, as with sbatch's `--qos`."
+    )
+    constraint: _Word | None = Field(
+        default=None,
+        description="Features that the nodes must have, as with sbatch's `--constraint`.",
+    )
+    gpu_type: _Word | None = Field(
+        default=None, description="The kind of GPU, as Slurm names it, such as a100."
+    )
+    exclusive: bool | None = Field(
+        default=None, description="Whether the job has its nodes to itself."
+    )
+    setup: Text | None = Field(
+        default=None, description="Shell code to run in each replica before its command."
+    )
+    sbatch: _Arguments | None = Field(default=None, description="Further arguments for sbatch.")
 
 
 class SlurmOptions(JobOptions):
-    ssh: _Word | None = Field(default=None, description="Leave it out on a login node.")
-    ssh_config: _Word | None = Field(default=None, description="As ssh's -F.")
-    folder: _Word = Field(default="~/oarlock", description="Seen by login and compute nodes.")
-    python: _Word = Field(default="python3", description="Any Python 3.6 or later on the cluster.")
-    snapshot_limit: Size = Field(default=256 << 20, description="A job's compressed code.")
+    """Runs jobs on a Slurm cluster, over ssh or from its login node."""
+
+    ssh: _Word | None = Field(
+        default=None,
+        description="The login node, as you would name it to ssh. Leave it out if Oarlock runs on"
+        " the login node.",
+    )
+    ssh_config: _Word | None = Field(
+        default=None, description="A configuration file for ssh, as with `ssh -F`."
+    )
+    folder: _Word = Field(
+        default="~/oarlock",
+        description="The folder for jobs' files on the cluster. Login and compute nodes must all "
+        "see it.",
+    )
+    python: _Word = Field(
+        default="python3", description="The command for a Python 3.6 or newer on the cluster."
+    )
+    snapshot_limit: Size = Field(
+        default=256 << 20, description="The largest snapshot of a job's code, compressed."
+    )
 
     def for_job(self, spec: JobSpec) -> "SlurmOptions":
         own = JobOptions.model_validate(spec.options.get("slurm", {}))

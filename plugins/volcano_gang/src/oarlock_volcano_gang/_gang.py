@@ -41,7 +41,11 @@ _NEEDED = (
 
 
 class VolcanoOptions(Options):
-    scheduler_name: Text = Field(default="volcano", description="As the scheduler was started.")
+    """For Kubernetes runtimes whose `gang_scheduler` is `volcano`."""
+
+    scheduler_name: Text = Field(
+        default="volcano", description="The name that Volcano's scheduler was started with."
+    )
     config_map: Text = Field(
         default="volcano-system/volcano-scheduler-configmap",
         pattern=r"^[a-z0-9-]+/[a-z0-9][a-z0-9.-]*$",

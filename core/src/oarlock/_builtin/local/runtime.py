@@ -34,16 +34,38 @@ _MAX_GPUS = 1024
 
 
 class LocalOptions(Options):
-    capacity: Resources = Field(default_factory=Resources, description="Overrides detection.")
-    gpus: tuple[Text, ...] | None = Field(default=None, description="The devices to hand out.")
-    busy_gpus: Literal["share", "wait"] = Field(
-        default="share", description="For GPUs that someone outside this home is computing on."
+    """Runs replicas as processes on this machine."""
+
+    capacity: Resources = Field(
+        default_factory=Resources,
+        description="What jobs may request in total. Each resource given here replaces the "
+        "detected amount.",
     )
-    snapshot_limit: Size = Field(default=256 << 20, description="Compressed.")
-    enforce_memory: bool = Field(default=False, description="Hold replicas to their requests.")
-    cgroup: Text | None = Field(default=None, description="For that. Default: the controller's.")
+    gpus: tuple[Text, ...] | None = Field(
+        default=None,
+        description="The GPUs to hand out, such as [2, 3]. Default: those that are detected.",
+    )
+    busy_gpus: Literal["share", "wait"] = Field(
+        default="share",
+        description="What to do about a GPU that someone outside this home is computing on: hand "
+        "it out last, or make the job wait for it.",
+    )
+    snapshot_limit: Size = Field(
+        default=256 << 20, description="The largest snapshot of a job's code, compressed."
+    )
+    enforce_memory: bool = Field(
+        default=False,
+        description="Whether each replica is held to its memory request, with a cgroup.",
+    )
+    cgroup: Text | None = Field(
+        default=None,
+        description="The cgroup to make replicas' cgroups in, for `enforce_memory`. Default: the "
+        "controller's own.",
+    )
     accounts_folder: Text = Field(
-        default="/var/lib/oarlock-jobs", description="For jobs that run as their owners' accounts."
+        default="/var/lib/oarlock-jobs",
+        description="The folder for the files of a server's jobs that run as their owners' Unix "
+        "accounts.",
     )
 
     @model_validator(mode="after")
@@ -63,12 +85,20 @@ class LocalOptions(Options):
 
 
 class LocalJobOptions(Options):
-    ignores: tuple[Text, ...] = Field(default=(), description="Each is named in a warning.")
+    """For a job that is written for a cluster, and also runs on this machine."""
+
+    ignores: tuple[Text, ...] = Field(
+        default=(),
+        description="Settings that have no effect here. A warning at submission names each.",
+    )
     optional_resources: tuple[Text, ...] = Field(
-        default=(), description="Requests for these are dropped if the runtime has none."
+        default=(),
+        description="Resources whose requests are dropped if the runtime has none of them.",
     )
     working_dir: Text | None = Field(
-        default=None, description="Replaces the job's if this machine has it, except in a snapshot."
+        default=None,
+        description="Replaces the job's `working_dir`, if this machine has the folder and the job"
+        " has no snapshot.",
     )
 
 

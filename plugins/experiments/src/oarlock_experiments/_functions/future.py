@@ -32,6 +32,7 @@ class JobFuture(concurrent.futures.Future[_T]):
         return f"<JobFuture of {self.job_id}: {state}>"
 
     def running(self) -> bool:
+        """Whether the job has started, and has not yet ended."""
         return self._started and not self.done()
 
     def cancel(self) -> bool:

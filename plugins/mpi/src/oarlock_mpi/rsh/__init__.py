@@ -45,6 +45,7 @@ from oarlock_mpi.rsh._wire import SECRET_FILE, SERVERS_FILE, RshError, servers
 __all__ = ["PORT", "Command", "RshError", "Server", "ask", "files", "forward_signals", "servers"]
 
 PORT = "rsh"
+"""The name of the port that a replica needs in order to run a `Server`."""
 _MAIN = '\nif __name__ == "__main__":\n    rsh_main()\n'
 
 
