@@ -5,7 +5,9 @@ import dataclasses
 import inspect
 import itertools
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -21,7 +23,8 @@ from oarlock_kubernetes import KubernetesRuntime
 from oarlock_slurm import SlurmRuntime
 from scratch import ROOT
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*/README.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*/README.md")])
+PLUGIN_PAGES = sorted(ROOT.glob("docs/plugins*.md"))
 CONTRACTS = (
     *("JobInterface", "ReplicatedJob", "RuntimeClient", "GangScheduler", "QueueInterface"),
     *("Policy", "JobReader", "Observer", "Verb", "Remote", "RemoteClient", "Backend"),
@@ -56,15 +59,19 @@ def test_the_python_example_runs(oarlock):
 
 
 def test_the_plugin_examples_pass_their_tests(oarlock):
-    source = "\n".join(blocks(ROOT / "docs/plugins.md", "python"))
+    source = "\n".join(text for page in PLUGIN_PAGES for text in blocks(page, "python"))
     command = [sys.executable, "-m", "pytest", "-q", oarlock.write("test_it.py", source)]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
 
+def plugin_pages():
+    return "\n".join(page.read_text() for page in PLUGIN_PAGES)
+
+
 def listed_under(heading):
-    """The names in the first column of a section of the plugins' page."""
-    section = (ROOT / "docs/plugins.md").read_text().split(f"# {heading}\n")[1].split("\n#")[0]
+    """The names in the first column of a section of the plugins' pages."""
+    section = plugin_pages().split(f"# {heading}\n")[1].split("\n#")[0]
     cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     return set(re.findall(r"`(.*?)`", " ".join(cells)))
 
@@ -80,7 +87,7 @@ def test_every_hook_event_field_and_capability_is_listed():
 
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_a_contract_is_introduced_and_its_methods_have_docstrings(name):
-    assert f"`{name}`" in (ROOT / "docs/plugins.md").read_text()
+    assert f"`{name}`" in plugin_pages()
     contract = getattr(api, name)
     methods = inspect.getmembers(contract, inspect.isroutine)
     own = [(key, method) for key, method in methods if key in vars(contract) and key[0] != "_"]
@@ -154,6 +161,45 @@ def test_every_key_and_command_is_documented():
     ] == []
     commands = (ROOT / "docs/commands.md").read_text()
     assert [name for name in _MODULES if f"`{name}" not in commands] == []
+
+
+def check_references(folder, env=None):
+    command = [sys.executable, "-m", "tools.reference", "--check"]
+    env = {**os.environ, **(env or {})}
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_the_references_are_current_whatever_the_terminal_and_the_other_plugins(oarlock):
+    plugin = """
+        import click, oarlock
+
+        @oarlock.hookimpl
+        def oarlock_commands():
+            return [click.Command("stranger", help="Not one of Oarlock's.")]
+    """
+    env = {**oarlock.install("stranger", plugin), "COLUMNS": "40", "LC_ALL": "C"}
+    assert "stranger" in oarlock("--help", env=env).stdout
+    result = check_references(ROOT, env)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_missing_description_and_a_stale_reference_are_named(tmp_path):
+    for folder in ("tools", "docs/reference", "core/src"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for name in ("plugins", "pyproject.toml"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    for module, addition in {
+        "_cli/nodes.py": 'nodes.params.append(click.Option(["--bare"]))',
+        "_host/config.py": "class Config(Config):\n    bare: int = 0",
+        "_cli/output.py": "def print_json(value): ...",
+    }.items():
+        with (tmp_path / "core/src/oarlock" / module).open("a") as file:
+            file.write(f"\n{addition}\n")
+    result = check_references(tmp_path, {"PYTHONPATH": str(tmp_path / "core/src")})
+    assert result.returncode == 1
+    for what in ("`oarlock nodes --bare`", "`bare` of Config", "print_json"):
+        assert f"{what} has no description" in result.stderr
+    assert "commands.md is out of date; run `python -m tools.reference`" in result.stderr
 
 
 def test_links_lead_somewhere():

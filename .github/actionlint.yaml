@@ -1,0 +1,3 @@
+self-hosted-runner:
+  labels:
+    - debian-12-cgroup-v1
