@@ -48,7 +48,8 @@ def default(annotation: Any, field: FieldInfo) -> str:
     """Empty if the key is unset, or an empty table or list, by default."""
     if field.is_required():
         return "required"
-    value = field.get_default(call_default_factory=True)
+    factory: Any = field.default_factory
+    value = factory() if factory else field.default
     if value in (None, "", ()) or isinstance(value, BaseModel):
         return ""
     if isinstance(value, Mapping | Resources) and not value:
