@@ -108,7 +108,8 @@ def _class(result: Page, owner: str, cls: griffe.Class) -> None:
             continue
         if name in inherited and not member.docstring:
             continue  # the base class describes it
-        result.heading(4, f"`{owner}.{name}`")
+        # Without the word, `Observer.context` would take the anchor of `ObserverContext`.
+        result.heading(4, f"`{owner}.{name}`" + (" attribute" if member.is_attribute else ""))
         result.code("python", _declaration(name, member))
         _describe(result, member)
 

@@ -26,8 +26,10 @@ _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 def kind(annotation: Any) -> str:
     base, notes = _unwrapped(annotation)
-    if _is(Duration, notes) or _is(Size, notes):
-        return "duration" if _is(Duration, notes) else "size"
+    if _is(Duration, notes):
+        return "duration" + _bounds(notes, "s")
+    if _is(Size, notes):
+        return "size"
     origin, arguments = get_origin(base), get_args(base)
     if origin in (Union, UnionType):
         return either(dict.fromkeys(kind(one) for one in arguments if one is not NoneType))
@@ -54,7 +56,7 @@ def default(annotation: Any, field: FieldInfo) -> str:
         return ""
     if isinstance(value, Mapping | Resources) and not value:
         return ""
-    if kind(annotation) == "duration":
+    if kind(annotation).startswith("duration"):
         value = format_duration(value)
     elif kind(annotation) == "size":
         value = format_milli(value * 1000, size=True)
@@ -87,9 +89,9 @@ def _is(alias: Any, notes: list[Any]) -> bool:
     return get_args(alias)[1] in notes
 
 
-def _bounds(notes: list[Any]) -> str:
+def _bounds(notes: list[Any], unit: str = "") -> str:
     found = {key: getattr(note, key) for key in _BOUNDS for note in notes if hasattr(note, key)}
-    text = {key: f"{int(n) if n == int(n) else n:,}" for key, n in found.items()}
+    text = {key: f"{int(n) if n == int(n) else n:,}{unit}" for key, n in found.items()}
     if text.keys() == {"ge", "le"}:
         return f", {text['ge']} to {text['le']}"
     return "".join(f", {_BOUNDS[key]} {number}" for key, number in text.items())
