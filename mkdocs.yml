@@ -20,6 +20,7 @@ theme:
   features:
     - content.code.copy
     - navigation.footer
+    - navigation.prune
     - search.highlight
   palette:
     - media: "(prefers-color-scheme: light)"

@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parents[1]
 LINK = re.compile(r"(?P<ticks>`+).*?(?P=ticks)|(?<=\]\()(?P<path>[^\s():#]+)(?=[#)])", re.DOTALL)
 CONTENTS = re.compile(r"^## (.+)|^ *- \[(.+?)\]\(([^)#]+)\)", re.MULTILINE)
 LOADED_FROM_OUTSIDE = re.compile(r"<(?:script|link|img)\b[^>]*\b(?:src|href)=\"((?:\w+:)?//[^\"]*)")
+# A larger folder is only listed, or one link would put all of the source on the site.
+MAX_FOLDER_SIZE = 100
 UNSEARCHED = "---\nsearch:\n  exclude: true\n---\n\n"
 
 log = logging.getLogger("mkdocs.hooks")
@@ -92,8 +94,11 @@ def generated(path: str, known: set[str], config: MkDocsConfig) -> File:
     content: str | bytes
     if source.is_dir():
         names = sorted(Path(one).name for one in known if posixpath.dirname(one) == path)
-        items = "".join(f"- [`{name}`]({source.name}/{name})\n" for name in names)
-        content = f"{UNSEARCHED}# `{path}`\n\n{items}"
+        if sum(one.startswith(f"{path}/") for one in known) <= MAX_FOLDER_SIZE:
+            lines = [f"- [`{name}`]({source.name}/{name})" for name in names]
+        else:
+            lines = ["Read this folder in your clone. It holds:", "", *(f"- `{n}`" for n in names)]
+        content = f"{UNSEARCHED}# `{path}`\n\n" + "\n".join(lines)
     elif is_binary(path):
         content = source.read_bytes()
     elif source.suffix == ".md":

@@ -21,7 +21,7 @@ VALUES = """
 JOB_FILE = """
     This page lists every key of a job file, with the options of Oarlock's own plugins.
     [The job file](../job-file.md) has examples, and explains what the keys do.
-    `oarlock validate FILE` checks a file, and `oarlock schema` prints a JSON Schema for editors.
+    `oarlock validate FILE` checks a file, and `oarlock schema job` prints a schema for editors.
 """
 CONFIGURATION = """
     This page lists every key of the configuration, with the options of Oarlock's own plugins.
