@@ -127,4 +127,4 @@ def _check(oarlock, command, shown):
         looks = command.startswith(("oarlock status", "oarlock list"))
         assert eventually(as_shown) if looks else as_shown()
     except AssertionError:
-        pytest.fail(*problems, pytrace=False)
+        pytest.fail(problems[0], pytrace=False)
