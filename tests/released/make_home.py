@@ -14,8 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).parent.absolute()
 sys.path.append(str(HERE.parent / "support"))
 
-from oarlock._host.database import MIGRATIONS  # noqa: E402
-
+from oarlock._host.store.database import MIGRATIONS  # noqa: E402
 from readings import read_home  # noqa: E402
 from scratch import Scratch, eventually  # noqa: E402
 

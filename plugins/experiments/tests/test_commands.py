@@ -243,3 +243,17 @@ def test_deleting_a_dependency_keeps_the_input_of_a_live_job(oarlock):
     oarlock("resume", gate)
     assert oarlock.client.wait(last).warnings == ()
     assert oarlock.log(last) == "data\n"
+
+
+def test_a_rerun_says_what_it_will_lack_and_cp_where_a_file_is(oarlock):
+    script = oarlock.write("train.sh", "touch last.pt $OARLOCK_OUTPUT_DIR/$1")
+    for name, kept in (("lost", ""), ("kept", "last.pt")):
+        oarlock("run", "--name", name, "--snapshot", "--", "sh", "train.sh", kept)
+    said = oarlock("cp", "lost:last.pt", ".", status=2).stderr
+    assert f"its snapshot has {oarlock.client.status('lost').snapshot_dir}/last.pt" in said
+    assert "snapshot" not in oarlock("cp", "lost:other.pt", ".", status=2).stderr
+    assert "the output folder is empty" in oarlock("rerun", "--resume", "lost").stderr
+    assert "warning" not in oarlock("rerun", "--resume", "kept").stderr
+    script.write_text("true")
+    assert "has changed, and the rerun uses the earlier snapshot" in oarlock("rerun", "kept").stderr
+    assert "warning" not in oarlock("rerun", "--snapshot", "kept").stderr

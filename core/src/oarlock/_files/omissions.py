@@ -36,7 +36,7 @@ def explain_omission(error: str, archive: Path, original: str | None) -> str:
         else:
             pattern = f"!{link.linkname if link else absent}"
             return (
-                f"the snapshot left out {absent}; unless it is new, add {pattern} to "
+                f"the snapshot left out {absent}; if it is ignored, add {pattern} to "
                 ".oarlockignore, or give its full path"
             )
     return ""

@@ -29,4 +29,7 @@ def read_files(connection: Connection, job: str, path: str) -> Iterator[bytes]:
         chunks = iter(runtime.read_files(attempt, path))
         return itertools.chain([next(chunks, b"")], chunks)  # so that this call refuses bad input
     except NotFoundError as error:
-        raise NotFoundError(f"{record.id}: {error}") from None
+        left = attempt.work_folder / "code" / path
+        own = not (for_another or attempt.account or path.startswith("/") or path == ".")
+        hint = f"; its snapshot has {left}, which --output would have kept"
+        raise NotFoundError(f"{record.id}: {error}{hint * (own and left.exists())}") from None

@@ -1,5 +1,6 @@
 """Turns stored jobs into requests to run them again."""
 
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -43,6 +44,7 @@ class Reruns:
         self._resume, self._remote = resume, remote
         self._batches = defaultdict[str, str](new_batch)
         self._renamed: dict[str, str] = {}
+        self._edited = cache(partial(_edited_since, host))
         self._judge = cache(partial(dependencies.judge, host.store))
 
     def requests(self, words: Sequence[str]) -> list[Request]:
@@ -59,6 +61,11 @@ class Reruns:
             if spec.sweep is not None and not earlier.point:
                 raise InputError("does not go with a new sweep", field="--resume")
             fields["output_of"] = earlier.output_of or earlier.id
+            if _kept_nothing(self._host, earlier):
+                self._warn(
+                    "--resume: the output folder is empty, so there may be nothing to resume from; "
+                    "save checkpoints in $OARLOCK_OUTPUT_DIR, or name them with --output"
+                )
         sweep = self._sweep(earlier, spec)
         if sweep and earlier.point:
             # The sweeper sets its label again, and fills in what the overrides have added.
@@ -111,6 +118,11 @@ class Reruns:
         if earlier.spec.snapshot and "snapshot" not in self._overrides:
             if not (archive := host.snapshot(earlier)).exists():
                 raise OarlockError(f"the snapshot of {earlier.id} is gone; --snapshot takes one")
+            if own and not remote and self._edited(folder or "", earlier.submitted_at):
+                self._warn(
+                    f"{folder} has changed, and the rerun uses the earlier snapshot; "
+                    "--snapshot takes a new one"
+                )
             here = Origin(
                 snapshot=None,
                 git_commit=None,
@@ -146,6 +158,22 @@ class Reruns:
         sweep_id = self._renamed.setdefault(sweep.id, new_id(spec.name))
         now = self._host.clock()
         return replace(sweep, id=sweep_id, name=spec.name, size=1, submitted_at=now)
+
+
+def _edited_since(host: Host, folder: str, since: float) -> bool:
+    from oarlock._files.ignoring import wanted_paths
+
+    with contextlib.suppress(OSError, OarlockError):  # the snapshot is all that a rerun needs
+        paths = wanted_paths(Path(folder).resolve(), host.home.root.resolve())
+        return any(path.is_file() and path.stat().st_mtime > since for path in paths)
+    return False
+
+
+def _kept_nothing(host: Host, earlier: JobRecord) -> bool:
+    """A job that ran in place may have its checkpoints in its working directory."""
+    folder = host.output_folder(earlier)
+    here = host.output_location(earlier) == str(folder) and not earlier.binding.account
+    return bool(here and earlier.attempt and earlier.spec.snapshot and not any(folder.glob("*")))
 
 
 def _would_be_roots(earlier: JobRecord, remote: Origin) -> bool:
