@@ -42,7 +42,7 @@ def test_results_json_is_the_one_that_the_host_would_write(tmp_path):
         parameters = {"lr": "1e-4", "é": "ü"}
         points.append({**same, "duration": 1.5, "parameters": parameters, "output": str(output)})
         point = SimpleNamespace(parameters=parameters)
-        infos.append(SimpleNamespace(**same, started_at=1, finished_at=2.5, point=point))
+        infos.append(SimpleNamespace(**same, ran_for=1.5, point=point))
     inputs.prepare(str(tmp_path), str(folder := tmp_path / "inputs/a"), points)
     ours = (folder / "results.json").read_text()
     write_results(folder, infos)
