@@ -155,3 +155,13 @@ def test_the_runtime_flag_replaces_a_queue_of_another_runtime(simulate):
     assert "using the default queue of prod" in sim.warnings[0]
     with pytest.raises(InputError, match="research is a queue of runtime local"):
         sim.client.submit(job, runtime="prod", queue="research")
+
+
+def test_a_configuration_is_not_taken_for_a_job(oarlock):
+    config = oarlock.write("host.toml", "[queues.research]")
+    said = oarlock("validate", config, status=2).stderr
+    assert (
+        "is a configuration, not a job; check it with `oarlock validate JOB --config FILE`" in said
+    )
+    job = oarlock.write("job.toml", 'queue = "research"\nroles.worker.command = "true"')
+    assert oarlock("validate", job, "--config", config).stderr == ""

@@ -223,6 +223,10 @@ def _parse(source: Source, document: object, warn: Callable[[str], None]) -> Job
         raise InputError(
             f"no installed plugin reads {quote(document['kind'])}; {hint}", field="kind"
         )
+    if "roles" not in document and document.keys() & {"runtimes", "queues", "default_runtime"}:
+        raise InputError(
+            "is a configuration, not a job; check it with `oarlock validate JOB --config FILE`"
+        )
     # Keys that start with x- are for YAML anchors, and $schema is for editors.
     keys = {k: v for k, v in document.items() if not k.startswith("x-") and k != "$schema"}
     if source.path and keys.get("name") is None:
