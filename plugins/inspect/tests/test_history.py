@@ -5,7 +5,7 @@ import threading
 from types import SimpleNamespace
 
 import oarlock as api
-from oarlock_inspect import _history, _usage
+from oarlock_inspect import _history, _recorder, _usage
 from oarlock_inspect._recorder import Recorder
 from scratch import eventually
 
@@ -128,6 +128,19 @@ def test_many_jobs_cost_what_few_do_and_short_ones_nothing(tmp_path):
         assert all(len(_history.read(job)) >= 5 for job in jobs)
     assert asked[0] == 4 * 50
     assert asked[1] <= 1.25 * asked[0]
+
+
+def test_jobs_that_started_together_are_not_all_sampled_at_once(tmp_path, monkeypatch):
+    cluster, recorder, threads = Cluster(tmp_path), Recorder(30.0), []
+    # No sample ends during the pass.
+    unstarted = SimpleNamespace(start=lambda: threads.append(1))
+    monkeypatch.setattr(_recorder, "threading", SimpleNamespace(Thread=lambda **_: unstarted))
+    jobs = [cluster.job(f"job-{n}", worker=1) for n in range(100)]
+    running = [api.ReplicaState(role="worker", index=0, status="running")]
+    for cluster.now in (0, 30):
+        for job in jobs:
+            recorder.sample_when_due(cluster, job, running, lambda *_: None)
+    assert len(threads) == 12
 
 
 def test_a_process_that_ends_during_a_sample_is_not_taken_for_no_use():

@@ -54,18 +54,23 @@ class Recorder:
         running = [replica for replica in replicas if replica.status == "running"]
         chosen = _chosen(job, running)
         state.replicas = len(chosen)
-        self._set_pace(now)
-        due = now >= state.sampled_at + self._interval / (1 if state.samples else _FIRST)
-        if due and chosen and not state.sampling:
+        wanted = bool(chosen) and not state.sampling
+        # Counted again before any sample, or many jobs that started together would all get one.
+        if (
+            wanted and self._is_due(state, now)
+        ) or not 0 <= now - self._counted_at < _COUNT_SECONDS:
+            self._set_pace(now)
+        if wanted and self._is_due(state, now):
             _history.folder(job).mkdir(exist_ok=True)
             about = {"seconds": self._interval, "replicas": len(chosen), "running": len(running)}
             state.sampled_at, state.sampling = now, True
             arguments = (runtime, job, chosen, state, about, tell)
             threading.Thread(target=self._sample, args=arguments, daemon=True).start()
 
+    def _is_due(self, state: _Attempt, now: float) -> bool:
+        return now >= state.sampled_at + self._interval / (1 if state.samples else _FIRST)
+
     def _set_pace(self, now: float) -> None:
-        if 0 <= now - self._counted_at < _COUNT_SECONDS:
-            return
         self._counted_at, states = now, self._jobs.copy()
         for job, state in states.items():
             if now - state.seen_at > _UNWATCHED_SECONDS and not state.sampling:
@@ -74,7 +79,9 @@ class Recorder:
         watched = sum(
             state.replicas
             for state in states.values()
-            if state.samples or state.seen_at >= state.sampled_at + self._every / _FIRST
+            if state.samples
+            or state.sampling
+            or state.seen_at >= state.sampled_at + self._every / _FIRST
         )
         self._interval = self._every * max(1, watched / _REPLICAS_AT_FULL_PACE)
 
