@@ -39,7 +39,7 @@ class Site(Installation):
         assert "Traceback" not in error
         refusal, _, offer = error.partition(";")
         assert framework in refusal
-        assert set(re.search(r"\(installed: (.*?)\)", offer)[1].split(", ")) == installed
+        assert set(re.search(r"installed: (.*?)[.)]", offer)[1].split(", ")) == installed
 
 
 @pytest.fixture

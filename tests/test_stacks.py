@@ -155,12 +155,16 @@ FIT = """
 def test_two_devices_may_be_two_replicas_but_each_prepares_the_data(oarlock):
     job, log = run(oarlock, FIT.format(arguments="devices=2", hook="prepare_data"), "-n", 2)
     assert sorted(re.findall(r"rank (\d) met 2", log)) == ["0", "1"]
+    assert "trains alone" not in log
     [warning] = job.warnings
     assert re.match("prepare_data ran in several replicas .* --processes 2$", warning)
 
 
 def test_a_trainer_that_is_told_to_run_alone_is_named(oarlock):
-    job, _ = run(oarlock, FIT.format(arguments="devices=1", hook="prepare_data"), "--processes", 2)
+    job, log = run(
+        oarlock, FIT.format(arguments="devices=1", hook="prepare_data"), "--processes", 2
+    )
+    assert log.count("warning: this Trainer trains alone") == 1
     [warning] = job.warnings
     assert re.search("process group: Lightning's Trainer .* devices=2, num_nodes=1", warning)
 

@@ -118,6 +118,44 @@ def test_processes_mean_pytorch_unless_a_framework_is_named(oarlock):
     assert oarlock.json("submit", "--nnodes", 2, "named.toml")["framework"] == "command"
 
 
+@pytest.mark.parametrize(
+    ("args", "noted"),
+    [
+        ("-n 2 train.py", True),
+        ("-n 2 python3 -u train.py", True),
+        ("-n 1 train.py", False),
+        ("-n 2 -f command train.py", False),
+        ("-n 2 --processes 2 train.py", False),
+        ("--nnodes 2 train.py", False),
+        ("-n 2 hostname", False),
+    ],
+)
+def test_replicas_of_a_script_that_nothing_joins_are_pointed_out(oarlock, args, noted):
+    oarlock.write("train.py", "")
+    assert ("separate copies" in oarlock("run", "--dry-run", *args.split()).stderr) == noted
+
+
+@pytest.mark.parametrize(
+    ("keys", "command", "missing"),
+    [
+        ({}, "python -u trian.py --lr 1", "trian.py"),
+        ({}, ["python3", "./src/train.py"], "./src/train.py"),
+        ({}, "python train.py", None),
+        ({}, "cd src && python other.py", None),
+        ({}, "python -m other.py", None),
+        ({}, "python $NAME.py", None),
+        ({"image": "trainer"}, "python other.py", None),
+        ({"snapshot": True, "snapshot_files": {"other.py": "train.py"}}, "python other.py", None),
+    ],
+)
+def test_validate_names_a_script_that_is_missing(oarlock, keys, command, missing):
+    oarlock.write("train.py", "")
+    oarlock.write("job.json", json.dumps({**keys, **role(command=command)}))
+    said = oarlock("validate", "job.json").stderr
+    expected = f"roles.w.command: there is no {missing} in {oarlock.folder}"
+    assert expected in said if missing else "there is no" not in said
+
+
 def test_a_bare_variable_is_the_shells(oarlock):
     args = ["run", "--dry-run", "--json", "-e", "HF_TOKEN", "-e", "UNSET_ONE", "true"]
     result = oarlock(*args, env={"HF_TOKEN": "a=$SECRET c"})

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from oarlock._contracts.reader import ReaderContext as ReaderContext
     from oarlock._contracts.remote import Remote as Remote
     from oarlock._contracts.replicated import ReplicatedJob as ReplicatedJob
-    from oarlock._contracts.replicated import Role as Role
+    from oarlock._contracts.roles import Role as Role
     from oarlock._contracts.runtime import JobType as JobType
     from oarlock._contracts.runtime import Manifest as Manifest
     from oarlock._contracts.runtime import RuntimeClient as RuntimeClient
@@ -119,7 +119,8 @@ _EXPORTS = {
     "_contracts.queue": "QueueInterface",
     "_contracts.reader": "JobReader ReaderContext",
     "_contracts.remote": "Remote",
-    "_contracts.replicated": "ReplicatedJob Role",
+    "_contracts.replicated": "ReplicatedJob",
+    "_contracts.roles": "Role",
     "_contracts.runtime": "JobType Manifest RuntimeClient RuntimeContext",
     "_contracts.sweeper": "Sweeper SweepPlan",
     "_contracts.verb": "Verb VerbContext",

@@ -11,6 +11,7 @@ import click
 from oarlock._cli import output
 from oarlock._cli.job_arguments import JobCommand, given_command
 from oarlock._cli.parameters import json_option, pairs
+from oarlock._contracts.commands import python_script
 from oarlock._host.submission.job_files import JobLike
 from oarlock._host.submission.overrides import ONE_PER_GPU, check_overrides
 from oarlock._model.errors import InputError
@@ -199,8 +200,19 @@ def jobs_and_overrides(
             output.say(
                 f"one process runs as a plain command; -f {_TORCHRUNS_FRAMEWORK} gives it a RANK"
             )
+        elif _copies_of_a_script(command, overrides):
+            output.say(
+                "the replicas run as separate copies of the script; "
+                f"-f names a framework that joins them, such as {_TORCHRUNS_FRAMEWORK}"
+            )
         return [{"name": _name_of(command), "roles": {"worker": {"command": command}}}], overrides
     return [*files], overrides | ({"arguments": command} if command else {})
+
+
+def _copies_of_a_script(command: Sequence[str], overrides: dict[str, Any]) -> bool:
+    if {*overrides} & _FRAMEWORK_KEYS or not python_script(command):
+        return False
+    return _check(overrides, "--replicas").roles["worker"].replicas > 1
 
 
 def say_implied(overrides: dict[str, Any], framework: str) -> None:

@@ -55,6 +55,15 @@ def inline_code_at(words: Sequence[str]) -> int | None:
     return None
 
 
+def python_script(command: str | Sequence[str] | None) -> str | None:
+    """The file in a command that begins like `python -u train.py`."""
+    program, *arguments = words_of(command) or [""]
+    if not re.fullmatch(r"python[0-9.]*", basename(program)):
+        return None
+    script = next((word for word in arguments if not re.fullmatch(r"-[BOsu]+", word)), "")
+    return script if re.fullmatch(r"\w[\w./-]*\.py|\.?\.?/[\w./-]*\.py", script) else None
+
+
 def only_reads_input(command: str | Sequence[str] | None) -> bool:
     """Whether it is a shell or an interpreter with nothing to run."""
     program, *arguments = words_of(command) or [""]

@@ -1,60 +1,38 @@
 """The base class of frameworks: it builds their pods, and runs them on any runtime."""
 
 import contextlib
-import graphlib
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
-from oarlock._contracts.commands import only_reads_input, when_ready
+from oarlock._contracts.commands import only_reads_input
 from oarlock._contracts.error_lines import last_exception
 from oarlock._contracts.gang import Gang
 from oarlock._contracts.job import JobInterface
-from oarlock._contracts.python_startup import as_sitecustomize
+from oarlock._contracts.pod_building import build_pods, check_pods
 from oarlock._contracts.restarts import with_restart_plan
-from oarlock._contracts.runtime import Manifest
-from oarlock._contracts.variables import (
-    FILES_DIR,
-    INPUT_DIR,
-    expand,
-    gang_references,
-    job_environment,
-    replica_environment,
+from oarlock._contracts.roles import (
+    Role,
+    awaited_roles,
+    check_order,
+    check_roles,
+    known_role,
+    open_ports,
 )
+from oarlock._contracts.runtime import Manifest
 from oarlock._contracts.verdicts import INPUT_CUT_SHORT, NO_INPUT, blame
 from oarlock._model.attempt import AttemptStatus, Failure, Job, RetryBudget
-from oarlock._model.errors import InputError, UnavailableError, suggest
+from oarlock._model.errors import UnavailableError
 from oarlock._model.job import ReplicaState
 from oarlock._model.log import LogPage, LogRequest
-from oarlock._model.pod import Endpoint, Peers, Pod, Replica
+from oarlock._model.pod import Peers, Pod, Replica
 from oarlock._model.spec import JobSpec
 
-_FILE_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
-_MAX_FILE_BYTES = 256 << 10
 _BROKEN_CONNECTION = re.compile(
     r"(?i)connection (reset|closed|refused|was likely closed)|broken ?pipe|connection\w*error"
 )
-
-
-@dataclass(frozen=True)
-class Role:
-    """A role that a framework knows.
-
-    Others wait for the `ports` of a `service`; it does not count towards success, and is
-    stopped at the end. `spare_ports` are allocated too, but never waited for.
-    `multiprocess` allows `processes` above 1; the framework's `command` must start them.
-    `grace_period` shortens the job's, for a role that has nothing to save.
-    """
-
-    ports: Sequence[str] = ()
-    service: bool = False
-    spare_ports: Sequence[str] = ()
-    start_after: Sequence[str] = ()
-    max_replicas: int | None = None
-    multiprocess: bool = False
-    grace_period: float | None = None
 
 
 class ReplicatedJob(JobInterface):
@@ -168,28 +146,21 @@ class ReplicatedJob(JobInterface):
     # The job verbs
 
     def prepare(self, spec: JobSpec) -> JobSpec:
-        self._check_roles(spec)
+        check_roles(self.framework, self.roles, spec)
         # Stored with the job, so that it can still be judged if this plugin is uninstalled.
         roles = {
-            name: role.model_copy(update={"service": role.service or self._role(name).service})
+            name: role.model_copy(
+                update={"service": role.service or known_role(self.roles, name).service}
+            )
             for name, role in spec.roles.items()
         }
         spec = self.configure(spec.model_copy(update={"roles": roles}))
-        if all(role.service for role in spec.roles.values()):
-            message = "every role is a service, so the job could never end; add one that works"
-            raise InputError(message, field="roles")
-        try:
-            order = {name: self._awaited_roles(spec, name) for name in spec.roles}
-            graphlib.TopologicalSorter(order).prepare()
-        except graphlib.CycleError as error:
-            cycle = error.args[1]
-            message = f"{' -> '.join(cycle)} wait for each other; remove one start_after"
-            raise InputError(message, field=f"roles.{cycle[0]}.start_after") from None
+        check_order(self.roles, spec)
         return spec
 
     def render(self, job: Job) -> Sequence[Manifest]:
-        pods = self._pods(job, dry_run=True)
-        self._check_capabilities(job, pods)
+        pods = build_pods(self, job, dry_run=True)
+        check_pods(self, job, pods)
         gang = self.gang.preview_gang(job, pods)
         rendered = self.runtime.render_pods(job, self._bind(job, pods, gang))
         return [gang.details["manifest"], *rendered] if "manifest" in gang.details else rendered
@@ -197,13 +168,13 @@ class ReplicatedJob(JobInterface):
     def submit(self, job: Job) -> None:
         # A runtime that refused the pods may refuse addresses too, once they have gone.
         with self._dropping_empty_gang(job):
-            pods: Sequence[Pod] = self._pods(job, dry_run=False)
+            pods: Sequence[Pod] = build_pods(self, job, dry_run=False)
         gang = self.gang.create_gang(job, pods)
         if gang.state == "waiting":
             raise UnavailableError(gang.reason)
         with self._dropping_empty_gang(job):
             if "restarts" in self.runtime.capabilities:
-                later = partial(self._pods, dry_run=False, addresses_of=job)
+                later = partial(build_pods, self, dry_run=False, addresses_of=job)
                 job, pods = with_restart_plan(self, job, pods, later)
             self.runtime.create_pods(job, self._bind(job, pods, gang))
 
@@ -276,147 +247,6 @@ class ReplicatedJob(JobInterface):
     def _may_exist(self, job: Job) -> bool:
         return job.launched or self.runtime.has_allocated(job)
 
-    # Roles
-
-    def _role(self, name: str) -> Role:
-        return self.roles.get(name) or Role()
-
-    def _check_roles(self, spec: JobSpec) -> None:
-        for name, role in spec.roles.items():
-            known, where = self._role(name), f"roles.{name}"
-            if self.roles and name not in self.roles:
-                hint = suggest(name, self.roles, "its roles")
-                raise InputError(f"{self.framework} has no such role; {hint}", field=where)
-            if known.max_replicas is not None and role.bounds[1] > known.max_replicas:
-                message = f"{self.framework} allows at most {known.max_replicas} of this role"
-                raise InputError(message, field=f"{where}.replicas")
-            if role.processes > 1 and not known.multiprocess:
-                # More replicas of a framework with no roles of its own would not be joined.
-                other = "choose a framework that starts and joins several, such as pytorch"
-                fix = "use more replicas" if self.roles else other
-                message = f"{self.framework} runs one process per replica; {fix}"
-                raise InputError(message, field=f"{where}.processes")
-            for other in role.start_after:
-                if other not in spec.roles:
-                    message = f"no role is named {other}; {suggest(other, spec.roles, 'roles')}"
-                elif not self._open_ports(spec, other):
-                    message = f'{other} has no port to wait for; give it ports = ["main"]'
-                else:
-                    continue
-                raise InputError(message, field=f"{where}.start_after")
-
-    def _open_ports(self, spec: JobSpec, role: str) -> list[str]:
-        return list(dict.fromkeys([*self._role(role).ports, *spec.roles[role].ports]))
-
-    def _awaited_roles(self, spec: JobSpec, name: str) -> list[str]:
-        role = spec.roles[name]
-        named = {*role.start_after, *self._role(name).start_after}
-        return [
-            other
-            for other, candidate in spec.roles.items()
-            if other in named or (candidate.service and not role.service)
-        ]
-
-    # Pods
-
-    def _peers(self, job: Job, addresses_of: Job, *, dry_run: bool) -> Peers:
-        ports = {
-            role: [*self._open_ports(job.spec, role), *self._role(role).spare_ports] or ["main"]
-            for role in job.sizes
-        }
-        addresses = self.runtime.allot(addresses_of, ports, dry_run=dry_run)
-        peers: dict[str, list[Replica]] = {role: [] for role in (*self.roles, *job.sizes)}
-        members = [(role, index) for role in peers for index in range(job.sizes.get(role, 0))]
-        for rank, (role, index) in enumerate(members):
-            host, numbers = addresses[f"{role}-{index}"]
-            ordered = {port: numbers[port] for port in ports[role]}
-            peers[role].append(
-                Replica(
-                    role=role,
-                    index=index,
-                    rank=rank,
-                    host=host,
-                    ports=ordered,
-                    job=job,
-                    peers=peers,
-                )
-            )
-        return peers
-
-    def _pods(self, job: Job, *, dry_run: bool, addresses_of: Job | None = None) -> list[Pod]:
-        peers = self._peers(job, addresses_of or job, dry_run=dry_run)
-        shared = job_environment(job, peers)
-        if job.dependencies and (input_dir := self.runtime.input_dir(job)):
-            shared[INPUT_DIR] = input_dir
-        references = gang_references(peers) if job.spec.expand else {}
-        pods = []
-        for role in filter(peers.get, peers):
-            wait_for = tuple(
-                Endpoint(peer.name, peer.host, peer.ports[port])
-                for other in self._awaited_roles(job.spec, role)
-                for peer in peers[other]
-                for port in self._open_ports(job.spec, other)
-            )
-            for replica in peers[role]:
-                pod = self._pod(replica, peers, shared, wait_for)
-                pod = expand(pod, replica, references) if job.spec.expand else pod
-                pods.append(when_ready(pod, self.ready_command(replica)))
-        return pods
-
-    def _pod(
-        self,
-        replica: Replica,
-        peers: Peers,
-        shared: Mapping[str, str],
-        wait_for: tuple[Endpoint, ...],
-    ) -> Pod:
-        spec, role = replica.job.spec, replica.spec
-        given = {**self.environment(replica, peers), **shared, **replica_environment(replica)}
-        if files := dict(self.replica_files(replica)):
-            given[FILES_DIR] = replica.job.placeholder("files")
-        for name, value in given.items():
-            if not isinstance(value, str):
-                raise TypeError(f"{self.framework} gave {name} the value {value!r}, not a string")
-        for where, env in (("env", spec.env), (f"roles.{replica.role}.env", role.env)):
-            for name in env.keys() & given.keys():
-                message = f"is set for each replica of a {self.framework} job; remove it"
-                raise InputError(message, field=f"{where}.{name}")
-        grace_period = self._role(replica.role).grace_period
-        return Pod(
-            role=replica.role,
-            index=replica.index,
-            command=tuple(self.command(replica)),
-            env={**spec.env, **role.env, **given},
-            default_env={"PYTHONUNBUFFERED": "1", **self.default_environment(replica, peers)},
-            resources=role.resources,
-            image=role.image or spec.image,
-            ports=replica.ports,
-            wait_for=wait_for,
-            labels={**spec.labels, **self.labels(replica)},
-            annotations=spec.annotations,
-            sitecustomize=as_sitecustomize(
-                replica.job.python_startup, self.python_startup(replica)
-            ),
-            files=files,
-            grace_period=None if grace_period is None else min(grace_period, spec.grace_period),
-        )
-
-    def _check_capabilities(self, job: Job, pods: Sequence[Pod]) -> None:
-        secret = job.placeholder("secret")
-        for pod in pods:
-            if any(secret in word for word in pod.command):
-                raise TypeError("it put the secret in a command, where other users can read it")
-            if secret in pod.sitecustomize:
-                raise TypeError("it put the secret in start-up code, which is kept and shown")
-            if wrong := [name for name in pod.files if not _FILE_NAME.fullmatch(name)]:
-                raise TypeError(f"it named a file {wrong[0]!r}; use letters, digits, dots, - and _")
-            if sum(len(text.encode()) for text in pod.files.values()) > _MAX_FILE_BYTES:
-                raise InputError(f"the files of {pod.name} are over 256 KiB", field="roles")
-            for name, needed in (("files", pod.files), ("secret", pod.mentions(secret))):
-                if needed and name not in self.runtime.capabilities:
-                    message = f"a {self.runtime.name} runtime cannot give replicas the {name}"
-                    raise InputError(f"{message} that {self.framework} needs", field="runtime")
-
     def _bind(self, job: Job, pods: Sequence[Pod], gang: Gang) -> list[Pod]:
         return [self.gang.bind_pod_to_gang(job, pod, gang) for pod in pods]
 
@@ -426,9 +256,9 @@ class ReplicatedJob(JobInterface):
         self, job: Job, status: AttemptStatus, pending: Sequence[ReplicaState]
     ) -> AttemptStatus:
         waiting = {replica.role for replica in pending}
-        awaited = {other for role in waiting for other in self._awaited_roles(job.spec, role)}
+        awaited = {other for role in waiting for other in awaited_roles(self.roles, job.spec, role)}
         for peer in status.replicas:
-            has_ports = peer.role in awaited and self._open_ports(job.spec, peer.role)
+            has_ports = peer.role in awaited and open_ports(self.roles, job.spec, peer.role)
             if peer.status == "succeeded" and has_ports:
                 failure = Failure(
                     message=f"{peer.name} exited while {pending[0].name} waited for its ports",

@@ -38,8 +38,8 @@ def suggest(word: str, choices: Iterable[str], noun: str = "choices") -> str:
 
     known = sorted(choices)
     close = get_close_matches(word[:100].lower(), known, n=1)
-    hint = f"did you mean {close[0]!r}? " if close else ""
-    return f"{hint}({noun}: {', '.join(known) or 'none'})"
+    listed = f"{noun}: {', '.join(known) or 'none'}"
+    return f"did you mean {close[0]!r}? ({listed})" if close else listed
 
 
 def describe(error: BaseException) -> str:

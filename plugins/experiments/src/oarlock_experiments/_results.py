@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from datetime import timedelta
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -179,15 +178,19 @@ def print_text(rows: Sequence[Row]) -> None:
     def shown(key: str, row: Row) -> object:
         value = known[key](row)
         if key == "duration":
-            return row.duration and (
-                f"{row.duration:.1f}s"
-                if row.duration < 60
-                else timedelta(seconds=int(row.duration))
-            )
+            return row.duration and _duration(row.duration)
         return f"{value:.6g}" if isinstance(value, float) else "nan" if value is None else value
 
     headings = [key.upper() if key in _OWN else key for key in known]
     print_table(headings, [[shown(key, row) for key in known] for row in rows])
+
+
+def _duration(seconds: float) -> str:
+    """As `list` shows it, but exact enough to compare points."""
+    hours, (minutes, rest) = int(seconds // 3600), divmod(int(seconds % 3600), 60)
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    return f"{hours}h{minutes}m{rest}s" if hours else f"{minutes}m{rest}s"
 
 
 def print_csv(rows: Sequence[Row]) -> None:

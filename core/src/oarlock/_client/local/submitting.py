@@ -13,6 +13,7 @@ from oarlock._host.submission import storing, waiting
 from oarlock._host.submission.checks import Submission
 from oarlock._host.submission.further_files import with_further_files
 from oarlock._host.submission.job_files import JobLike, read_requests, require_one
+from oarlock._host.submission.lint import missing_scripts
 from oarlock._host.submission.requests import Request, check_requests
 from oarlock._host.submission.reruns import Reruns
 from oarlock._model.info import JobInfo
@@ -24,6 +25,11 @@ _MANY = 1000
 def validate(connection: Connection, job: JobLike, overrides: Mapping[str, Any]) -> list[JobSpec]:
     requests = _read(connection, [job], overrides)
     checked = check_requests(connection.host, requests, offline=True, any_runtime=True)
+    # A job that runs says this itself, and the file may be made in the meantime.
+    for one in checked:
+        if one.spec.snapshot or not one.runtime.ships_code:
+            for warning in missing_scripts(one.job.spec, one.snapshot_files):
+                one.warn(warning)
     return [submission.job.spec for submission in checked]
 
 

@@ -3,11 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 
-from oarlock._contracts.commands import inline_code_at, is_shell, words_of
+from oarlock._contracts.commands import inline_code_at, is_shell, python_script, words_of
 from oarlock._model.errors import InputError, quote
 from oarlock._model.spec import JobSpec, RoleSpec
 
@@ -34,6 +34,16 @@ def lint(spec: JobSpec, warn: Callable[[str], None]) -> None:
             *_resource_warnings(role, f"{where}.resources"),
         ):
             warn(warning)
+
+
+def missing_scripts(spec: JobSpec, further: Container[str]) -> Iterator[str]:
+    """For a job whose code is its working directory here, and the `further` files."""
+    for name, role in spec.roles.items():
+        script = python_script(role.command)
+        if not script or os.path.isabs(script) or role.image or spec.image:
+            continue
+        if not (os.path.exists(Path(spec.working_dir or "", script)) or script in further):
+            yield f"roles.{name}.command: there is no {script} in {spec.working_dir}"
 
 
 def check_sizes(spec: JobSpec) -> None:

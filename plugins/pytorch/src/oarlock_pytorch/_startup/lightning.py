@@ -9,11 +9,12 @@ import sys
 from typing import Any
 
 from oarlock_pytorch._startup.hooks import argument, count, on_import, settings, watch
-from oarlock_pytorch._startup.meetings import note_rank, once_per_machine, own_groups
+from oarlock_pytorch._startup.meetings import in_gang, note_rank, once_per_machine, own_groups
 
 # The (devices, num_nodes) with which the script has spanned the gang, and whether we added to them.
 _spanning: "dict[tuple[Any, Any], bool]" = {}
 _launches: "list[bool]" = []
+_warned: "list[bool]" = []
 # By id: trainers that we joined up and that have not trained, with these of their arguments.
 _alone: "dict[int, dict[str, Any]]" = {}
 _SETUP = ("accelerator", "precision", "plugins", "benchmark", "deterministic")
@@ -118,11 +119,23 @@ def _forgets(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
     _alone.pop(id(args[0]), None)
 
 
+def _fits(args: "list[Any]", kwargs: "dict[str, Any]") -> None:
+    """The job's own warning comes only at its end, which may be days later."""
+    alone = args[0].world_size == 1 and not (_spanning or own_groups)
+    if alone and in_gang and count("RANK") == 0 and not _warned:
+        _warned.append(True)
+        sys.stderr.write(
+            "oarlock: warning: this Trainer trains alone, so each rank is a separate copy; "
+            "to join them, leave out its devices and num_nodes\n"
+        )
+
+
 def _watch_trainer(module: Any) -> None:
     _size(module.Trainer, "PL_TRAINER_")
     # An id can be used again, by a later trainer.
     for name in ("__init__", "fit"):
         watch(module.Trainer, name, _forgets)
+    watch(module.Trainer, "fit", _fits)
     for name in ("predict", "test", "validate"):
         watch(module.Trainer, name, _evaluates)
 

@@ -12,13 +12,13 @@ _joining: "list[bool]" = []
 own_groups: "list[bool]" = []
 # While a library may still decide to ignore the group that it forms, a meeting goes in here.
 held_meetings: "list[list[bool]]" = []
-_in_gang = "RANK" in os.environ and max(settings.replicas, count("WORLD_SIZE")) > 1
+in_gang = "RANK" in os.environ and max(settings.replicas, count("WORLD_SIZE")) > 1
 # Its torchrun knows nothing of the other replicas.
 _standalone = settings.replicas > 1 and count("GROUP_WORLD_SIZE") == 1
 
 
 def note_rank(fact: str) -> None:
-    if _in_gang and os.getpid() not in _launcher_pids:
+    if in_gang and os.getpid() not in _launcher_pids:
         note(fact)
 
 
@@ -128,7 +128,7 @@ on_import(
     "torch.distributed.launcher.api",
     lambda api: watch(api, "launch_agent", lambda *_: _launcher_pids.append(os.getpid())),
 )
-if _in_gang:
+if in_gang:
     if "LOCAL_RANK" in os.environ:
         note("rank")
     on_import("torch.optim.optimizer", _watch_optimizers)
