@@ -1,7 +1,11 @@
 """A quick chaos round with real processes; benchmarks/subjects/chaos.py has the long one."""
 
+import pytest
+
 from chaos import Round
 from chaos_checks import Audit
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_guarantees_hold_while_commands_controllers_and_supervisors_are_killed(oarlock):

@@ -67,7 +67,7 @@ def test_a_locked_store_can_be_read_and_jobs_go_on_once_it_is_free(oarlock, monk
     command = "until [ -e go ]; do sleep 0.01; done"
     job = oarlock.client.submit({"roles": {"w": {"command": command}}}).id
     oarlock.until(job, "running")
-    with contextlib.closing(sqlite3.connect(oarlock.home / "oarlock.db", 60)) as holder:
+    with contextlib.closing(sqlite3.connect(oarlock.home / "oarlock.db", timeout=60)) as holder:
         holder.execute("BEGIN EXCLUSIVE")
         oarlock.write("go", "")
         eventually((oarlock.home / "jobs" / job / "attempt-1/w-0/exit").exists)

@@ -21,6 +21,8 @@ from oarlock import Client, InputError, Resources
 from oarlock._model.duration import parse_duration
 from scratch import BIN, ROOT
 
+pytestmark = pytest.mark.slow
+
 bounded = settings(
     max_examples=int(os.environ.get("OARLOCK_TEST_EXAMPLES", 300)),
     deadline=None,

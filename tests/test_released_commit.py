@@ -14,10 +14,11 @@ import pytest
 
 import oarlock as api
 from oarlock_server._tokens import Tokens
+from release import RELEASE, runs_the_release
 from scratch import ROOT, eventually
 from serving import Server
 
-RELEASE = "a671ddf460dcdba616c80ed1470952debcccb4fd"
+pytestmark = [pytest.mark.slow, runs_the_release]
 
 
 @pytest.fixture(scope="session")

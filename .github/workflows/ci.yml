@@ -30,6 +30,7 @@ jobs:
         tox:
           - lint
           - tests
+          - slow
           - packaging
           - frameworks
           - docs
@@ -42,8 +43,10 @@ jobs:
           - browser # the runner's image has `chromium`
           - example-plugins
         include:
-          - python: "3.13"
-            tox: tests
+          - python: "3.15"
+            tox: newest-python
+          - python: "3.15"
+            tox: slow
     steps:
       - uses: actions/checkout@v5
         with:
@@ -64,7 +67,7 @@ jobs:
       - run: python -m pip install "$TOX_REQUIREMENT"
       - run: tox run -e ${{ matrix.tox }}
 
-  # This environment is about Debian 12's own Python, 3.11.2, so it runs in that system.
+  # The oldest Python that Oarlock runs on is Debian 12's own, 3.11.2.
   debian:
     name: ${{ matrix.tox }}
     runs-on: ubuntu-24.04
@@ -75,7 +78,7 @@ jobs:
     timeout-minutes: 30
     strategy:
       matrix:
-        tox: [system-python]
+        tox: [system-python, tests, slow]
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git python3-venv
       - uses: actions/checkout@v5

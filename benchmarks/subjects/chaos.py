@@ -1,4 +1,4 @@
-"""Broken guarantees among processes, after 500 kills of commands, controllers and supervisors.
+"""Broken guarantees among processes, after 2,000 kills of commands, controllers and supervisors.
 
 It is the round of tests/support/chaos.py, and takes minutes. Set CHAOS_SEED for another round.
 """
@@ -18,12 +18,13 @@ from chaos import Round
 from scratch import Scratch
 
 SEED = int(os.environ.get("CHAOS_SEED", "0"))
+KILLS = 2000
 
 
 def measure(bench: Bench) -> Iterator[Result]:
     with contextlib.closing(enter_home(bench)) as oarlock:
         chaos = Round(oarlock, SEED)
-        yield result("processes", chaos, chaos.run(kills=500))
+        yield result("processes", chaos, chaos.run(kills=KILLS))
 
 
 def enter_home(bench: Bench) -> Scratch:

@@ -1,4 +1,4 @@
-"""Broken guarantees among pods, after 500 kills and a minute without the API server.
+"""Broken guarantees among pods, after 2,000 kills and a minute without the API server.
 
 The kills include two of the three nodes, in turns. Placement is the gang scheduler.
 Set CHAOS_SEED for another round.
@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 from harness import Bench, Result
-from subjects.chaos import SEED, Round, enter_home, result
+from subjects.chaos import KILLS, SEED, Round, enter_home, result
 
 _OUTAGE_SECONDS = 60
 
@@ -25,4 +25,4 @@ def measure(bench: Bench) -> Iterator[Result]:
     oarlock = enter_home(bench)
     with contextlib.closing(Lab(oarlock, f"chaos-{os.getpid()}")) as lab:
         chaos = Round(oarlock, SEED, lab, failing=("lab2", "lab3"))
-        yield result("pods", chaos, chaos.run(kills=500, halfway=outage))
+        yield result("pods", chaos, chaos.run(kills=KILLS, halfway=outage))

@@ -1,4 +1,4 @@
-"""Broken guarantees on Slurm, after 200 kills of our processes here and there, and of connections.
+"""Broken guarantees on Slurm, after 2,000 kills of our processes at both ends, and of connections.
 
 Set CHAOS_SEED for another round.
 """
@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 
 from harness import Bench, Result
-from subjects.chaos import SEED, enter_home, result
+from subjects.chaos import KILLS, SEED, enter_home, result
 
 
 def measure(bench: Bench) -> Iterator[Result]:
@@ -21,4 +21,4 @@ def measure(bench: Bench) -> Iterator[Result]:
     oarlock.folder.parent.chmod(0o755)
     with contextlib.closing(SlurmLab(oarlock)) as lab:
         chaos = SlurmRound(oarlock, SEED, lab)
-        yield result("Slurm", chaos, chaos.run(kills=200))
+        yield result("Slurm", chaos, chaos.run(kills=KILLS))

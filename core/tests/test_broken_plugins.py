@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SOUND = """
 import dataclasses, random, shutil, uuid
 import pydantic, pytest

@@ -7,9 +7,12 @@ import threading
 from collections import Counter
 
 import psutil
+import pytest
 
 from oarlock._controller.workqueue import WorkQueue
 from scratch import alive, eventually
+
+pytestmark = pytest.mark.slow
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.01; done"
 

@@ -19,6 +19,8 @@ from oarlock._host.store.database import Database
 from oarlock._plugins.loader import Loader
 from oarlock.testing import Simulation
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """capacity = { gpu = 2 }
 gang_scheduler = "recorded"
 [queues.q]

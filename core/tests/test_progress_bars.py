@@ -170,7 +170,7 @@ def test_run_and_logs_of_a_gang(oarlock, program):
     piped = oarlock("run", "--name", "bars", "-n", 2, "--", sys.executable, script).stdout
     for out in (piped, oarlock("logs", "bars").stdout):
         assert [own(unstyled(out).splitlines(), name) for name in REPLICAS] == [expected] * 2
-    arguments = ["-m", "oarlock", "run", "-n", "2", "--", sys.executable, str(script)]
+    arguments = ["-m", "oarlock", "run", "-f", "command", "-n", "2", sys.executable, str(script)]
     with pexpect.spawn(sys.executable, arguments, timeout=60, dimensions=(60, 100)) as child:
         shown = on_a_terminal(child.read().decode())
     assert [own(shown, name) for name in REPLICAS] == [expected] * 2

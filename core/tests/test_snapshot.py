@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from oarlock import InputError
 from oarlock._files.snapshot import pack
 
 
@@ -47,8 +48,20 @@ def test_past_the_limit_the_largest_files_are_named(oarlock):
     (oarlock.folder / "weights.bin").write_bytes(random.Random(0).randbytes(300 << 10))
     refusal = oarlock("submit", "--snapshot", "--", "true", status=2).stderr
     assert "limit of 100Ki" in refusal
+    assert "Traceback" not in refusal
     assert "Largest: weights.bin (300Ki)" in refusal
     assert (oarlock.json("list"), list((oarlock.home / "jobs").iterdir())) == ([], [])
+
+
+def test_the_limit_is_exact(tmp_path):
+    (root := tmp_path / "code").mkdir()
+    (root / "weights.bin").write_bytes(random.Random(0).randbytes(5000))
+    archive = tmp_path / "code.tar.gz"
+    pack(root, archive, 1 << 20, root / "home")
+    size = archive.stat().st_size
+    pack(root, archive, size, root / "home")
+    with pytest.raises(InputError, match="more than the limit"):
+        pack(root, archive, size - 1, root / "home")
 
 
 def git(*args):

@@ -274,7 +274,9 @@ def test_a_key_in_the_wrong_table_is_sent_to_the_right_one(sim, tmp_path, text, 
 
 
 def test_a_key_that_fell_into_env_or_a_queue_is_noticed(sim, tmp_path):
-    (path := tmp_path / "j.toml").write_text(f"{ROLE}[env]\nname = 1\nmax_restarts = 3")
+    (tmp_path / "train.py").touch()
+    job = f'working_dir = "{tmp_path}"\n{ROLE}[env]\nname = 1\nmax_restarts = 3'
+    (path := tmp_path / "j.toml").write_text(job)
     sim.client.validate(path)
     [warning] = sim.warnings
     assert "env.max_restarts: is only an entry of env" in warning

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -16,6 +17,8 @@ from oarlock._builtin.local.allocations import Allocations
 from oarlock._host.admission.claims import Claim
 from oarlock._host.admission.planner import plan
 from oarlock.testing import Simulation
+
+pytestmark = pytest.mark.slow
 
 CAPACITY = Resources(gpu=4, cpu=8)
 CONFIG = "capacity = { gpu = 4, cpu = 8 }\n[scheduling]\nbackfill = 1"

@@ -4,6 +4,8 @@ import pytest
 
 from scratch import eventually
 
+pytestmark = pytest.mark.slow
+
 # Its forked child stands for a data loader's worker.
 SAVER = """\
     import os, signal, sys, time

@@ -11,6 +11,8 @@ import pytest
 from savers import SAVED, SAVER, WRAPPERS
 from scratch import BIN, alive, eventually
 
+pytestmark = pytest.mark.slow
+
 PRINT_ENV = "import json, os; print(json.dumps(dict(os.environ)))"
 
 

@@ -26,7 +26,10 @@ HOLD = '[ "$OARLOCK_ATTEMPT" = 1 ] || exec cat "$OARLOCK_OUTPUT_DIR/saved"; '
 HOLD += 'echo checkpoint >"$OARLOCK_OUTPUT_DIR/saved"; echo $$; exec sleep 600'
 TABLES = {"notes": Table({"text": None})}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(asks for no GPU|without a snapshot)")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*(asks for no GPU|without a snapshot)"),
+]
 
 
 def submit(oarlock, command, gpu=0, **keys):

@@ -13,6 +13,8 @@ import oarlock as api
 from scratch import eventually
 from serving import shared_server
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["shared_server"]
 
 CONFIG = '[runtimes.other]\ntype = "local"\n'

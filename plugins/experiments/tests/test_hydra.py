@@ -16,6 +16,8 @@ from oarlock_experiments._functions.keywords import KEYWORDS
 from scratch import ROOT, eventually
 from serving import server as server
 
+pytestmark = pytest.mark.slow
+
 TRAIN = """
 import json, os, time
 import hydra

@@ -270,7 +270,7 @@ def test_a_hung_policy_is_left_behind(serve, policy):
         ("predicate", b'{"task": {"Resreq": {"Memory": "1Gi"}}}', "$.task.Resreq.Memory"),
         ("predicate", b'{"task": {"Resreq": {"Memory": 1e999}}}', "out of range"),
         ("predicate", b'{"task": {"Name": "\xff"}, "node": {}}', "utf-8"),
-        ("predicate", b'{"x": ' + b"[" * 100_000, "nested too deeply"),
+        ("predicate", b'{"x": ' + b"[" * 1_000_000, "nested too deeply"),
         ("preemptable", b'{"evictor": {}, "evictees": [null]}', "null"),
         ("preemptable", b'{"evictor": {}, "evictees": [{"x": "\xff"}]}', "utf-8"),
         ("reclaimable", b"{}", "`evictor`"),

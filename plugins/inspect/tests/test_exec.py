@@ -9,6 +9,8 @@ import pytest
 
 from scratch import BIN, alive, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["home", "server"])
 def either(request, oarlock, server, monkeypatch):

@@ -4,10 +4,14 @@ import os
 import threading
 from types import SimpleNamespace
 
+import pytest
+
 import oarlock as api
 from oarlock_inspect import _history, _recorder, _usage
 from oarlock_inspect._recorder import Recorder
 from scratch import eventually
+
+pytestmark = pytest.mark.slow
 
 MIB = 1 << 20
 CONFIG = '[runtimes.local]\ncapacity = { gpu = 2 }\n[options.inspect]\nusage_every = "1s"'

@@ -11,7 +11,10 @@ import pytest
 from old_python import python36
 from scratch import alive, eventually
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="preload needs Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="preload needs Linux"),
+]
 
 HEAVY = """
 import logging, os, random, sys

@@ -13,6 +13,8 @@ from oarlock_inspect import _scripts, _stacks, _startup
 from old_python import python36
 from scratch import eventually
 
+pytestmark = pytest.mark.slow
+
 GANG = """\
     import os, sys, time
     from hanging_ranks import *

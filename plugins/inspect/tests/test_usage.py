@@ -2,7 +2,11 @@
 
 import os
 
+import pytest
+
 from scratch import eventually
+
+pytestmark = pytest.mark.slow
 
 MIB = 1 << 20
 # Two processes, each with 100 MiB of its own.

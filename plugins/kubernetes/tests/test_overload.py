@@ -15,6 +15,8 @@ from oarlock_kubernetes._kubeconfig import Target
 from oarlock_kubernetes._logs import LogCopy
 from oarlock_kubernetes._names import POD
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def serve(tmp_path):

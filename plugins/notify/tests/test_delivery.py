@@ -12,6 +12,8 @@ from endpoints import SECRET, MailServer, notify_table
 from oarlock_notify._options import JobOptions, NotifyOptions
 from scratch import eventually
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<b>&amp; <a href="x">*loss*</a>'
 URL = f"json://user:{SECRET}@127.0.0.1:1/{SECRET}"
 

@@ -10,9 +10,10 @@ import pytest
 
 from oarlock_placement import _history, _ledger
 from oarlock_placement._request import Request, Shape
+from release import RELEASE, runs_the_release
 from scratch import ROOT
 
-RELEASE = "a671ddf460dcdba616c80ed1470952debcccb4fd"
+pytestmark = runs_the_release
 
 
 def released(name):

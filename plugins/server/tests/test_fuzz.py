@@ -1,8 +1,11 @@
 """Generated requests. The runtime is in memory, so no generated command is ever run."""
 
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from schemathesis import GenerationMode
+
+pytestmark = pytest.mark.slow
 
 IN_MEMORY = """
 from oarlock import hookimpl

@@ -16,6 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import oarlock as api
 from scratch import alive, eventually
 
+pytestmark = pytest.mark.slow
+
 HANGING = """
 import os, time
 from oarlock import ReplicatedJob, hookimpl

@@ -9,6 +9,7 @@ import stat
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from oarlock._files.as_account import HostFile
 from oarlock._files.ignoring import wanted_paths
@@ -50,14 +51,16 @@ def pack(
         paths = [path for path in paths if path != own or any(own.iterdir())]
         with (
             archive.open("wb") as raw,
-            gzip.GzipFile(filename="", mode="wb", fileobj=_Capped(raw, limit), mtime=0) as zipped,
-            tarfile.open(fileobj=zipped, mode="w|") as tar,
+            gzip.GzipFile(filename="", mode="wb", fileobj=raw, mtime=0) as zipped,
+            tarfile.open(fileobj=cast("BinaryIO", _Capped(zipped, raw, limit)), mode="w|") as tar,
         ):
             for path in paths:
                 with contextlib.suppress(FileNotFoundError):  # such as an editor's swap file
                     _add(tar, root, path, path)
             for name, path in added.items():
                 _add(tar, root, name, path.resolve())
+        if archive.stat().st_size > limit:
+            raise _TooLargeError
     except _TooLargeError:
         sizes = heapq.nlargest(5, ((added.get(p, p).lstat().st_size, p) for p in (*paths, *added)))
         largest = ", ".join(f"{path.relative_to(root)} ({format_size(n)})" for n, path in sizes)
@@ -144,20 +147,20 @@ class _TooLargeError(Exception):
 
 
 class _Capped:
-    """Stops at the limit, so a stray data set is refused without being read to its end."""
+    """Stops at the limit, so a stray data set is refused without being read to its end.
 
-    def __init__(self, file: "gzip._WritableFileobj", limit: int) -> None:
-        self._file = file
-        self._left = limit
+    It stands before gzip, which prints a traceback at exit if a write of its own has failed.
+    """
 
-    def write(self, data: bytes) -> object:
-        self._left -= len(data)
-        if self._left < 0:
+    def __init__(self, zipped: gzip.GzipFile, raw: BinaryIO, limit: int) -> None:
+        self._zipped = zipped
+        self._raw = raw
+        self._limit = limit
+
+    def write(self, data: bytes) -> int:
+        if self._raw.tell() > self._limit:
             raise _TooLargeError
-        return self._file.write(data)
-
-    def flush(self) -> None:
-        self._file.flush()
+        return self._zipped.write(data)
 
 
 def _add(tar: tarfile.TarFile, root: Path, name: Path, path: Path) -> None:
