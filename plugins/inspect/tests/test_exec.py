@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import subprocess
+import sys
 
 import pytest
 
@@ -133,13 +134,14 @@ def test_one_rank_is_debugged_and_continued(oarlock, either):
     """
     job = oarlock.submit("-n", 2, oarlock.write("train.py", script).name)
     eventually(lambda: f"at train.py:4; `oarlock attach {job}`" in oarlock.log(job))
-    assert "worker-1 waits in breakpoint() at train.py:5" in oarlock("stack", job).stdout
+    line = 4 if sys.version_info >= (3, 13) else 5  # an older pdb stops at the next line
+    assert f"worker-1 waits in breakpoint() at train.py:{line}" in oarlock("stack", job).stdout
     assert "no process with the rank 5" in oarlock("attach", job, "--rank", 5, status=1).stderr
 
     left = oarlock("attach", job, input="!rate = 100\np rate * 3\n")
     assert "attached to worker-1" in left.stderr
     assert "(Pdb) 300" in left.stdout
-    assert "train.py(6)" in oarlock("attach", job, input="next\ncontinue\n").stdout
+    assert f"train.py({line + 1})" in oarlock("attach", job, input="next\ncontinue\n").stdout
     eventually(lambda: "at train.py:6" in oarlock.log(job))
     oarlock("attach", job, input="continue\n")
     oarlock("wait", job)

@@ -74,18 +74,24 @@ def test_a_stall_names_the_rank_and_keeps_the_stacks(oarlock, statement, flag, e
     assert len(report["blamed"]) == (statement != "pass")
 
 
+START_METHODS = ("fork", "forkserver")  # the defaults before Python 3.14, and since
 WRAPPERS = {
     "subprocess": "import subprocess; subprocess.run(['python', 'train.py'])",
     "sidecar": "",
-    "forks": """if True:
-        import multiprocessing, os, runpy
-        def rank(number):
-            os.environ["RANK"] = str(number)
-            runpy.run_path("train.py")
-        ranks = [multiprocessing.Process(target=rank, args=[n]) for n in range(4)]
-        for one in ranks: one.start()
-        for one in ranks: one.join()
-    """,
+    **{
+        method: f"""if True:
+            import multiprocessing, os, runpy
+            def rank(number):
+                os.environ["RANK"] = str(number)
+                runpy.run_path("train.py")
+            if __name__ == "__main__":
+                multiprocessing.set_start_method("{method}")
+                ranks = [multiprocessing.Process(target=rank, args=[n]) for n in range(4)]
+                for one in ranks: one.start()
+                for one in ranks: one.join()
+        """
+        for method in START_METHODS
+    },
 }
 
 
@@ -95,11 +101,13 @@ def test_pythons_around_and_beside_the_ranks_are_not_taken_for_them(oarlock, wra
     oarlock.write("wrapper.py", WRAPPERS[wrapper])
     command = ("sh", "-c", "python monitor.py & python train.py")
     command = command if wrapper == "sidecar" else ("python", "wrapper.py")
-    flags = ("-f", "pytorch", "-n", 1 if wrapper == "forks" else 4)
+    flags = ("-f", "pytorch", "-n", 1 if wrapper in START_METHODS else 4)
     report = oarlock.json("stack", gang(oarlock, "deadlock()", *flags, command=command))
     assert report["verdict"].endswith(" in deadlock; the other 3 wait in all_reduce")
     pid = report["groups"][0]["processes"][0]["pid"]
-    assert report["blamed"] == [f"process {pid} of worker-0" if wrapper == "forks" else "worker-2"]
+    assert report["blamed"] == [
+        f"process {pid} of worker-0" if wrapper in START_METHODS else "worker-2"
+    ]
 
 
 def test_a_look_loses_no_exception_of_another_handler(oarlock):

@@ -10,6 +10,7 @@ from typing import Any
 class Debugger(pdb.Pdb):
     def __init__(self, make_file: Any) -> None:
         super().__init__(stdout=sys.stdout, nosigint=True)
+        self.use_rawinput = False  # or newer Pythons would read the job's own standard input
         self._make_file = make_file
         self._held: list[Any] = []
 

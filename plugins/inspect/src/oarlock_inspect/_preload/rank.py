@@ -105,7 +105,9 @@ def run_program(kind: str, target: str) -> None:
         else:
             path = os.path.join(os.getcwd(), target) if sys.hexversion >= 0x3090000 else target
             loader = SourceFileLoader("__main__", path)
-            names.update(__file__=path, __cached__=None, __loader__=loader)
+            names.update(__file__=path, __loader__=loader)
+            if sys.hexversion < 0x30F0000:
+                names["__cached__"] = None
             exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), names)
     except SystemExit:
         raise
