@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from harness import BIN, Bench, Result, Scratch, Stopwatch, require
+from subjects._xargs import NOOP, baseline
 
 _POINTS = 200
 _MANY = 10_000
-_NOOP = [sys.executable, "-c", "pass"]
 # Through a small parent, since a child's peak starts at its parent's size.
 _PEAK = """
 import os, subprocess, sys
@@ -29,19 +29,14 @@ def measure(bench: Bench) -> Iterator[Result]:
 
 def throughput(bench: Bench) -> Result:
     scratch = bench.scratch()
-    (scratch.folder / "items").write_text("item\n" * _POINTS)
+    xargs = baseline(scratch, _POINTS)
 
     def ours() -> float:
         with Stopwatch() as watch:
-            scratch.oarlock("run", "--grid", f"n=1..{_POINTS}", "--max-parallel", 2, *_NOOP, "{n}")
+            scratch.oarlock("run", "--grid", f"n=1..{_POINTS}", "--max-parallel", 2, *NOOP, "{n}")
         counts = scratch.json("status")["counts"]
         require(counts == {"succeeded": _POINTS}, f"the sweep ended with {counts}")
         scratch.settle()
-        return watch.seconds
-
-    def xargs() -> float:
-        with Stopwatch() as watch:
-            scratch.run("sh", "-c", 'exec xargs -P2 -n1 "$@" <items', "sh", *_NOOP)
         return watch.seconds
 
     return Result(f"{_POINTS} no-op points, 2 slots", *bench.medians(ours, xargs), "xargs -P2", 2)

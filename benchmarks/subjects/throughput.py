@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 
 from harness import Bench, Result, Stopwatch, require
+from subjects._xargs import NOOP, baseline
 
 _JOBS = 200
-_NOOP = [sys.executable, "-c", "pass"]
 _CONFIG = """
 runtimes.local.capacity = { cpu = 64 }
 queues.two.max = { cpu = 2 }
@@ -22,9 +22,9 @@ with oarlock.Client() as client:
 
 def measure(bench: Bench) -> Iterator[Result]:
     scratch = bench.scratch(_CONFIG)
-    job = {"queue": "two", "roles": {"worker": {"command": _NOOP, "resources": {"cpu": 1}}}}
+    job = {"queue": "two", "roles": {"worker": {"command": NOOP, "resources": {"cpu": 1}}}}
     (scratch.folder / "noop.json").write_text(json.dumps(job))
-    (scratch.folder / "items").write_text("item\n" * _JOBS)
+    xargs = baseline(scratch, _JOBS)
 
     def command_line() -> float:
         with Stopwatch() as watch:
@@ -39,11 +39,6 @@ def measure(bench: Bench) -> Iterator[Result]:
             verdicts = scratch.run(sys.executable, "-c", _CLIENT).split()
         require(verdicts == ["succeeded"] * _JOBS, "not every job succeeded")
         scratch.settle()
-        return watch.seconds
-
-    def xargs() -> float:
-        with Stopwatch() as watch:
-            scratch.run("sh", "-c", 'exec xargs -P2 -n1 "$@" <items', "sh", *_NOOP)
         return watch.seconds
 
     at_once, one_by_one, theirs = bench.medians(command_line, python_client, xargs)

@@ -9,24 +9,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from escapee import ESCAPEE
 from oarlock._builtin.local.allocations import port_range
 from oarlock._supervisor.standalone import processes
 from scratch import alive, eventually
 
 PRINT_ENV = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
-# Leaves behind a child in another session, with no environment, that ignores TERM.
-ESCAPEE = """
-import os, signal, sys, time
-if not os.fork():
-    os.setsid()
-    if not os.fork():
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        print(os.getpid(), flush=True)
-        os.execve("/bin/sleep", ["sleep", "600"], {})
-    os._exit(0)
-while not os.path.exists("go"):
-    time.sleep(0.01)
-"""
 
 
 def submit(oarlock, command, replicas=1, role=None, **keys):

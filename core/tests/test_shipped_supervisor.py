@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from escapee import ESCAPEE
 from oarlock import Endpoint, Job, JobSpec, LogFile, LogRequest, Pod, ReplicaSupervisor
 from oarlock._contracts.python_startup import as_sitecustomize
 from old_python import python36
@@ -24,19 +25,6 @@ pytestmark = pytest.mark.old_python
 
 IDLE = "echo up; while :; do sleep 0.05; done"
 TEXT = "naïve 訓練 🚣"
-# Leaves behind a grandchild in another session, with no variables, that ignores TERM.
-ESCAPEE = """
-import os, signal, time
-if not os.fork():
-    os.setsid()
-    if not os.fork():
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        print(os.getpid(), flush=True)
-        os.execve("/bin/sleep", ["sleep", "600"], {})
-    os._exit(0)
-while not os.path.exists("go"):
-    time.sleep(0.01)
-"""
 
 
 class Node:
