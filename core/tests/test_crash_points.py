@@ -13,7 +13,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from oarlock import FrameworkVersion, Gang, GangScheduler, OarlockError, Resources, hookimpl
+from oarlock import (
+    Failure,
+    FrameworkVersion,
+    Gang,
+    GangScheduler,
+    OarlockError,
+    Resources,
+    hookimpl,
+)
 from oarlock._host import lifecycle
 from oarlock._host.store.database import Database
 from oarlock._plugins.loader import Loader
@@ -83,6 +91,31 @@ def runtime_restarts(run):
     run.cluster.runtime.capabilities = (*run.cluster.runtime.capabilities, "restarts")
 
 
+def restarts_before_the_stop(failure, then):
+    """A second attempt has run by the time that the stop of the first arrives, and ended so."""
+
+    def step(run):
+        runtime, pods = run.cluster.runtime, run.cluster._pods
+        stop = runtime.stop_pods
+
+        def stop_pods(client, job, **options):
+            if (job.id, 2) not in pods:
+                ended = {"status": then, "live": False}
+                pods[job.id, 2] = {
+                    name: replace(
+                        pod, job=replace(job, attempt=2), state=replace(pod.state, **ended)
+                    )
+                    for name, pod in pods[job.id, 1].items()
+                }
+            stop(client, job, **options)
+
+        runtime.stop_pods = stop_pods
+        runtime.has_restarted = lambda _, job: job.attempt == 1 and (job.id, 2) in pods
+        runtime.attempt_failure = lambda client, job: failure if client.has_restarted(job) else None
+
+    return step
+
+
 def runtime_warns(run):
     run.cluster.runtime.capabilities = (*run.cluster.runtime.capabilities, "warn_signal")
 
@@ -134,6 +167,22 @@ SCENARIOS = {
             *(wait(10), wait(10), happen("exit", name="k"), DONE),
         ],
         "succeeded 3, succeeded 1",
+    ),
+    "suspend as the runtime restarts": (
+        [
+            *(runtime_restarts, submit()),
+            restarts_before_the_stop(Failure(message="stalled", requeue=True), "terminated"),
+            *(ask("suspend"), ask("resume"), DONE),
+        ],
+        "succeeded 3",
+    ),
+    "stop as the runtime restarts": (
+        [
+            *(runtime_restarts, submit(max_restarts=1)),
+            restarts_before_the_stop(Failure(message="crashed"), "succeeded"),
+            ask("stop"),
+        ],
+        "succeeded 2",
     ),
     "secondary failure": (
         [submit(), happen("print", "w-1", "Connection reset\n"), CRASH, wait(3)],

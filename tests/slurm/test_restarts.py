@@ -106,6 +106,25 @@ def test_a_late_eviction_runs_no_attempt_again(oarlock, lab):
     assert oarlock.client.wait(urgent).status == "succeeded"
 
 
+@pytest.mark.parametrize("verb", ["suspend", "stop"])
+def test_a_stop_that_was_decided_but_came_late_loses_no_attempt(oarlock, lab, verb):
+    job = flaky(lab, 3, max_restarts=5)
+    [folder] = lab.folder.glob("jobs/*/allocation-*")
+    [agent] = [one for one in processes("-IS", "agent.zip") if one.cmdline()[-1].endswith(".zip")]
+    agent.suspend()
+    getattr(oarlock.client, verb)(job, wait=False)
+    eventually((folder / "stop").exists)
+    lab.close_the_laptop()
+    (folder / "stop").unlink()  # as if the controller had died just before it wrote this
+    agent.resume()
+    (lab.shared / "go").touch()
+    eventually(lambda: not run("squeue", "-h"))
+    oarlock("list")  # which starts a controller
+    info = oarlock.until(job, "succeeded")
+    assert (info.attempt, info.restarts) == (3, 2)
+    assert "attempt 3" in oarlock.log(job)
+
+
 def test_time_after_a_preemption_that_nobody_saw_is_not_running_time(oarlock, lab):
     job = lab.submit(SAVER, timeout=15, slurm={"partition": "spot"})
     eventually(lambda: oarlock.log(job))

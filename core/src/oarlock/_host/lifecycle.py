@@ -172,6 +172,26 @@ def reconsider(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     return fail(replace(job, retries=retries), failure, now)
 
 
+def is_interrupted(job: JobRecord, seen: AttemptStatus) -> bool:
+    """Whether the host is stopping or moving a job whose runtime may restart it meanwhile."""
+    if not (job.ending and job.binding.runtime_restarts and seen.failure):
+        return False
+    stopped = job.ending.then == JobStatus.TERMINATED and job.request in ("stop", "kill")
+    return stopped or job.ending.then in (JobStatus.QUEUED, JobStatus.SCALING, JobStatus.SUSPENDED)
+
+
+def follow_restart(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
+    """Its runtime has begun the next attempt, so what interrupted this one applies to that."""
+    assert job.ending is not None
+    assert seen.failure is not None
+    if job.ending.then == JobStatus.SUSPENDED:
+        job = replace(job, request=job.request or "suspend")
+    job = replace(job, next_sizes=None, rescale=job.rescale or job.next_sizes is not None)
+    if seen.failure.requeue:  # the host itself had asked for this restart, and has counted it
+        return _end(job, Ending(JobStatus.RESTARTING, seen.failure.message), now)
+    return fail(job, seen.failure, now)
+
+
 def close_attempt(job: JobRecord, seen: AttemptStatus, now: float) -> JobRecord:
     """The attempt has been seen gone."""
     ending = job.ending

@@ -197,14 +197,17 @@ class Reconciler:
         host = self._host
         attempt = host.attempt(job)
         moved = job.ending and job.ending.then in (JobStatus.QUEUED, JobStatus.SCALING)
-        if moved and handler.runtime.has_restarted(attempt):
-            # It had failed before it was evicted or resized. Admission will decide again.
-            seen = handler.get_status(attempt)
-            if seen.failure and not seen.failure.requeue:
-                undone = replace(job, next_sizes=None, rescale=job.next_sizes is not None)
-                return commit(host, job, lifecycle.fail(undone, seen.failure, host.clock())), seen
-        handler.stop(attempt, force=job.request == "kill")
-        seen = handler.get_status(attempt)
+
+        def behind(seen: AttemptStatus) -> bool:
+            return lifecycle.is_interrupted(job, seen) and handler.runtime.has_restarted(attempt)
+
+        # Admission may decide otherwise about the next attempt, so that one is not stopped.
+        spared = moved and job.binding.runtime_restarts and behind(handler.get_status(attempt))
+        if not spared:
+            handler.stop(attempt, force=job.request == "kill")
+        # Asked again, since a runtime may restart until the moment that the stop reaches it.
+        if behind(seen := handler.get_status(attempt)):
+            return commit(host, job, lifecycle.follow_restart(job, seen, host.clock())), seen
         if seen.live:
             return commit(host, job, lifecycle.observe(job, seen, host.clock())), seen
         job = commit(host, job, lifecycle.reconsider(job, seen, host.clock()))
