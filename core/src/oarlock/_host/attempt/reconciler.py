@@ -197,16 +197,13 @@ class Reconciler:
         host = self._host
         attempt = host.attempt(job)
         moved = job.ending and job.ending.then in (JobStatus.QUEUED, JobStatus.SCALING)
-
-        def behind(seen: AttemptStatus) -> bool:
-            return lifecycle.is_interrupted(job, seen) and handler.runtime.has_restarted(attempt)
-
         # Admission may decide otherwise about the next attempt, so that one is not stopped.
-        spared = moved and job.binding.runtime_restarts and behind(handler.get_status(attempt))
-        if not spared:
+        spared = moved and handler.runtime.has_restarted(attempt)
+        if not (spared and lifecycle.is_interrupted(job, handler.get_status(attempt))):
             handler.stop(attempt, force=job.request == "kill")
+        seen = handler.get_status(attempt)
         # Asked again, since a runtime may restart until the moment that the stop reaches it.
-        if behind(seen := handler.get_status(attempt)):
+        if lifecycle.is_interrupted(job, seen) and handler.runtime.has_restarted(attempt):
             return commit(host, job, lifecycle.follow_restart(job, seen, host.clock())), seen
         if seen.live:
             return commit(host, job, lifecycle.observe(job, seen, host.clock())), seen
