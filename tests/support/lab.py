@@ -81,7 +81,8 @@ class Lab:
         kubectl("create", "namespace", namespace)
         # On the server, or tests that start together race to create the cluster's roles.
         self.kubectl("apply", "--server-side", "-f", ROOT / "plugins/kubernetes/rbac.yaml")
-        self.token = self.kubectl("create", "token", "oarlock").strip()
+        # A long chaos round outlasts the default of an hour.
+        self.token = self.kubectl("create", "token", "oarlock", "--duration=24h").strip()
         self.write_kubeconfig()
         self.configure()
         eventually(lambda: self.kubectl("get", "configmap", "kube-root-ca.crt", check=False))
