@@ -106,7 +106,13 @@ def test_a_full_quota_is_waited_out_without_half_a_gang(oarlock, lab):
     lab.quota_of_pods("few", 3, used=1)
     job = lab.submit("echo ran", 3)
     assert "limited: pods=3" in lab.says(job, "the namespace's quota is full")
-    eventually(lambda: not lab.get("pods", "-l", "oarlock/job"))
+
+    def pods():
+        return {pod["metadata"]["uid"] for pod in lab.get("pods", "-l", "oarlock/job")}
+
+    # The next try may follow at once, so a moment with no pods at all can be missed.
+    refused = pods()
+    eventually(lambda: not refused & pods(), 120)
     lab.kubectl("delete", "resourcequota", "few")
     assert (lab.wait(job).attempt, oarlock.log(job)) == (1, "ran\n" * 3)
 
@@ -173,7 +179,8 @@ def test_the_timeout_holds_without_a_controller(oarlock, lab, claim):
         lab.claim()
         lab.configure('output_claim = "outputs"')
     command = "trap 'echo last >$OARLOCK_OUTPUT_DIR/a; exit 0' TERM; echo up; sleep 600 & wait"
-    job = lab.submit(command, timeout="8s", snapshot=False)
+    # On a busy node, a pod's start can take over 8 seconds to be reported.
+    job = lab.submit(command, timeout="25s", snapshot=False)
     oarlock.until(job, "running")
     os.kill(oarlock.controller(), signal.SIGKILL)
     eventually(
