@@ -41,7 +41,18 @@ def enter_home(bench: Bench) -> Scratch:
 def result(among: str, chaos: Round, violations: list[str]) -> Result:
     counts = f"{len(chaos.jobs)} jobs, {chaos.audit.starts} replicas, kills {dict(chaos.kills)}"
     print(f"\n{among}: {counts}", *violations, sep="\n", file=sys.stderr)
+    print_events(chaos, violations)
     require(chaos.audit.shortfalls and chaos.audit.refusals, "no job waited, or none was refused")
     return Result(
         f"Broken guarantees, {among}", len(violations), chaos.kills.total(), "kills", 0, ""
     )
+
+
+def print_events(chaos: Round, violations: list[str]) -> None:
+    """Of the jobs that they name, since the home is about to go and a round cannot be replayed."""
+    for job in chaos.jobs:
+        if any(job.id in violation for violation in violations):
+            print(f"\nEvents of {job.id}:", file=sys.stderr)
+            for event in chaos.oarlock.client.events(job.id):
+                line = f"{event.time:.2f} attempt {event.attempt} {event.type} {event.message}"
+                print(line, file=sys.stderr)

@@ -39,6 +39,7 @@ def measure(bench: Bench) -> Iterator[Result]:
             for requeue in (False, True)
         )
         yield Result("Slurm: a crash to the next first line", ours, theirs, "a requeue", 1 / 5)
+        settle(lab)  # or the requeued job, which is just ending, is counted among those that stay
         one, many = queries(lab, 1), queries(lab, _JOBS - 1)
         what = f"Slurm: queries a minute, {_JOBS} jobs"
         yield Result(what, many, one, "1 job", 1, "")
