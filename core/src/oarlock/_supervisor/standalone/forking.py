@@ -1,6 +1,7 @@
 """The launcher: reads each gang's plan from standard input, and forks its supervisors."""
 
 import fcntl
+import gc
 import marshal
 import os
 import sys
@@ -28,6 +29,7 @@ def main() -> None:
         plan = marshal.loads(sys.stdin.buffer.read(size))
         if plan.get("shared_marker"):
             from . import sharing  # noqa: F401  # once, and not in every supervisor
+        gc.freeze()  # or a collection in each supervisor would copy the whole gang's plan
         try:
             for replica in plan["replicas"]:
                 held = lock_and_claim(replica["folder"], replica.get("control"))
