@@ -17,6 +17,11 @@ TRAIN = str(EXAMPLE / "train.py")
 QUOTED = shlex.quote(TRAIN)
 # Starting a few copies of torch is slow on a busy machine.
 PATIENCE = 200
+# Not to the log: torchrun adds a traceback there if the first node leaves its exit barrier early.
+SHOW = """
+    import json, os, pathlib, sys
+    pathlib.Path(sys.argv[1] + os.environ["RANK"]).write_text(json.dumps({**os.environ}))
+    """
 
 
 def run(oarlock, roles, *, status=0, **keys):
@@ -77,13 +82,13 @@ def test_a_script_that_calls_torchrun_inside(oarlock):
 
 
 def test_a_plain_replica_gets_what_torchrun_would_give_it(oarlock):
-    oarlock.write("show.py", "import json, os; print(json.dumps({**os.environ}))")
+    oarlock.write("show.py", SHOW)
 
-    def seen(command):
-        job = run(oarlock, {"worker": {"command": command, "replicas": 2}})
-        return json.loads(oarlock.log(job.id, replica="worker-1").splitlines()[-1])
+    def seen(program):
+        run(oarlock, {"worker": {"command": [program, "show.py", program], "replicas": 2}})
+        return json.loads((oarlock.folder / f"{program}1").read_text())
 
-    plain, real = seen(["python", "show.py"]), seen("torchrun show.py")
+    plain, real = seen("python"), seen("torchrun")
     assert real.keys() - plain.keys() <= {
         "TORCHELASTIC_ERROR_FILE",
         "TORCHELASTIC_SIGNALS_TO_HANDLE",
@@ -95,13 +100,7 @@ def test_a_plain_replica_gets_what_torchrun_would_give_it(oarlock):
 
 
 def test_several_processes_get_what_torchrun_would_give_them(oarlock):
-    oarlock.write(
-        "show.py",
-        """
-        import json, os, pathlib, sys
-        pathlib.Path(sys.argv[1] + os.environ["RANK"]).write_text(json.dumps({**os.environ}))
-        """,
-    )
+    oarlock.write("show.py", SHOW)
 
     def seen(program):
         command = [program, "show.py", program]
