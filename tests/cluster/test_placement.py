@@ -202,7 +202,7 @@ def test_a_gang_that_the_quota_refuses_reserves_nothing(oarlock, by_hand):
     by_hand.quota_of_pods("few", 2, used=1)
     options = {"kubernetes": FAKE}
     refused = by_hand.submit("x", 2, {"resources": {"gpu": 8}}, options=options)
-    by_hand.says(refused, "quota is full")
+    assert "quota is full" in by_hand.says(refused, "waiting for the pods of a refused gang")
     whole = by_hand.submit("x", role={"resources": {"gpu": 16}}, options=options)
 
     def placed():  # with no kubelet, a pod that was taken back never goes by itself

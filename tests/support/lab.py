@@ -172,7 +172,11 @@ class Lab:
         return self.oarlock.client.wait(job, timeout=200)
 
     def says(self, job, words):
-        return eventually(lambda: words in (why := self.oarlock.client.status(job).reason) and why)
+        status = self.oarlock.client.status
+        try:
+            return eventually(lambda: words in (why := status(job).reason) and why)
+        except AssertionError:
+            raise AssertionError(f"{job} still says {status(job).reason!r}") from None
 
     def leftovers(self):
         return [

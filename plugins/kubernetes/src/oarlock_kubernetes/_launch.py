@@ -113,7 +113,7 @@ class Launcher:
                     manifest = manifests.pod(pod, chunks)
                     made = self._create_pod(manifest, admission, job.sizes[pod.role])
                     if made["metadata"].get("deletionTimestamp"):
-                        raise UnavailableError("waiting for the pods of a refused gang to go")
+                        raise self._still_terminating(job)
                     created.write(f"{pod.name}\n".encode())
                     self._created(made)
                     if len(pods) > 1 and (why := split_by_kueue(made)):
@@ -190,6 +190,12 @@ class Launcher:
         until, _, why = self._refused.get(names.attempt_name(job), (0.0, 0.0, ""))
         if time.monotonic() < until:
             raise UnavailableError(why)
+
+    def _still_terminating(self, job: Job) -> UnavailableError:
+        """That can take long, so the job goes on saying why its gang was refused."""
+        waiting = "waiting for the pods of a refused gang to go"
+        _, _, why = self._refused.get(names.attempt_name(job), (0.0, 0.0, ""))
+        return UnavailableError(f"{why}; {waiting}" if why else waiting)
 
     def _refusal(self, job: Job, error: OarlockError) -> OarlockError:
         """A full quota or budget is waited out, with growing pauses. Other refusals are final."""
