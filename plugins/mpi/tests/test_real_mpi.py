@@ -120,7 +120,9 @@ def test_shell_text_gets_its_programs_mpirun_and_arguments_stay_the_programs(oar
     job = finish(oarlock, other, f"cd . && {mpi_bin(mpi)}/python rank.py")
     assert (job.status, facts(oarlock.log(job.id))) == ("succeeded", ["3 worker-0", "3 worker-1"])
     job = finish(oarlock, mpi, ["echo", "a", ":", "echo", "--mca", "b", "c"])
-    assert oarlock.log(job.id).splitlines() == ["a : echo --mca b c"] * 2
+    # Not the launcher's log, where Open MPI now and then warns of a race of its own over setpgid.
+    logs = [oarlock.log(job.id, replica=name) for name in ("worker-0", "worker-1")]
+    assert logs == ["a : echo --mca b c\n"] * 2
 
 
 @each_mpi
