@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import shutil
 import subprocess
 import sys
 
@@ -146,6 +147,50 @@ def test_one_rank_is_debugged_and_continued(oarlock, either):
     oarlock("attach", job, input="continue\n")
     oarlock("wait", job)
     assert "rate 110" in oarlock.log(job, replica="worker-1")
+
+
+def waiting_in_breakpoint(oarlock, script):
+    job = oarlock.submit("--stall-timeout", "1h", oarlock.write("train.py", script).name)
+    eventually(lambda: "waiting in breakpoint()" in oarlock.log(job))
+    return job
+
+
+def test_an_answer_is_not_lost_when_the_rank_runs_on_before_it_is_read(oarlock, monkeypatch):
+    slow_cat = oarlock.write(
+        "bin/cat",
+        f"""\
+        #!/bin/sh
+        # Only the one that reads the answers: it starts once the rank has run on.
+        if [ "$(readlink /proc/$$/fd/2)" != /dev/null ] && [ -e hold ]; then
+          until [ -e ran-on ]; do sleep 0.01; done
+        fi
+        exec {shutil.which("cat")} "$@"
+        """,
+    )
+    slow_cat.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{slow_cat.parent}:{os.environ['PATH']}")
+    script = """\
+        open("hold", "w").close()
+        breakpoint()
+        open("ran-on", "w").close()
+        __import__("time").sleep(600)
+    """
+    job = waiting_in_breakpoint(oarlock, script)
+    assert "(Pdb) 42" in oarlock("attach", job, input="p 6 * 7\ncontinue\n").stdout
+
+
+def test_piped_commands_are_answered_however_long_they_take(oarlock, either):
+    script = """\
+        import multiprocessing, time
+        worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+        breakpoint()
+        time.sleep(600)
+    """
+    job = waiting_in_breakpoint(oarlock, script)
+    assert "(Pdb) 42\n" in oarlock("attach", job, input="p time.sleep(2) or 6 * 7").stdout
+    # The forked worker keeps the debugger's pipes open.
+    last = oarlock("attach", job, input="!worker.start()\np 7 * 8\ncontinue\n")
+    assert last.stdout.replace("(Pdb)", "").split() == ["56"]
 
 
 def test_a_server_lets_in_only_owners_and_administrators_and_records_it(oarlock, server):

@@ -58,10 +58,10 @@ def attach(client: Client, job: str, replica: str | None, rank: int | None) -> N
     The debugger's `continue` lets it run on. Ctrl-D leaves it waiting.
     """
     from oarlock_inspect import _terminal
-    from oarlock_inspect._session_client import SessionProcess
+    from oarlock_inspect._debugger_client import DebuggerSession
 
     job = client.status(job).id
-    process = SessionProcess(client, job, kind="debugger", replica=replica, rank=rank)
+    process = DebuggerSession(client, job, replica=replica, rank=rank, piped=not os.isatty(0))
     _say(f"attached to {process.name}; `continue` lets it run on, and Ctrl-D leaves it waiting")
     code = _terminal.relay(process, terminal=False)
     sys.exit(0 if code == _DETACHED else code)

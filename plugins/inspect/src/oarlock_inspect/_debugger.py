@@ -34,6 +34,10 @@ class Debugger(pdb.Pdb):
         os.write(2, note.encode("utf-8", "replace"))
 
     def _close(self) -> None:
+        if self._held:  # tells `attach` the end, as a forked process may keep the pipe open
+            with contextlib.suppress(OSError, ValueError):
+                self.stdout.flush()
+                os.write(self.stdout.fileno(), b"\xff")
         for file in self._held:
             with contextlib.suppress(OSError):
                 file.close()

@@ -86,10 +86,11 @@ done
 """
 
 # Its arguments are the debugger's two pipes. The second `cat` ends when the debugger lets go.
+# Both are opened first: after a `continue`, their numbers are gone or name the job's own files.
 DEBUGGER = """\
-exec 3<&0
-(cat >"$1"; sleep 1; kill $$) <&3 >/dev/null 2>&1 &
-exec cat "$2"
+exec 3<&0 4>"$1" 5<"$2"
+(cat >&4; sleep 1; kill $$) <&3 5<&- >/dev/null 2>&1 &
+exec cat <&5 4>&-
 """
 
 SHELL = 'exec "$(command -v bash || command -v sh)"'
