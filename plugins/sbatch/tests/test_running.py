@@ -63,6 +63,37 @@ def test_background_steps_share_out_nodes_and_gpus_and_wait_their_turn(oarlock):
     assert printed(log) == ["on-127.0.0.1-0 on-127.0.0.1-1 on-127.0.0.2-2 on-127.0.0.2-3", "0"]
 
 
+def test_a_late_write_to_a_task_that_has_ended_stops_no_other(oarlock):
+    """On a busy machine a task can end before srun has sent it the end of its input."""
+    oarlock.write(
+        "slow_srun.py",
+        """
+        import os, runpy, sys
+        files = os.environ["OARLOCK_SBATCH_FILES"]
+        sys.path.append(files)
+        import oarlock_rsh as rsh
+
+        def close(channel, close=rsh.Channel.close):
+            channel.hang_up()
+            try:
+                channel.send(rsh.STDIN)
+            except BrokenPipeError:
+                close(channel)
+
+        rsh.Channel.close = close
+        runpy.run_path(files + "/main.py", run_name="__main__")
+        """,
+    )
+    body = """
+    python slow_srun.py srun sh -c '[ $SLURM_PROCID = 0 ] && exit 3
+      until grep -q "task 0" errors; do sleep 0.05; done; echo = finished' 2>errors
+    echo "= $?"
+    """
+    job, log = run(oarlock, body)
+    assert printed(log) == ["finished", "3"]
+    assert "srun exited with code 3" in job["warnings"][0]
+
+
 def test_what_cannot_be_done_is_named_and_slurm_is_never_reached(oarlock):
     oarlock.write("real/srun", "#!/bin/sh\necho = reached").chmod(0o755)
     body = """

@@ -65,7 +65,6 @@ class Step:
     def run(self) -> int:
         # The replicas' supervisors give the job's warning to the tasks themselves.
         signals.forward(self._forward, unseen=self._about["warn_signal"])
-        signal.signal(signal.SIGPIPE, lambda *_: self._forward(signal.SIGTERM))
         self._start()
         return self._follow()
 
@@ -80,7 +79,8 @@ class Step:
         if soft < 4 * layout.size < hard:  # each task has a connection
             resource.setrlimit(resource.RLIMIT_NOFILE, (4 * layout.size, hard))
         shared = {**tasks.exported(arguments), **tasks.of_step(arguments, layout)}
-        streams, words = Streams(arguments, layout.size), list(arguments.command)
+        streams = Streams(arguments, layout.size, lambda: self._forward(signal.SIGTERM))
+        words = list(arguments.command)
         cwd = os.path.abspath(arguments.values.get("chdir", "."))
         # Slurm finds a program in the working directory too, and without an exported PATH.
         if "/" not in words[0] and not shutil.which(words[0], path=shared.get("PATH", "")):

@@ -4,8 +4,8 @@ import contextlib
 import os
 import re
 import select
-import signal
 import threading
+from collections.abc import Callable
 
 from . import output
 from .arguments import Arguments
@@ -23,11 +23,19 @@ def write(fd: int, data: bytes) -> None:
 
 
 class Streams:
-    def __init__(self, arguments: Arguments, size: int) -> None:
+    """Calls `on_broken_pipe` if the output has no reader, as after `srun hostname | head -1`.
+
+    SIGPIPE cannot tell that: it also follows a write to the connection of a task that has ended.
+    """
+
+    def __init__(
+        self, arguments: Arguments, size: int, on_broken_pipe: "Callable[[], None]"
+    ) -> None:
         self._arguments, self._width = arguments, len(str(size - 1))
+        self._on_broken_pipe = on_broken_pipe
         self._files: dict[str, int] = {}
         self._pipes: list[int] = []
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
 
     def input_of(self, env: "dict[str, str]") -> "int | None":
         source = self._arguments.values.get("input", "all")
@@ -68,7 +76,14 @@ class Streams:
         patterns = values.get("output"), values.get("error", values.get("output"))
         targets = {fd: self._target(pattern, fd, env) for fd, pattern in enumerate(patterns, 1)}
         label = f"{env['SLURM_PROCID']:>{self._width}}: " * self._arguments.is_on("label")
-        return Printer(targets, label.encode(), self.lock)
+        return Printer(targets, label.encode(), self._write)
+
+    def _write(self, fd: int, data: bytes) -> None:
+        try:
+            with self._lock:
+                write(fd, data)
+        except BrokenPipeError:
+            self._on_broken_pipe()
 
     def _target(self, pattern: "str | None", own: int, env: "dict[str, str]") -> int:
         if pattern in (None, "all", env["SLURM_PROCID"]):
@@ -85,8 +100,10 @@ class Streams:
 class Printer:
     """Passes one task's output on in whole lines, so that those of two tasks never mix."""
 
-    def __init__(self, targets: "dict[int, int]", label: bytes, lock: threading.Lock) -> None:
-        self._targets, self._label, self._lock = targets, label, lock
+    def __init__(
+        self, targets: "dict[int, int]", label: bytes, write: "Callable[[int, bytes], None]"
+    ) -> None:
+        self._targets, self._label, self._write = targets, label, write
         self._pending = dict.fromkeys(targets, b"")
         self.saw_singletons = False
 
@@ -105,8 +122,4 @@ class Printer:
     def _print(self, stream: int, data: bytes) -> None:
         if self._label:
             data = re.sub(rb"(?m)^(?!\Z)", self._label, data)
-        try:
-            with self._lock:
-                write(self._targets[stream], data)
-        except BrokenPipeError:  # as after `srun hostname | head -1`
-            os.kill(os.getpid(), signal.SIGPIPE)
+        self._write(self._targets[stream], data)
