@@ -98,15 +98,19 @@ class Server:
     def _serve(self, connection: socket.socket) -> None:
         with connection, contextlib.suppress(OSError):
             channel = Channel(connection, self._name, calling=False)
-            kind, data = channel.receive()
-            request = json.loads(data.decode())
-            if kind == RUN:
-                self._run(channel, request)
-            elif kind == ASK:
-                name, arguments = request
-                channel.send_json(ANSWER, self._requests[name](**arguments))
-                if name == "exit":
-                    self.stop(arguments["code"])
+            with contextlib.closing(channel):
+                self._answer(channel)
+
+    def _answer(self, channel: Channel) -> None:
+        kind, data = channel.receive()
+        request = json.loads(data.decode())
+        if kind == RUN:
+            self._run(channel, request)
+        elif kind == ASK:
+            name, arguments = request
+            channel.send_json(ANSWER, self._requests[name](**arguments))
+            if name == "exit":
+                self.stop(arguments["code"])
 
     def _run(self, channel: Channel, request: Any) -> None:
         with self._changed:

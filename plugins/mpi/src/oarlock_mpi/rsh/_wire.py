@@ -131,7 +131,8 @@ class Channel:
 
     def close(self) -> None:
         self.hang_up()
-        self._connection.close()
+        with self._lock:  # or a late `send` could write to the descriptor's next owner
+            self._connection.close()
 
     def _read(self, size: int) -> bytes:
         data = bytearray()
