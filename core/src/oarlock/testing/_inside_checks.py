@@ -70,7 +70,9 @@ class InsideChecks(OutputChecks):
         process.close_input()
         require(_finish(process) == (_BYTES, b"", 0), "input must arrive whole, and then end")
 
-        script = "stty size; read line; sleep 1; stty size"
+        # The new size can arrive after the input that was sent behind it.
+        script = "stty size; read line; n=0; until [ \"$(stty size)\" = '30 100' ] || [ $n = 20 ]"
+        script += "; do sleep 1; n=$((n + 1)); done; stty size"
         process = runtime.exec_in_pod(job, "worker-0", ["/bin/sh", "-c", script], (24, 80))
         process.read()
         process.resize(30, 100)
