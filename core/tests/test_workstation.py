@@ -265,6 +265,7 @@ import oarlock, os, time
 @oarlock.hookimpl
 def oarlock_job_event(event):
     while event.type == "delete-requested" and os.path.exists({jobs!r} + event.job):
+        open({seen!r} + "-delete", "w").close()
         time.sleep(0.01)
     with open({seen!r}, "a") as seen:
         print(event.type, file=seen)
@@ -274,10 +275,25 @@ def oarlock_job_event(event):
 def test_observers_hear_the_end_of_a_job_that_is_deleted(oarlock):
     seen = oarlock.folder / "seen"
     env = oarlock.install("ear", OBSERVER.format(jobs=f"{oarlock.home}/jobs/", seen=str(seen)))
-    job = oarlock.submit("sleep", 600, env=env)
-    oarlock.until(job, "running")
+    # `delete` stops the job first, and it must not end between the two requests.
+    script = "trap '' TERM; echo ready; until [ -e seen-delete ]; do sleep 0.05; done"
+    job = oarlock.submit("--grace-period", 600, "--", "sh", "-c", script, env=env)
+    eventually(lambda: "ready" in oarlock.log(job))
     oarlock("delete", job, env=env)
     assert [event for event in oarlock.client.events() if event.job] == []
     eventually(lambda: not oarlock.processes())
     assert seen.read_text().split()[-1] == "terminated"
+    assert oarlock.client._connection.host.store.events.read(job=job) == []
+
+
+def test_the_next_controller_tells_observers_of_a_deletion_that_none_saw(oarlock):
+    seen = oarlock.folder / "seen"
+    env = oarlock.install("ear", OBSERVER.format(jobs=f"{oarlock.home}/jobs/", seen=str(seen)))
+    job = oarlock.submit("true", env=env)
+    oarlock("wait", job, env=env)
+    eventually(lambda: not oarlock.processes())
+    oarlock("delete", job, env=env)
+    oarlock("run", "true", env=env)
+    eventually(lambda: not oarlock.processes())
+    assert "succeeded delete-requested queued" in " ".join(seen.read_text().split())
     assert oarlock.client._connection.host.store.events.read(job=job) == []
