@@ -1,10 +1,12 @@
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from oarlock import FrameworkVersion, OarlockError, ReplicatedJob
-from oarlock._plugins.registry import Registry
+from oarlock._plugins.loader import Loader
+from oarlock._plugins.registry import PluginInfo, Registry
 from scratch import eventually
 
 FRAMEWORK = """
@@ -56,6 +58,26 @@ def test_broken_plugins_are_reported_and_disable_only_themselves(oarlock):
     refusal = oarlock("run", "-f", "half", "--", "true", env=env, status=2).stderr
     assert all(word in refusal for word in ("installed: command", "toy", "oarlock plugins"))
     assert "bad-import" in oarlock("doctor", env=env, status=1).stdout
+
+
+def test_threads_that_load_plugins_at_once_leave_stdout_as_it_was(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stdout := sys.stdout)  # so that a failure is undone
+    info = PluginInfo(name="slow", distribution="slow", version="1")
+    second_began, first_ended = threading.Event(), threading.Event()
+
+    def load_second():
+        second_began.set()
+        first_ended.wait()
+
+    def load_first():
+        second.start()
+        second_began.wait(0.5)  # in vain, if they take turns
+
+    second = threading.Thread(target=Loader().add, args=(info, load_second))
+    Loader().add(info, load_first)
+    first_ended.set()
+    second.join()
+    assert sys.stdout is stdout
 
 
 def test_a_disabled_plugin_is_not_even_imported(oarlock):

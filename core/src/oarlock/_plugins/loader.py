@@ -6,6 +6,7 @@ import inspect
 import logging
 import re
 import sys
+import threading
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
@@ -33,6 +34,8 @@ from oarlock._plugins.registry import PluginInfo, Registry, VersionedTable
 _log = logging.getLogger(__name__)
 GROUP = "oarlock"
 DISABLED = "disabled in the configuration"
+# Two threads that redirect stdout at once can leave it redirected for good.
+_REDIRECTING = threading.RLock()
 
 # By hook: what its results are called, their base class, and their table in the registry.
 _REGISTERING: dict[str, tuple[str, type | None, str]] = {
@@ -75,7 +78,7 @@ class Loader:
         undo = contextlib.ExitStack()
         try:
             # What a plugin prints while it loads is not the command's result.
-            with contextlib.redirect_stdout(sys.stderr):
+            with _REDIRECTING, contextlib.redirect_stdout(sys.stderr):
                 info = replace(info, provides=self._register(info.name, load(), undo))
         except (Exception, SystemExit) as error:
             undo.close()

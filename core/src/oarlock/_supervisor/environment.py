@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import threading
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -14,12 +15,15 @@ _SETTINGS = "OARLOCK_PROCESS_SETTINGS"
 _LIMITS = "OARLOCK_PROCESS_LIMITS"
 # In a replica: for each variable that Oarlock set, a checksum of it and what it had been.
 _REPLACED = "OARLOCK_REPLACED"
+# The umask is read by changing it, so a second thread could read, and restore, the wrong one.
+_READING_UMASK = threading.Lock()
 
 
 def capture() -> dict[str, str]:
     """With this process's umask, niceness, CPUs and limits."""
-    umask = os.umask(0o077)
-    os.umask(umask)
+    with _READING_UMASK:
+        umask = os.umask(0o077)
+        os.umask(umask)
     cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     settings = " ".join(map(str, [umask, os.nice(0), *cpus]))
     return {**submitting_shell(), _SETTINGS: settings, _LIMITS: json.dumps(own_limits())}
