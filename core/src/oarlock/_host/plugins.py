@@ -183,7 +183,9 @@ class Plugins:
     def inspector(self) -> Inspector | None:
         with self._in_config():
             kinds = self.registry.inspectors.values()
-            return next((kind(self.options_of(kind)) for kind in kinds), None)
+            made = next((kind(self.options_of(kind)) for kind in kinds), None)
+        kept: Inspector | None = vars(self).setdefault("inspector", made)  # two threads may be here
+        return kept
 
     def queue_plugin(self, runtime: RuntimeClient, name: str) -> QueueInterface:
         installed = {cls.name: cls for cls in self.registry.queues.list(runtime.name).values()}

@@ -86,4 +86,6 @@ class ProcessInspector(Inspector):
         from oarlock_inspect._remarks import Remarks
 
         options = self.options
-        return Remarks(options.min_silence, options.idle_gpus_after, Recorder(options.usage_every))
+        made = Remarks(options.min_silence, options.idle_gpus_after, Recorder(options.usage_every))
+        kept: Remarks = vars(self).setdefault("_remarks", made)  # two threads may be here
+        return kept

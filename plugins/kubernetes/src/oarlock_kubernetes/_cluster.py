@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -32,6 +32,8 @@ from oarlock_kubernetes._options import (
     KubernetesOptions,
 )
 
+_T = TypeVar("_T")
+
 
 class ClusterClient(RuntimeClient):
     """Beyond the contract, it offers gang and queue plugins `watched`, `watch_cluster`, `labels`,
@@ -49,6 +51,11 @@ class ClusterClient(RuntimeClient):
         self._watches.add(names.POD, "task", self.labels())
         self._watches.add(names.CONFIG_MAP, "job", self.labels() | {names.PART_LABEL: "owner"})
 
+    def _only(self, name: str, made: _T) -> _T:
+        """For a cached property with state. Two threads may make it at once; both get the first."""
+        kept: _T = vars(self).setdefault(name, made)
+        return kept
+
     @cached_property
     def _target(self) -> lazy.kubeconfig.Target:
         return self._resolve()
@@ -60,7 +67,7 @@ class ClusterClient(RuntimeClient):
     @cached_property
     def _api(self) -> lazy.api.Api:
         try:
-            return lazy.api.Api(self._target, self.options.request_timeout)
+            return self._only("_api", lazy.api.Api(self._target, self.options.request_timeout))
         except InputError as error:  # a job that is already stored must wait for the file
             raise UnavailableError(str(error)) from None
 

@@ -89,16 +89,18 @@ class KubernetesRuntime(ClusterClient):
 
     @cached_property
     def _launcher(self) -> lazy.launch.Launcher:
-        return lazy.launch.Launcher(
+        made = lazy.launch.Launcher(
             self._api, self.options.code_budget, self._expect, self.attempt_secret
         )
+        return self._only("_launcher", made)
 
     @cached_property
     def _replicas(self) -> lazy.replicas.Replicas:
         watching = partial(self._watches.running, names.POD)
-        return lazy.replicas.Replicas(
+        made = lazy.replicas.Replicas(
             self._api, self.context, self.options, self._logs, self._transfers, watching
         )
+        return self._only("_replicas", made)
 
     @cached_property
     def _services(self) -> lazy.services.Services:
@@ -109,17 +111,17 @@ class KubernetesRuntime(ClusterClient):
     @cached_property
     def _transfers(self) -> lazy.transfers.Transfers:
         made = lazy.transfers.Transfers(self._api, self.options, partial(self.notify, "task"))
-        only: lazy.transfers.Transfers = vars(self).setdefault("_transfers", made)  # threads race
-        return only
+        return self._only("_transfers", made)
 
     @cached_property
     def _planner(self) -> lazy.outputs.Planner:
         target = self._api.target
-        return lazy.outputs.Planner(self._can_exec, f"{target.server}/{target.namespace}")
+        made = lazy.outputs.Planner(self._can_exec, f"{target.server}/{target.namespace}")
+        return self._only("_planner", made)
 
     @cached_property
     def _readers(self) -> lazy.readers.Readers:
-        return lazy.readers.Readers(self._api, self.labels(), self.options)
+        return self._only("_readers", lazy.readers.Readers(self._api, self.labels(), self.options))
 
     @cached_property
     def _entrance(self) -> lazy.entering.Entrance:

@@ -48,7 +48,9 @@ class Service:
 
     @cached_property
     def _manager(self) -> Manager:
-        return Manager(self._runtime, self._ledger, self._options, self._refresh, self._policies)
+        made = Manager(self._runtime, self._ledger, self._options, self._refresh, self._policies)
+        kept: Manager = vars(self).setdefault("_manager", made)  # two threads may be here
+        return kept
 
     def _refresh(self) -> CandidateCache:
         if self._runtime is not self._renderer:
