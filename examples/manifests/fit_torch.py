@@ -4,6 +4,7 @@ import argparse
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if it is imported later, it keeps the process group alive
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, required=True)
@@ -22,4 +23,5 @@ for _ in range(steps):
     optimizer.step()
 print(f"rank {rank} of {world}: slope {model.module.weight.item():.6f}\n", end="")
 dist.barrier()
+del model  # it holds the group, whose threads may abort a Python that is ending
 dist.destroy_process_group()

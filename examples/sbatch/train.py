@@ -4,6 +4,7 @@ import os
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if it is imported later, it keeps the process group alive
 from torch import nn
 
 
@@ -26,6 +27,7 @@ def main() -> None:
     weights = nn.utils.parameters_to_vector(model.parameters()).sum().item()
     print(f"rank {rank} of {size}: final loss {loss.item():.6f}, weights {weights.hex()}")
     dist.barrier()
+    del model  # it holds the group, whose threads may abort a Python that is ending
     dist.destroy_process_group()
 
 

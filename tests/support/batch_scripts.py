@@ -12,8 +12,10 @@ LIGHTNING = """\
 srun python lit.py
 """
 _MODEL = """\
-import lightning, torch
+import atexit, lightning, time, torch
 from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+atexit.register(time.sleep, 0.05)  # or gloo's threads may abort a Python that is ending
 
 class Line(lightning.LightningModule):
     def __init__(self):
