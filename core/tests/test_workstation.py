@@ -275,8 +275,9 @@ def oarlock_job_event(event):
 def test_observers_hear_the_end_of_a_job_that_is_deleted(oarlock):
     seen = oarlock.folder / "seen"
     env = oarlock.install("ear", OBSERVER.format(jobs=f"{oarlock.home}/jobs/", seen=str(seen)))
-    # `delete` stops the job first, and it must not end between the two requests.
-    script = "trap '' TERM; echo ready; until [ -e seen-delete ]; do sleep 0.05; done"
+    # `delete` stops the job first. It must end after TERM, and not between the two requests.
+    ends = "until [ -e seen-delete ]; do sleep 0.05; done; exit"
+    script = f"trap '{ends}' TERM; echo ready; while :; do sleep 0.05; done"
     job = oarlock.submit("--grace-period", 600, "--", "sh", "-c", script, env=env)
     eventually(lambda: "ready" in oarlock.log(job))
     oarlock("delete", job, env=env)
