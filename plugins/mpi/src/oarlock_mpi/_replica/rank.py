@@ -5,10 +5,12 @@ import contextlib
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
 import termios
+import time
 from collections.abc import Sequence
 
 from oarlock_mpi._replica.job import ESCAPE, LEADER_DIR, NODE_DIR, RANK, read_json
@@ -108,9 +110,17 @@ def _tell_hydra(fd: int, code: int) -> None:
         connection.settimeout(_HYDRA_SECONDS)
         if code:
             connection.sendall(b"cmd=abort exitcode=%d\n" % code)
-        else:
+            connection.recv(1)
+        elif not _has_hung_up(fd):  # as it does when the rank calls MPI_Finalize
             connection.shutdown(socket.SHUT_WR)
-        connection.recv(1)  # it has closed its end already if the rank called MPI_Finalize
+            # It hangs up and then sends KILL. Only a death by signal makes it end the others.
+            time.sleep(_HYDRA_SECONDS)
+
+
+def _has_hung_up(fd: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLHUP)
+    return bool(poll.poll(0))
 
 
 def _join_replica() -> "dict[str, str]":
